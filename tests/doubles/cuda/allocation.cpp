@@ -57,6 +57,21 @@ char *Allocation::bytes_at(CUdeviceptr address) const {
     return backing ? backing->bytes + (address - first_page()) : reinterpret_cast<char *>(address);
 }
 
+Piece reach_from(CUdevice device, CUdeviceptr address) {
+    Lock lock(driver_mutex);
+    auto after = allocations.upper_bound(address);
+    // Memory whose free is queued still serves the work ahead of that free.
+    const Allocation *memory = after == allocations.begin() ? nullptr : &std::prev(after)->second;
+    if (!memory || !memory->holds(address, 1))
+        return {is_device_address(address) ? "that device memory is freed or out of bounds"
+                                           : "that host memory is not pinned"};
+    if (!memory->cpu_accessible() && memory->context->device != device)
+        return {"that memory is another device's, and peer access is not enabled"};
+    auto place = memory->on_host() ? Piece::Place::host : Piece::Place::this_gpu;
+    return {nullptr, memory->base, memory->size, memory->bytes_at(memory->base), place, !memory->on_host(),
+            memory->backing};
+}
+
 size_t page_size() { return size_t(getpagesize()); }
 
 size_t pages_around(CUdeviceptr address, size_t size) {

@@ -45,8 +45,28 @@ struct Allocation {
 
 // By base address.
 extern std::map<CUdeviceptr, Allocation> &allocations;
-// Changes whenever one comes or goes. Running kernels read it without the lock.
+// Changes whenever memory or access to it comes or goes. A kernel reads it without the lock before it calls
+// `reach_from`, and may keep the pieces while it stays the same.
 extern std::atomic<uint64_t> allocations_version;
+
+// A run of addresses whose bytes lie together, as one device sees it.
+struct Piece {
+    enum class Place { host, this_gpu, peer_gpu };
+
+    // Why the device cannot use the address, as a clause. If it is set, nothing else is.
+    const char *unreachable = nullptr;
+    CUdeviceptr begin = 0;
+    size_t len = 0;
+    // Where the byte at `begin` really is.
+    char *bytes = nullptr;
+    Place place = Place::this_gpu;
+    // Whether the device's atomics are atomic there.
+    bool atomics = false;
+    // Keeps `bytes` mapped, even after a free. Registered memory is the caller's, and has no hold.
+    std::shared_ptr<const void> hold = nullptr;
+};
+// The piece around `address`, for a kernel on `device`. The caller must not hold the lock.
+Piece reach_from(CUdevice device, CUdeviceptr address);
 
 size_t page_size();
 // The length of the whole pages around `size` bytes at `address`.

@@ -13,6 +13,7 @@
     X(CUDA_ERROR_INVALID_IMAGE, 200, "invalid kernel image")                              \
     X(CUDA_ERROR_INVALID_CONTEXT, 201, "invalid device context")                          \
     X(CUDA_ERROR_MAP_FAILED, 205, "the memory could not be mapped")                       \
+    X(CUDA_ERROR_INVALID_PTX, 218, "the PTX could not be compiled")                       \
     X(CUDA_ERROR_OPERATING_SYSTEM, 304, "a system call failed")                           \
     X(CUDA_ERROR_INVALID_HANDLE, 400, "invalid resource handle")                          \
     X(CUDA_ERROR_ILLEGAL_STATE, 401, "the resource is in the wrong state")                \
@@ -22,6 +23,8 @@
     X(CUDA_ERROR_CONTEXT_IS_DESTROYED, 709, "the context is destroyed")                   \
     X(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, 712, "the memory is already registered") \
     X(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED, 713, "the memory is not registered")         \
+    X(CUDA_ERROR_ILLEGAL_INSTRUCTION, 715, "a kernel met an illegal instruction")         \
+    X(CUDA_ERROR_MISALIGNED_ADDRESS, 716, "a kernel used a misaligned address")           \
     X(CUDA_ERROR_LAUNCH_FAILED, 719, "a kernel failed")                                   \
     X(CUDA_ERROR_NOT_SUPPORTED, 801, "operation not supported")                           \
     X(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900, "not permitted during stream capture")  \
@@ -42,11 +45,13 @@ enum CUresult : int {
 
 enum CUdevice_attribute : int {
     CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 1,
+    CU_DEVICE_ATTRIBUTE_WARP_SIZE = 10,
     CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
     CU_DEVICE_ATTRIBUTE_INTEGRATED = 18,
     CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY = 19,
     CU_DEVICE_ATTRIBUTE_PCI_BUS_ID = 33,
     CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID = 34,
+    CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR = 39,
     CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING = 41,
     CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID = 50,
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
@@ -54,11 +59,22 @@ enum CUdevice_attribute : int {
     CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY = 83,
     CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED = 86,
     CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM = 91,
+    CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR = 106,
     CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 115,
     CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED = 116,
     CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS = 117,
     CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING = 118,
     CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED = 124,
+};
+
+enum CUfunction_attribute : int {
+    CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 0,
+    CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES = 1,
+    CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES = 2,
+    CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES = 3,
+    CU_FUNC_ATTRIBUTE_NUM_REGS = 4,
+    CU_FUNC_ATTRIBUTE_PTX_VERSION = 5,
+    CU_FUNC_ATTRIBUTE_BINARY_VERSION = 6,
 };
 
 enum CUpointer_attribute : int {
@@ -120,6 +136,7 @@ using CUmodule = struct CUmod_st *;
 using CUfunction = struct CUfunc_st *;
 using CUgraph = struct CUgraph_st *;
 using CUgraphExec = struct CUgraphExec_st *;
+using CUhostFn = void (*)(void *data);
 struct CUipcMemHandle {
     char reserved[64];
 };
@@ -210,6 +227,9 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t len, CUstre
 
 // stream.cpp
 CUresult cuStreamCreate(CUstream *stream, unsigned flags);
+CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority);
+CUresult cuStreamGetPriority(CUstream stream, int *priority);
+CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest);
 CUresult cuStreamDestroy_v2(CUstream stream);
 CUresult cuStreamGetCtx(CUstream stream, CUcontext *context);
 CUresult cuStreamQuery(CUstream stream);
@@ -228,11 +248,13 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags);
 CUresult cuModuleLoadData(CUmodule *module, const void *image);
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name);
 CUresult cuModuleUnload(CUmodule module);
+CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function);
 
 // launch.cpp
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void **parameters, void **extra);
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data);
 
 // capture.cpp
 CUresult cuThreadExchangeStreamCaptureMode(unsigned *mode);

@@ -22,9 +22,12 @@ int attribute_of(CUdevice device, CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED: return 1;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return 8;
-    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: return max_threads_per_block;
-    // Blocks of a grid run one at a time.
-    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return 1;
+    case CU_DEVICE_ATTRIBUTE_WARP_SIZE: return 32;
+    // A multiprocessor holds one block, of any size.
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return int(settings.resident_blocks);
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR: return 1;
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return max_threads_per_block;
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: return pci_bus(device);
     case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED: return settings.dmabuf;
     case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS:

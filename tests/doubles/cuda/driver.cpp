@@ -8,6 +8,7 @@
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <random>
 #include <string_view>
 
@@ -49,6 +50,10 @@ void read_settings() {
     settings.can_flush = number("SIM_GPU_CAN_FLUSH", 1, 1);
     settings.one_queue = number("SIM_GPU_ONE_QUEUE", 0, 1);
     settings.blocking_launch = number("SIM_GPU_BLOCKING_LAUNCH", 0, 1);
+    if (!environment("SIM_GPU_SEED").empty()) settings.seed = number("SIM_GPU_SEED", 0);
+    settings.weaken = strdup(environment("SIM_GPU_WEAKEN").data());
+    settings.resident_blocks = unsigned(number("SIM_GPU_RESIDENT_BLOCKS", 16, 1024));
+    if (settings.resident_blocks == 0) die("SIM_GPU_RESIDENT_BLOCKS is \"0\": give 1 or more");
 
     std::string_view ordering = environment("SIM_GPU_WRITES_ORDERING");
     if (!ordering.empty() && ordering != "none" && ordering != "owner")
@@ -137,6 +142,9 @@ uint64_t simulated_gpu_count(const char *name) {
         {"live_ipc_mappings", counters.live_ipc_mappings},
         {"launches", counters.launches},
         {"graph_launches", counters.graph_launches},
+        {"instructions", counters.instructions},
+        {"system_fences", counters.system_fences},
+        {"host_accesses", counters.host_accesses},
     };
     for (const auto &[known_name, counter] : known)
         if (known_name == name) return counter;

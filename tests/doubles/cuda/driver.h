@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <mutex>
 #include <new>
+#include <optional>
 #include <system_error>
 
 #include "cuda_api.h"
@@ -23,12 +24,17 @@ struct Settings {
     bool can_flush;
     bool one_queue;
     bool blocking_launch;
+    std::optional<uint64_t> seed;
+    // Empty if unset.
+    const char *weaken;
+    unsigned resident_blocks;
 };
 extern Settings settings;
 
 struct Counters {
     std::atomic<uint64_t> bytes_to_device, bytes_to_host, bytes_on_device, copies, flushes, ipc_opens,
-        dmabuf_exports, live_allocations, live_ipc_mappings, launches, graph_launches;
+        dmabuf_exports, live_allocations, live_ipc_mappings, launches, graph_launches, instructions, system_fences,
+        host_accesses;
 };
 extern Counters counters;
 

@@ -12,8 +12,9 @@ extern "C" {
 #endif
 
 /* A counter of this process: "bytes_to_device", "bytes_to_host", "bytes_on_device", "copies",
- * "flushes", "ipc_opens", "dmabuf_exports", "live_allocations", "live_ipc_mappings", "launches" or
- * "graph_launches". A copy counts once it has run, and a kernel once it is queued, from a graph too.
+ * "flushes", "ipc_opens", "dmabuf_exports", "live_allocations", "live_ipc_mappings", "launches",
+ * "graph_launches", "instructions", "system_fences" or "host_accesses".
+ * A copy counts once it has run, and a kernel once it is queued, from a graph too.
  * Any other name aborts. */
 uint64_t simulated_gpu_count(const char *name);
 
