@@ -42,7 +42,7 @@ fn every_function_is_listed_and_states_its_order_and_threads() {
 /// `Error` is not exhaustive, so the compiler cannot see to this.
 #[test]
 fn every_variant_of_the_runtime_error_has_a_status() {
-    let source = fs::read_to_string(Path::new(CRATE).join("../runtime/src/error.rs")).unwrap();
+    let source = fs::read_to_string(Path::new(CRATE).join("../runtime/src/base/error.rs")).unwrap();
     let (_, variants) = source.split_once("pub enum Error {").unwrap();
     let variants = variants.lines().take_while(|&line| line != "}").filter_map(|line| {
         let name = line.strip_prefix("    ")?.split([' ', '(', ',']).next()?;

@@ -27,56 +27,40 @@
 //! # Ok::<(), persica::Error>(())
 //! ```
 
-mod atomic;
-mod block;
+mod api;
+mod base;
 mod bootstrap;
-mod chain;
 mod collective;
-mod counters;
-mod engine;
-mod error;
+mod control;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
 mod gpu;
-mod handle;
-mod heap;
-mod job;
-mod limits;
-mod member;
 mod memory;
-mod nic;
-mod pipe;
-mod progress;
-mod queue;
-mod region;
-mod relay;
-mod settings;
-mod signal;
-mod stream;
+mod protocol;
 #[doc(hidden)]
 pub mod survey;
-mod sync;
-mod team;
-mod threads;
-mod transfer;
-pub mod twin;
+mod transport;
+mod worker;
 
-pub use atomic::{Atomic, Word};
-pub use block::{Block, LocalBlock, RemoteBlock};
+pub use api::block::{Block, LocalBlock, RemoteBlock};
+pub use api::chain::{Chain, ChainBuilder};
+pub use api::handle::{Handle, Place};
+pub use api::job::Job;
+pub use api::queue::{Queue, Ticket};
+pub use api::region::{Memory, Region, Span};
+pub use api::signal::{Signal, Signals, Wait};
+pub use api::stream::Stream;
+pub use base::atomic::{Atomic, Word};
+pub use base::counters::Counters;
+pub use base::error::{Error, Result};
+pub use base::path::{Mechanism, Path};
+pub use base::settings::{Setting, Settings, Transport};
+pub use base::signal::{Until, Update};
+pub use base::twin;
 pub use bootstrap::JobId;
-pub use chain::{Chain, ChainBuilder};
-pub use counters::Counters;
-pub use error::{Error, Result};
-pub use handle::{Handle, Mechanism, Path, Place};
-pub use heap::Heap;
-pub use job::Job;
-pub use queue::{Queue, Ticket};
-pub use region::{Memory, Region, Span};
-pub use settings::{Setting, Settings, Transport};
-pub use signal::{Signal, Signals, Until, Update, Wait};
-pub use stream::Stream;
-pub use team::{Element, Input, Operator, Output, Reduction, Team};
+pub use collective::heap::Heap;
+pub use collective::team::{Element, Input, Operator, Output, Reduction, Team};
 
 #[cfg(doctest)]
 #[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]

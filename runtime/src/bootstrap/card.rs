@@ -10,7 +10,7 @@ use socket2::SockAddr;
 
 use super::interfaces::ways_to;
 use super::random;
-use crate::settings::Transports;
+use crate::base::settings::Transports;
 
 /// The outcome of start-up: every rank's card, in order of rank, and a name for the job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -124,5 +124,8 @@ fn the_roster_of_the_largest_job_fits_in_a_message() {
     let (host_name, cpus) = ("h".repeat(64), vec![u64::MAX; CpuSet::MAX_CPU / 64]);
     let longest = Card { host_name, cpus, contact, ..Card::of_this_thread(Transports::ALL) };
     let len = super::wire::encode(&longest).unwrap().len();
-    assert!(len * crate::limits::MAX_RANKS < crate::limits::MAX_MESSAGE, "a card may have {len} bytes");
+    assert!(
+        len * crate::base::limits::MAX_RANKS < crate::base::limits::MAX_MESSAGE,
+        "a card may have {len} bytes"
+    );
 }

@@ -50,7 +50,7 @@ impl AsFd for Cancel {
     }
 }
 
-/// A connection to one rank. Each call blocks, until the timeout or the drop of the switchboard at most.
+/// A connection to one rank. Each call blocks, until the timeout or the drop of the connection manager at most.
 ///
 /// Nothing is read ahead, so the socket can go on to carry another protocol.
 pub(crate) struct Channel {

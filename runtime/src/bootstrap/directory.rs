@@ -5,7 +5,7 @@ use socket2::SockAddr;
 use super::cannot_join;
 use super::card::{Card, Roster};
 use super::handshake::Identity;
-use crate::settings::{Secret, Transports};
+use crate::base::settings::{Secret, Transports};
 use crate::{Result, Transport};
 
 /// Who is in the job, and where. It never changes.

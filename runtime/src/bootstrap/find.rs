@@ -6,7 +6,7 @@
 use super::launcher::{self, Invitation};
 use super::rendezvous::{Place, Rendezvous};
 use super::{cannot_join, key_file};
-use crate::settings::{Endpoint, Launcher, Offer, Secret};
+use crate::base::settings::{Endpoint, Launcher, Offer, Secret};
 use crate::{Result, Settings};
 
 /// Where to meet the others, or `None` if there are none.

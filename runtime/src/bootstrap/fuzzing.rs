@@ -13,8 +13,8 @@ use super::handshake::{Callee, Caller, Identity};
 use super::rendezvous::{Answer, Request};
 use super::wire::{self, Inbox};
 use super::{Directory, JobId, launcher};
+use crate::base::settings::{Secret, Transports};
 use crate::fuzzing::Input;
-use crate::settings::{Secret, Transports};
 
 fn roster(size: usize) -> Roster {
     static CARD: LazyLock<Card> = LazyLock::new(|| {

@@ -20,7 +20,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::wire::{self, Inbox};
 use super::{PROTOCOL_VERSION, random};
-use crate::settings::Secret;
+use crate::base::settings::Secret;
 
 /// Who one end of a connection is.
 #[derive(Clone)]

@@ -14,7 +14,7 @@ use super::card::{Card, Contact};
 use super::interfaces::{MAX_ADDRESSES, interface_addresses};
 use super::listeners::bind_tcp;
 use super::{cannot_join, random};
-use crate::settings::{Secret, Transports};
+use crate::base::settings::{Secret, Transports};
 use crate::{Error, Result};
 
 const MAGIC: [u8; 4] = *b"PRSJ";

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::{cannot_join, random};
 use crate::Result;
-use crate::settings::Secret;
+use crate::base::settings::Secret;
 
 const NAME: &str = ".persica-key";
 

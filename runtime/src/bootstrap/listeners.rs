@@ -14,7 +14,7 @@ use super::{random, wire};
 /// The kernel lowers this to its own limit.
 const BACKLOG: i32 = i32::MAX;
 
-/// Where other ranks call this one. Their calls queue here until the switchboard starts.
+/// Where other ranks call this one. Their calls queue here until the connection manager starts.
 #[derive(Debug, Default)]
 pub(crate) struct Listeners {
     pub(super) sockets: Vec<Socket>,

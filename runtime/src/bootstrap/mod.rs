@@ -1,7 +1,7 @@
 //! How ranks find each other, and how a pair of them gets its connection.
 //!
 //! [`join`] opens this rank's listeners, describes them on a card, and trades that card for everyone's at
-//! the rendezvous. The [`Switchboard`] then connects pairs as they are needed. Every connection begins with
+//! the rendezvous. The [`ConnectionManager`] then connects pairs as they are needed. Every connection begins with
 //! the handshake, in which both ends prove that they know the job's secret.
 //!
 //! Nothing of a job is global, so a process may be several ranks of several jobs.
@@ -9,6 +9,7 @@
 mod call;
 mod card;
 mod channel;
+mod connection_manager;
 mod directory;
 mod find;
 #[cfg(any(test, fuzzing))]
@@ -21,7 +22,6 @@ mod launcher;
 mod listeners;
 mod lobby;
 mod rendezvous;
-mod switchboard;
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -30,13 +30,13 @@ use std::io;
 
 use card::{Card, Roster};
 pub(crate) use channel::Channel;
+pub(crate) use connection_manager::{ConnectionManager, NoLink, Operator};
 pub(crate) use directory::Directory;
 use find::find_rendezvous;
 pub use id::JobId;
 pub(crate) use listeners::Listeners;
-pub(crate) use switchboard::{NoLink, Operator, Switchboard};
 
-use crate::settings::{Launcher, Secret};
+use crate::base::settings::{Launcher, Secret};
 use crate::{Error, Result, Settings, Transport};
 
 /// The version of everything that ranks say to each other.

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use socket2::{Domain, Socket, Type};
 
-use crate::limits::MAX_MESSAGE;
+use crate::base::limits::MAX_MESSAGE;
 
 /// A message follows its length, which is a little-endian `u32`.
 const HEADER: usize = size_of::<u32>();

@@ -10,11 +10,11 @@ mod pipe;
 pub(crate) use self::guarded::Guarded;
 pub(crate) use self::input::Input;
 pub(crate) use self::pipe::Script;
+pub use crate::api::handle::fuzzing::handles;
+pub use crate::base::settings::fuzzing::settings;
 pub use crate::bootstrap::fuzzing::{handshake, pmi, rendezvous};
-pub use crate::engine::fuzzing::notes;
-pub use crate::handle::fuzzing::handles;
-pub use crate::relay::fuzzing::frames;
-pub use crate::settings::fuzzing::settings;
+pub use crate::protocol::fuzzing::frames;
+pub use crate::worker::fuzzing::notes;
 
 #[cfg(test)]
 mod tests {

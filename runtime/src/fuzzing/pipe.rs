@@ -9,7 +9,7 @@ use persica_kernel_shim::Window;
 use persica_kernel_shim::socket::Piece;
 
 use crate::Transport;
-use crate::pipe::{Broken, Pipe};
+use crate::transport::{Broken, Pipe};
 
 /// The pipe then stays full, so that a get of a gigabyte ends.
 const CAPACITY: usize = 32 << 10;

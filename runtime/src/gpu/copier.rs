@@ -78,7 +78,7 @@ impl Copier {
             stop: AtomicBool::new(false),
         });
         let theirs = Arc::clone(&shared);
-        let thread = crate::threads::spawn("persica-copier", move || {
+        let thread = crate::base::threads::spawn("persica-copier", move || {
             let outcome = run(&theirs, &mut engines, &mut kernels);
             // Whatever happened, no copy may outlive the memory that is held for it.
             if let Err(error) = outcome.and(engines.stream.synchronize()).and(kernels.stream.synchronize()) {

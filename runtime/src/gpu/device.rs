@@ -15,9 +15,9 @@ use persica_kernel_shim::verbs::{Access, Registration};
 
 use super::mailbox::Request;
 use super::{Mailbox, Staging};
+use crate::base::settings::GpuPath;
 use crate::memory::{Extent, GpuFacts, IpcExport, Storage};
-use crate::nic::Rails;
-use crate::settings::GpuPath;
+use crate::transport::verbs::nic::Rails;
 use crate::{Error, Result, Settings, twin};
 
 pub(crate) const STAGED_BY_SETTING: &str = "PERSICA_GPU_PATH is staged";

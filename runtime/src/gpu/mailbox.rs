@@ -8,7 +8,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::requests::RequestRing;
 use super::ring::CopyRing;
-use crate::atomic::Change;
+use crate::base::atomic::Change;
 use crate::memory::Extent;
 use crate::twin;
 

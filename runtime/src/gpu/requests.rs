@@ -3,7 +3,7 @@
 //! A kernel draws a ticket, from 1, waits until at most a ring's worth of requests before it are untaken,
 //! writes entry `ticket % capacity` and then stores the ticket in it. See `persica_mailbox.cuh`.
 
-use crate::sync::{AtomicU64, Ordering};
+use crate::base::sync::{AtomicU64, Ordering};
 
 /// An entry holds its ticket and `N` more words. A cell holds a stamp and a value.
 #[derive(Clone, Copy)]

@@ -4,7 +4,7 @@
 //! and reuses an entry only after it has seen that entry's copy done. Copies may finish in any order.
 //! Kernels claim them by raising a count from `n - 1` to `n`: see `persica_mailbox.cuh`.
 
-use crate::sync::{AtomicU64, Ordering};
+use crate::base::sync::{AtomicU64, Ordering};
 
 /// The words of an entry: the number of the copy that it describes, that of the last one done, and `N` more.
 const PUBLISHED: usize = 0;

@@ -10,9 +10,9 @@ use persica_kernel_shim::verbs::Access;
 
 use super::copier::{Copier, Receipt};
 use super::mailbox::{COPY_COUNT, Copy, Mailbox};
-use crate::atomic::Change;
+use crate::base::atomic::Change;
 use crate::memory::{Extent, Storage};
-use crate::nic::Rails;
+use crate::transport::verbs::nic::Rails;
 use crate::{Error, Result};
 
 /// A pool has a few slots for long transfers, and many for the faces of a halo or the pages of a cache.

@@ -3,7 +3,7 @@
 //! A mapping cannot be taken back, so its owner bumps this word and only then discards the pages. A late
 //! store lands in memory that is never used again. A late load sees zeros, so readers check afterwards.
 
-use crate::sync::{AtomicU64, Ordering, fence};
+use crate::base::sync::{AtomicU64, Ordering, fence};
 
 const LIVE: u64 = 0;
 

@@ -7,7 +7,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::sync::Arc;
+use crate::base::sync::Arc;
 
 struct Entry<M> {
     memory: Arc<M>,

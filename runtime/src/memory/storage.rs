@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::SharedPages;
 use super::keys::{Keys, Pieces};
-use crate::nic::Rails;
+use crate::transport::verbs::nic::Rails;
 
 /// How another process on this host reaches GPU memory.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

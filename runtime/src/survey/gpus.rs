@@ -5,7 +5,8 @@ use persica_kernel_shim::topology::{Distance, Sysfs};
 use serde::{Serialize, Serializer};
 
 use super::{LOCAL_RANK, Port, Rdma};
-use crate::{Settings, gpu, nic};
+use crate::transport::verbs::nic;
+use crate::{Settings, gpu};
 
 /// The GPUs that this process sees.
 #[derive(Default, Serialize)]

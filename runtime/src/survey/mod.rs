@@ -23,7 +23,8 @@ pub use self::paths::Forecast;
 pub use self::pcie::{Kind, PciDevice};
 pub use self::ports::{Gid, Port, Rdma};
 use self::root::Root;
-use crate::{Settings, nic};
+use crate::Settings;
+use crate::transport::verbs::nic;
 
 /// The survey speaks for the first rank of a host.
 const LOCAL_RANK: usize = 0;

@@ -4,9 +4,9 @@ use persica_kernel_shim::verbs::Access;
 use serde::Serialize;
 
 use super::{LOCAL_RANK, Rdma};
+use crate::base::settings::GpuPath;
 use crate::memory::{GpuFacts, Storage};
-use crate::nic::{self, Rails};
-use crate::settings::GpuPath;
+use crate::transport::verbs::nic::{self, Rails};
 use crate::{Error, Mechanism, Settings, Transport, gpu};
 
 const TRIAL_LEN: usize = 4096;

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::LOCAL_RANK;
 use crate::Settings;
-use crate::nic::{self, Rails};
+use crate::transport::verbs::nic::{self, Rails};
 
 /// The RDMA ports that this process sees.
 #[derive(Default, Serialize)]

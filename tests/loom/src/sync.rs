@@ -1,4 +1,4 @@
-//! loom's version of `runtime/src/sync.rs`. Every ordering passes through [`as_checked`].
+//! loom's version of `runtime/src/base/sync.rs`. Every ordering passes through [`as_checked`].
 
 pub(crate) use loom::sync::atomic::Ordering;
 pub(crate) use loom::sync::{Arc, MutexGuard};

@@ -64,7 +64,7 @@ impl Errand {
             *self.outcome.lock() = Some(outcome);
             self.finished.notify_all();
         };
-        let start = || match crate::threads::spawn("persica-launch", run) {
+        let start = || match crate::base::threads::spawn("persica-launch", run) {
             Ok(_) => Ok(()),
             Err(error) => Err(Error::system("start a thread to talk to the launcher", error)),
         };

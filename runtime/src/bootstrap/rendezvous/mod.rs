@@ -19,7 +19,7 @@ pub(super) use place::Place;
 use super::card::{Card, Roster};
 use super::handshake::Identity;
 use crate::Result;
-use crate::settings::Secret;
+use crate::base::settings::Secret;
 
 /// One rank's place in a job, and where that job meets.
 #[derive(Debug)]

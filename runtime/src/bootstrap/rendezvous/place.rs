@@ -6,8 +6,8 @@ use std::{fmt, io};
 use socket2::SockAddr;
 
 use crate::JobId;
+use crate::base::settings::Endpoint;
 use crate::bootstrap::interfaces::ways_to;
-use crate::settings::Endpoint;
 
 #[derive(Debug)]
 pub(in crate::bootstrap) enum Place {

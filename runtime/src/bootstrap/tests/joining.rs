@@ -1,8 +1,8 @@
 use std::net::Ipv6Addr;
 
 use super::*;
+use crate::base::settings::Transports;
 use crate::bootstrap::card::Contact;
-use crate::settings::Transports;
 
 const BRIEFLY: Duration = Duration::from_millis(300);
 

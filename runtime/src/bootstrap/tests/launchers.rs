@@ -1,7 +1,7 @@
 //! What is made of launchers' variables. `tests/launchers` runs the launchers themselves.
 
 use super::*;
-use crate::settings::Offer;
+use crate::base::settings::Offer;
 
 const SRUN: &str = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2";
 const SRUN_PMIX: &str = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 PMIX_RANK=1 PMIX_NAMESPACE=slurm.pmix.7.0";

@@ -18,7 +18,7 @@ impl Operator for Recorder {
 }
 
 struct Rank {
-    switchboard: Switchboard,
+    connection_manager: ConnectionManager,
     outcomes: mpsc::Receiver<Outcome>,
 }
 
@@ -29,18 +29,18 @@ impl Rank {
 
     fn with_timeout((directory, listeners): Joined, timeout: Duration) -> Self {
         let (sender, outcomes) = mpsc::channel();
-        let switchboard =
-            Switchboard::start(directory.into(), listeners, timeout, Arc::new(Recorder(sender)));
-        Self { switchboard: switchboard.unwrap(), outcomes }
+        let connection_manager =
+            ConnectionManager::start(directory.into(), listeners, timeout, Arc::new(Recorder(sender)));
+        Self { connection_manager: connection_manager.unwrap(), outcomes }
     }
 
     fn next(&self) -> Outcome {
         self.outcomes.recv_timeout(PATIENCE).unwrap()
     }
 
-    /// Stops the switchboard, which must have nothing more to report.
+    /// Stops the connection_manager, which must have nothing more to report.
     fn stop(self) {
-        drop(self.switchboard);
+        drop(self.connection_manager);
         assert!(matches!(self.outcomes.try_recv(), Err(mpsc::TryRecvError::Disconnected)));
     }
 }
@@ -55,7 +55,7 @@ fn two_ranks(transports: [&str; 2]) -> [Joined; 2] {
 fn connects_locally([caller, callee]: [Joined; 2]) -> bool {
     let (from, to) = (caller.0.rank(), callee.0.rank());
     let (caller, callee) = (Rank::new(caller), Rank::new(callee));
-    caller.switchboard.dial(to);
+    caller.connection_manager.dial(to);
     let ((dialled, ours), (answered, theirs)) = (caller.next(), callee.next());
     assert_eq!((answered, dialled), (from, to));
 
@@ -96,7 +96,7 @@ fn every_pair_gets_one_connection_when_all_dial_at_once() {
         let ranks: Vec<_> =
             finish((0..size).map(settings).map(start).collect()).into_iter().map(Rank::new).collect();
         let dial_all =
-            || ranks.iter().for_each(|rank| (0..size).for_each(|peer| rank.switchboard.dial(peer)));
+            || ranks.iter().for_each(|rank| (0..size).for_each(|peer| rank.connection_manager.dial(peer)));
         dial_all();
 
         let mut ends = Vec::new();
@@ -169,7 +169,7 @@ fn strangers_do_not_delay_a_dial() {
     let address = SocketAddr::new(callee.1.contact.ips[0], callee.1.contact.port);
     let (caller, callee) = (Rank::new(caller), Rank::new(callee));
     let _strangers = loiter(address);
-    caller.switchboard.dial(1);
+    caller.connection_manager.dial(1);
     assert!(caller.next().1.is_ok() && callee.next().1.is_ok());
     callee.stop();
 }
@@ -181,7 +181,7 @@ fn a_rank_that_has_gone_is_unreachable_at_once() {
     let closed = Venue::new();
     caller.0.roster.cards[1].contact.port = closed.address.port();
     let caller = Rank::new(caller);
-    caller.switchboard.dial(1);
+    caller.connection_manager.dial(1);
     assert_mentions(caller.next().1.err().unwrap(), &[&closed.address.to_string(), "refused"]);
     caller.stop();
 }
@@ -190,7 +190,7 @@ fn a_rank_that_has_gone_is_unreachable_at_once() {
 fn a_rank_that_never_answers_is_unreachable_at_the_timeout() {
     let [caller, _listening] = two_ranks(["shm,tcp"; 2]);
     let caller = Rank::with_timeout(caller, Duration::from_millis(100));
-    caller.switchboard.dial(1);
+    caller.connection_manager.dial(1);
     assert_mentions(caller.next().1.err().unwrap(), &["no answer in time"]);
 }
 
@@ -211,20 +211,20 @@ fn dropping_the_switchboard_cancels_dials_and_blocked_operators() {
     let [(directory, listeners), silent, _never_answers] = Venue::new().job(3).try_into().unwrap();
     let silent = Rank::new(silent);
     let (sender, cancelled) = mpsc::channel();
-    let switchboard =
-        Switchboard::start(directory.into(), listeners, NEVER, Arc::new(Listener(sender))).unwrap();
-    switchboard.dial(2);
-    switchboard.dial(1);
+    let connection_manager =
+        ConnectionManager::start(directory.into(), listeners, NEVER, Arc::new(Listener(sender))).unwrap();
+    connection_manager.dial(2);
+    connection_manager.dial(1);
     let _open = silent.next();
     assert_eq!(cancelled.recv_timeout(PATIENCE), Ok(false));
 
-    drop(switchboard);
+    drop(connection_manager);
     assert_eq!(cancelled.try_iter().collect::<Vec<_>>(), [true]);
 }
 
 #[test]
 fn an_operator_may_drop_its_own_switchboard() {
-    struct Owner(parking_lot::Mutex<Option<Switchboard>>, mpsc::Sender<()>);
+    struct Owner(parking_lot::Mutex<Option<ConnectionManager>>, mpsc::Sender<()>);
     impl Operator for Owner {
         fn connected(&self, _: usize, _: Channel) {
             drop(self.0.lock().take());
@@ -237,8 +237,9 @@ fn an_operator_may_drop_its_own_switchboard() {
     let [caller, (directory, listeners)] = two_ranks(["shm"; 2]);
     let (sender, dropped) = mpsc::channel();
     let owner = Arc::new(Owner(None.into(), sender));
-    *owner.0.lock() = Some(Switchboard::start(directory.into(), listeners, NEVER, owner.clone()).unwrap());
+    *owner.0.lock() =
+        Some(ConnectionManager::start(directory.into(), listeners, NEVER, owner.clone()).unwrap());
     let caller = Rank::new(caller);
-    caller.switchboard.dial(1);
+    caller.connection_manager.dial(1);
     assert_eq!(dropped.recv_timeout(PATIENCE), Ok(()));
 }

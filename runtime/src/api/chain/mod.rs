@@ -1,0 +1,160 @@
+//! Puts, gets and signals that are checked and planned once, and started many times.
+
+mod builder;
+mod choice;
+pub(crate) mod copies;
+mod merge;
+pub(crate) mod overlap;
+mod planner;
+mod tiles;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub use self::builder::ChainBuilder;
+use crate::api::member::Member;
+use crate::api::queue::wait_for_points;
+use crate::gpu::mailbox::{Request, kind};
+use crate::protocol::Completion;
+use crate::worker::Engine;
+use crate::{Error, Job, Result, Stream, twin};
+
+/// A prepared list of puts, gets, signals and fences, to any ranks. Printing it shows its plan.
+///
+/// Starts run in order, whether they come from threads, streams or kernels: each byte ends up with what the
+/// latest start put there, and a signal covers the earlier starts too. The signals of different chains
+/// land on a rank in the order of their starts, so chains that take turns can share signals. Otherwise a
+/// chain is not ordered with queues or other chains.
+///
+/// It keeps its handles attached. Once one of its regions is dropped or one of its ranks has gone, it can no
+/// longer be started. Dropping it lets the starts so far complete.
+///
+/// ```
+/// use persica::{Block, Chain, Job, Memory, Update};
+///
+/// let job = Job::join()?;
+/// let (matrix, arrived) = (job.alloc(64, Memory::Host)?, job.signals(1)?);
+/// let (matrices, next) = (job.exchange(&matrix)?, (job.rank() + 1) % job.size());
+/// let column = |index| Block::new(index, 1).rows(8, 8);
+///
+/// let mut chain = Chain::builder(&job);
+/// chain.put(matrix.block(column(6)), matrices[next].block(column(0)));
+/// chain.signal(arrived.on(next, 0)?, Update::Add(1));
+/// let chain = chain.prepare()?;
+///
+/// chain.start()?;
+/// arrived.wait_next()?;
+/// # Ok::<(), persica::Error>(())
+/// ```
+pub struct Chain {
+    number: u64,
+    plan: String,
+    /// Whether the CPU does all of it by loads and stores, which leaves the progress thread nothing to do.
+    is_immediate: bool,
+    /// What has to be complete for its sources to be read and its gets to have landed.
+    local: Completion,
+    member: Arc<Member>,
+}
+
+impl Chain {
+    /// The most entries in one chain.
+    pub const MAX_ENTRIES: usize = crate::base::limits::MAX_CHAIN_ENTRIES;
+
+    /// Begins an empty chain.
+    pub fn builder(job: &Job) -> ChainBuilder<'_> {
+        ChainBuilder::new(&job.member)
+    }
+
+    /// Starts the chain from this thread. It allocates nothing, and waits only while its signals could
+    /// overtake another chain's.
+    ///
+    /// The sources must stay unchanged until [`wait_local`](Self::wait_local), or until a rank has shown
+    /// that it has the data.
+    pub fn start(&self) -> Result<()> {
+        let progress = &self.member.progress;
+        let start = |engine: &mut Engine| engine.start_chain(self.number, false);
+        let at_once = if self.is_immediate {
+            start(&mut progress.peek())
+        } else {
+            progress.expect_work();
+            start(&mut progress.enter())
+        };
+        let awaited = || "the signals of an earlier chain to land".into();
+        at_once.unwrap_or_else(|| progress.wait_for(awaited, start)).map(drop)
+    }
+
+    /// Enqueues a start. Later work on `stream` runs once the sources are read and the gets have landed.
+    pub fn start_on(&self, stream: &Stream) -> Result<()> {
+        stream.check_job(&self.member)?;
+        let local = twin::Region { id: self.twin().id, offset: 0 };
+        stream.enqueue(Request { kind: kind::START, local, ..Request::default() })
+    }
+
+    /// The twin by which a kernel starts the chain.
+    pub fn twin(&self) -> twin::Chain {
+        twin::Chain { id: self.member.tag.id(self.number) }
+    }
+
+    /// Waits until the starts so far are complete: puts are in their targets' memory, and gets in ours.
+    ///
+    /// A start on a stream counts from when it runs.
+    pub fn wait(&self) -> Result<()> {
+        self.complete(Completion::Remote, None)
+    }
+
+    /// Like [`wait`](Self::wait), but gives up after `timeout`. The work goes on.
+    pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
+        self.complete(Completion::Remote, Some(timeout))
+    }
+
+    /// Waits only until the sources may be written again, and the gets have landed.
+    pub fn wait_local(&self) -> Result<()> {
+        self.complete(self.local, None)
+    }
+
+    fn complete(&self, completion: Completion, limit: Option<Duration>) -> Result<()> {
+        // Stores to shared memory are in place only once they have left this core.
+        std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+        let (progress, started, mut start) = (&self.member.progress, limit.map(|_| Instant::now()), None);
+        let points = progress.wait(
+            limit,
+            || "a chain's ranks to take its work".into(),
+            |engine| {
+                let start = *start.get_or_insert_with(|| engine.chain_starts(self.number));
+                let points = engine.chain_points(self.number, start)?.map(Vec::from_iter);
+                for &(rank, operation) in points.iter().flatten() {
+                    engine.pursue(rank, operation, completion);
+                }
+                Some(points)
+            },
+        );
+        let timed_out =
+            || Error::TimedOut { what: "a chain to complete".into(), waited: limit.unwrap_or_default() };
+        let points = points.ok_or_else(timed_out)??;
+        if points.is_empty() {
+            return Ok(());
+        }
+        let left = limit.zip(started).map(|(limit, started)| limit.saturating_sub(started.elapsed()));
+        wait_for_points(&self.member, || points.iter().copied(), completion, left).map_err(|_| timed_out())?
+    }
+}
+
+impl Drop for Chain {
+    fn drop(&mut self) {
+        self.member.progress.enter().drop_chain(self.number);
+    }
+}
+
+/// One line for each step, for people. The wording may change.
+impl fmt::Display for Chain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.plan.trim_end())
+    }
+}
+
+impl fmt::Debug for Chain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Chain").field("steps", &self.plan.lines().count()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,204 @@
+//! Names for other ranks' regions.
+
+mod attachment;
+mod bytes;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+pub(crate) use self::attachment::Attachment;
+pub(crate) use self::bytes::{RegionName, encode};
+use crate::api::member::Member;
+use crate::worker::ImportId;
+use crate::{Block, Error, Path, Region, RemoteBlock, Result, twin};
+
+/// A region of some rank, this one included, that operations can name.
+///
+/// Once the owner drops the region, operations fail with [`Error::StaleHandle`]. Dropping the handle lets
+/// the operations already issued on it complete.
+pub struct Handle {
+    rank: usize,
+    name: RegionName,
+    /// Apart, since a large job has a handle for every rank and attaches few.
+    attachment: OnceLock<Arc<Attachment>>,
+    /// The request to the owner, which outlives a wait that timed out.
+    import: Mutex<Option<(ImportId, Arc<AtomicBool>)>>,
+    member: Arc<Member>,
+}
+
+/// An offset in a handle's region: the destination of a put or signal, or the source of a get.
+#[derive(Clone, Copy, Debug)]
+pub struct Place<'a> {
+    pub(crate) handle: &'a Handle,
+    pub(crate) offset: usize,
+}
+
+impl Handle {
+    /// The length of a handle as bytes.
+    pub const LEN: usize = 64;
+
+    pub(crate) fn unattached(member: &Arc<Member>, rank: usize, name: RegionName) -> Self {
+        Self { rank, name, attachment: OnceLock::new(), import: Mutex::new(None), member: Arc::clone(member) }
+    }
+
+    pub(crate) fn decode(member: &Arc<Member>, bytes: &[u8]) -> Result<Self> {
+        let (rank, name) = bytes::decode(member.directory.job_id(), bytes)?;
+        member.check_rank(rank)?;
+        let handle = Self::unattached(member, rank, name);
+        handle.attachment()?;
+        Ok(handle)
+    }
+
+    /// The rank that owns the region.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The region's length in bytes.
+    pub fn len(&self) -> usize {
+        self.name.len
+    }
+
+    /// Whether the region's length is zero.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The place `offset` bytes into the region. The operation that is given the place checks it.
+    #[inline]
+    pub fn at(&self, offset: usize) -> Place<'_> {
+        Place { handle: self, offset }
+    }
+
+    /// The bytes of `block`. The operation that is given them checks them.
+    #[inline]
+    pub fn block(&self, block: Block) -> RemoteBlock<'_> {
+        RemoteBlock { handle: self, block: Ok(block) }
+    }
+
+    /// The region's first byte in this process, if it is host memory that is mapped here. It attaches the handle.
+    ///
+    /// The pointer is valid while the handle lives. Stores through it are not ordered with relayed operations.
+    pub fn as_ptr(&self) -> Result<Option<*mut u8>> {
+        Ok(self.attachment()?.view().map(|view| view.window().as_ptr()))
+    }
+
+    /// How bytes travel between `local` and this region, and why.
+    pub fn path(&self, local: &Region) -> Result<Path> {
+        local.check_job(&self.member)?;
+        Ok(self.attachment()?.path(local.storage()))
+    }
+
+    #[inline]
+    pub(crate) fn name(&self) -> RegionName {
+        self.name
+    }
+
+    #[inline]
+    pub(crate) fn is_of(&self, member: &Arc<Member>) -> bool {
+        Arc::ptr_eq(&self.member, member)
+    }
+
+    #[inline]
+    pub(crate) fn check_job(&self, member: &Arc<Member>) -> Result<()> {
+        if self.is_of(member) { Ok(()) } else { Err(Error::of_another_job("handle")) }
+    }
+
+    #[inline]
+    pub(crate) fn attached(&self) -> Option<&Arc<Attachment>> {
+        self.attachment.get()
+    }
+
+    /// Attaches on first use.
+    pub(crate) fn attachment(&self) -> Result<&Arc<Attachment>> {
+        loop {
+            match self.attached() {
+                Some(attachment) => return Ok(attachment),
+                None => self.attach_within(None)?,
+            };
+        }
+    }
+
+    /// Says whether the handle was attached in time.
+    #[inline]
+    pub(crate) fn attach_within(&self, limit: Option<Duration>) -> Result<bool> {
+        if self.attached().is_some() { Ok(true) } else { self.attach(limit) }
+    }
+
+    #[cold]
+    fn attach(&self, limit: Option<Duration>) -> Result<bool> {
+        let (progress, mut import) = (&self.member.progress, self.import.lock());
+        if self.attached().is_some() {
+            return Ok(true);
+        }
+        let (id, open) = match import.take() {
+            Some(asked) => asked,
+            None => progress.enter().attach(self.rank, self.name.number)?,
+        };
+        let awaited = || format!("rank {} to grant its region {}", self.rank, self.name.number);
+        let answer = progress.wait(limit, awaited, |engine| engine.take_answer(id, self.name.number));
+        let attach = |answer| Attachment::new(&self.member, id, self.name, Arc::clone(&open), answer);
+        let outcome = answer.map(|answer| answer.and_then(attach)).transpose();
+        if let Some((attachment, mapping)) = outcome.inspect_err(|_| progress.enter().detach(id))? {
+            let attachment = Arc::new(attachment);
+            progress.enter().attached(Arc::clone(&attachment), mapping);
+            self.attachment.get_or_init(|| attachment);
+        }
+        *import = Some((id, open));
+        Ok(self.attached().is_some())
+    }
+}
+
+impl<'a> Place<'a> {
+    /// The twin of this place, for kernels. It attaches the handle.
+    pub fn twin(self) -> Result<twin::Handle> {
+        let id = self.handle.member.tag.id(self.handle.attachment()?.id.token);
+        Ok(twin::Handle { id, offset: self.offset as u64 })
+    }
+
+    /// Checks that `len` bytes fit here, and attaches the handle.
+    pub(crate) fn check(self, member: &Arc<Member>, len: usize) -> Result<&'a Attachment> {
+        self.handle.check_job(member)?;
+        self.handle.name.check_range(self.handle.rank, self.offset, len)?;
+        Ok(self.handle.attachment()?)
+    }
+
+    pub(crate) fn check_word(self, member: &Arc<Member>, len: usize) -> Result<&'a Attachment> {
+        let attachment = self.check(member, len)?;
+        attachment.check_aligned(self.offset, len).map(|()| attachment)
+    }
+
+    pub(crate) fn check_signal(self, member: &Arc<Member>) -> Result<&'a Attachment> {
+        if self.handle.name.on_gpu {
+            Err(Error::word_on_gpu())
+        } else {
+            self.check_word(member, size_of::<u64>())
+        }
+    }
+
+    /// Checks that a signal here can follow data to `data`.
+    pub(crate) fn check_follows(self, data: Place<'_>) -> Result<()> {
+        let (data, signal) = (data.handle.rank, self.handle.rank);
+        if data == signal { Ok(()) } else { Err(Error::signal_elsewhere(data, signal)) }
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if let Some((id, _)) = self.import.get_mut() {
+            self.member.progress.enter().detach(*id);
+        }
+    }
+}
+
+impl std::fmt::Debug for Handle {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Handle").field("rank", &self.rank).field("len", &self.len()).finish()
+    }
+}

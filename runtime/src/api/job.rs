@@ -1,0 +1,223 @@
+//! A fixed set of ranks, and everything that is made from it.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::api::member::Member;
+use crate::collective::job::Collectives;
+use crate::{
+    Counters, Error, Handle, Heap, JobId, Memory, Queue, Region, Result, Settings, Signals, Stream, Team,
+    Wait,
+};
+
+/// This process's place among a fixed set of ranks. A process may hold several.
+///
+/// The rank leaves once the job and everything made from it have been dropped. That completes its own
+/// operations, but does not wait for what other ranks have yet to do: meet at a [barrier](Self::barrier)
+/// first if they still need this rank's regions.
+///
+/// Every rank makes the *collective* calls ([`exchange`](Self::exchange), [`signals`](Self::signals),
+/// [`heap`](Self::heap) and [`barrier`](Self::barrier)) in the same order.
+pub struct Job {
+    world: Team,
+    collectives: Mutex<Collectives>,
+    pub(crate) member: Arc<Member>,
+}
+
+impl Job {
+    /// Joins the job that the environment describes, or makes one of a single rank if it describes none.
+    pub fn join() -> Result<Self> {
+        Self::join_with(Settings::from_env()?)
+    }
+
+    /// Joins the job that `settings` describe. Returns once every rank has shown up.
+    pub fn join_with(settings: Settings) -> Result<Self> {
+        let (member, listeners) = Member::meet(settings)?;
+        // Its region has to exist before any other rank can ask for it.
+        let collectives = Mutex::new(Collectives::new(&member)?);
+        member.open(listeners)?;
+        Ok(Self { world: Team::world(&member), collectives, member })
+    }
+
+    /// Joins the job that `id` names, as `rank` of `size`. Returns once every rank has shown up.
+    ///
+    /// It leaves the launcher alone, so it suits a program that also uses MPI. The rank, size, rendezvous
+    /// and secret in `settings` are ignored.
+    pub fn join_by_id(settings: Settings, id: &JobId, rank: usize, size: usize) -> Result<Self> {
+        let job = Self::join_with(Settings { id: Some(id.clone()), ..settings.with_rank(rank, size)? });
+        if rank == 0 {
+            id.release();
+        }
+        job
+    }
+
+    /// Like [`join_by_id`](Self::join_by_id), with the id spread by the caller's all-gather.
+    ///
+    /// `all_gather(mine, all)` is called once on every rank, with `mine` of the same length. It fills `all`
+    /// with the ranks' contributions in order, as `MPI_Allgather` does. The timeout does not bound it.
+    pub fn join_by_all_gather(
+        settings: Settings,
+        rank: usize,
+        size: usize,
+        all_gather: impl FnMut(&[u8], &mut [u8]) -> io::Result<()>,
+    ) -> Result<Self> {
+        let settings = settings.with_rank(rank, size)?;
+        Self::join_by_id(settings, &JobId::by_all_gather(rank, size, all_gather)?, rank, size)
+    }
+
+    /// This rank's number, from 0.
+    pub fn rank(&self) -> usize {
+        self.member.directory.rank()
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
+        self.member.directory.size()
+    }
+
+    /// Whether `rank` runs on this host's kernel. It sends nothing, so it is a cheap way to find the only ranks
+    /// for which [`Handle::as_ptr`] may give an address.
+    pub fn is_local(&self, rank: usize) -> bool {
+        self.member.directory.is_local(rank)
+    }
+
+    /// The CUDA ordinal of this rank's GPU: `PERSICA_GPU`, or else the ranks of a host take its GPUs in turn.
+    ///
+    /// A rank uses one GPU in a job. Once it has used another than this, that one is returned.
+    pub fn local_gpu(&self) -> Result<usize> {
+        self.member.local_gpu()
+    }
+
+    /// Allocates a region of `len` zeros. Allocated regions get the best paths.
+    pub fn alloc(&self, len: usize, memory: Memory) -> Result<Region> {
+        Region::allocate(&self.member, len, memory)
+    }
+
+    /// Makes a region of `bytes`, where they are. Ranks of the same host reach it through a ring.
+    pub fn register(&self, bytes: Vec<u8>) -> Result<Region> {
+        Region::adopt(&self.member, bytes)
+    }
+
+    /// Makes a region of memory that the caller keeps. For GPU memory, `start` is the device pointer.
+    ///
+    /// # Safety
+    /// The `len` bytes at `start` are of the kind named, and stay readable and writable until the region
+    /// has been dropped, which waits until every other rank has let go or been cut off. No Rust reference to
+    /// them is used while an operation may be writing them. A CUDA IPC mapping cannot be revoked: if a rank
+    /// of this host is lost to a timeout, GPU memory that it had attached must stay allocated and unused.
+    #[allow(unsafe_code)]
+    pub unsafe fn register_raw(&self, start: *mut u8, len: usize, memory: Memory) -> Result<Region> {
+        if start.is_null() || start.addr().checked_add(len).is_none() {
+            return Err(Error::invalid(format!("{len} bytes at {start:p} cannot be memory")));
+        }
+        // SAFETY: the caller's promise is passed on.
+        unsafe { Region::borrow(&self.member, start.expose_provenance() as u64, len, memory) }
+    }
+
+    /// Attaches the region that `bytes`, from [`Region::handle`] on any rank, name.
+    pub fn attach(&self, bytes: &[u8]) -> Result<Handle> {
+        Handle::decode(&self.member, bytes)
+    }
+
+    /// Collective: gives every rank's `region` to all, as one handle a rank. They may differ in size and kind.
+    ///
+    /// Each handle is attached when it is first used, so ranks that never talk cost nothing.
+    pub fn exchange(&self, region: &Region) -> Result<Vec<Handle>> {
+        region.check_job(&self.member)?;
+        self.collectives.lock().exchange(region)
+    }
+
+    /// Collective: makes `count` signals on this rank, all zero, and learns where the other ranks' are.
+    pub fn signals(&self, count: usize) -> Result<Signals> {
+        Signals::new(self, count)
+    }
+
+    /// The team of all ranks. Its calls are ordered among themselves, and not with the job's own.
+    #[inline]
+    pub fn world(&self) -> &Team {
+        &self.world
+    }
+
+    /// Makes a team of `ranks`, in that order, among which is this one. Only they call it, and it sends nothing.
+    ///
+    /// Teams of the same ranks and `tag` pair up in the order in which each member makes them. Threads that
+    /// make them at once use different tags.
+    pub fn team(&self, ranks: impl IntoIterator<Item = usize>, tag: u64) -> Result<Team> {
+        self.world.among(ranks, tag)
+    }
+
+    /// Collective: makes a symmetric heap of `len` zeros on every rank. All give the same length.
+    pub fn heap(&self, len: usize, memory: Memory) -> Result<Heap> {
+        Heap::new(&self.member, self.world.of_all("heap"), len, memory)
+    }
+
+    /// Makes a queue. It takes no resources, so each thread can have its own.
+    pub fn queue(&self) -> Queue {
+        Queue::new(&self.member)
+    }
+
+    /// Makes a CUDA stream on this rank's GPU, on which to communicate in stream order or from kernels.
+    ///
+    /// From then on, this rank's GPU copies are made by kernels and not by the copy engines.
+    pub fn stream(&self) -> Result<Stream> {
+        Stream::new(&self.member, self.member.own_gpu()?.new_stream()?)
+    }
+
+    /// Like [`stream`](Self::stream), on the caller's own `CUstream` or `cudaStream_t`. Call it before any
+    /// capture begins.
+    ///
+    /// # Safety
+    /// `raw` is null, for the default stream, or a stream in the primary context of this rank's GPU, which is
+    /// the context that the CUDA runtime uses. It outlives the result.
+    #[allow(unsafe_code)]
+    pub unsafe fn stream_from_raw(&self, raw: *mut std::ffi::c_void) -> Result<Stream> {
+        // SAFETY: the caller's promise is passed on.
+        Stream::new(&self.member, unsafe { self.member.own_gpu()?.borrow_stream(raw) })
+    }
+
+    /// Waits until `condition` has an answer, as [`Signal::wait_with`](crate::Signal::wait_with) does for a word.
+    ///
+    /// It suits words of other sizes, and many at once. `condition` is called often, at times under the
+    /// runtime's lock: it only reads memory, and makes no call that communicates.
+    #[inline]
+    pub fn wait_for<T>(&self, wait: Wait<'_>, condition: impl Fn() -> Option<T>) -> Result<T> {
+        wait.until(&self.member, condition, || "a condition to hold".into())
+    }
+
+    /// Does any pending work once, for loops that poll memory. Fails if any rank is lost, or all others have left.
+    pub fn poll(&self) -> Result<()> {
+        let progress = &self.member.progress;
+        let blame = progress.look(|engine| engine.blame(None));
+        progress.give_way_if_crowded();
+        blame.map_or(Ok(()), Err)
+    }
+
+    /// What this rank has sent so far: one entry for each rank and path that it has used, in the order of ranks.
+    ///
+    /// Loads and stores through [`Handle::as_ptr`] are not counted.
+    pub fn counters(&self) -> Vec<Counters> {
+        self.member.counters()
+    }
+
+    /// Collective: returns once every rank has called it.
+    ///
+    /// It completes no operation. What a rank has [flushed](Queue::flush) before it, all ranks see after it.
+    pub fn barrier(&self) -> Result<()> {
+        self.collectives.lock().barrier(None)
+    }
+
+    /// Like [`barrier`](Self::barrier), but gives up after `timeout`. The next call then goes on waiting
+    /// for the same barrier.
+    pub fn barrier_timeout(&self, timeout: Duration) -> Result<()> {
+        self.collectives.lock().barrier(Some(timeout))
+    }
+}
+
+impl std::fmt::Debug for Job {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Job").field("rank", &self.rank()).field("size", &self.size()).finish()
+    }
+}

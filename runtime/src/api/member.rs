@@ -1,0 +1,185 @@
+//! This rank's place in a job. Every public object holds it, and the rank leaves when the last one goes.
+
+use std::io::Write;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use crate::base::counters::Ledger;
+use crate::base::twin::Tag;
+use crate::bootstrap::{self, Channel, ConnectionManager, Directory, Listeners, NoLink, Operator};
+use crate::transport::verbs::nic::{self, Rails};
+use crate::worker::Engine;
+use crate::worker::progress::{EventBell, Patience, Progress, ProgressThread};
+use crate::{Counters, Error, Result, Settings, Transport, gpu, transport};
+
+/// What the connection manager's threads share with the program's.
+pub(crate) struct Core {
+    pub(crate) progress: Arc<Progress>,
+    pub(crate) settings: Settings,
+    pub(crate) tag: Tag,
+    pub(crate) directory: Arc<Directory>,
+    /// The RDMA ports, or why none is used.
+    pub(crate) nic: Result<Rails, String>,
+}
+
+pub(crate) struct Member {
+    core: Arc<Core>,
+    /// How many collective calls have finished here.
+    pub(crate) collectives: AtomicU64,
+    pub(crate) stores: Mutex<Ledger>,
+    gpu: OnceLock<gpu::Device>,
+    opening_gpu: Mutex<()>,
+    helper: Option<ProgressThread>,
+}
+
+impl std::ops::Deref for Member {
+    type Target = Core;
+
+    #[inline]
+    fn deref(&self) -> &Core {
+        &self.core
+    }
+}
+
+impl Member {
+    /// Meets the other ranks. None of them can reach this one until it is opened.
+    pub(crate) fn meet(settings: Settings) -> Result<(Arc<Self>, Listeners)> {
+        let (directory, listeners) = bootstrap::join(&settings)?;
+        let nic = open_nic(&settings, &directory)?;
+        let refused = |error| Error::io("start the progress engine", &error);
+        let tag = Tag::fresh();
+        let engine = Engine::new(&directory, &settings, tag, nic.as_ref().ok()).map_err(refused)?;
+        let crowded = directory.local_size() > directory.cores_nearby();
+        let bell = EventBell::new().map_err(refused)?;
+        let progress =
+            Arc::new(Progress::new(engine, bell, crowded, Patience::new(directory.rank(), &settings)));
+        let helper = Some(ProgressThread::start(&progress).map_err(refused)?);
+        let core = Arc::new(Core { progress, settings, tag, directory: Arc::new(directory), nic });
+        let (collectives, gpu, opening_gpu) = (AtomicU64::new(0), OnceLock::new(), Mutex::new(()));
+        Ok((
+            Arc::new(Self { core, collectives, stores: Mutex::default(), gpu, opening_gpu, helper }),
+            listeners,
+        ))
+    }
+
+    /// Starts to take connections, and waits until this rank's neighbours are watching it.
+    pub(crate) fn open(&self, listeners: Listeners) -> Result<()> {
+        // Held from before the first call can come in.
+        let mut engine = self.progress.enter();
+        let operator = Arc::clone(&self.core);
+        engine.open(ConnectionManager::start(
+            Arc::clone(&self.directory),
+            listeners,
+            self.settings.timeout,
+            operator,
+        )?);
+        drop(engine);
+        self.progress.wait_for(|| "links to its first neighbours".into(), |engine| engine.has_joined())
+    }
+
+    pub(crate) fn check_rank(&self, rank: usize) -> Result<()> {
+        let size = self.directory.size();
+        if rank < size { Ok(()) } else { Err(Error::NoSuchRank { rank, size }) }
+    }
+
+    pub(crate) fn counters(&self) -> Vec<Counters> {
+        let mut totals = self.stores.lock().totals();
+        self.progress.peek().count_into(&mut totals);
+        totals.into_list()
+    }
+
+    /// In one write, so that the ranks' lines stay whole.
+    fn print_summary(&self) {
+        let line = |counters| format!("persica: rank {} to {counters}\n", self.directory.rank());
+        let _ =
+            std::io::stderr().write_all(String::from_iter(self.counters().into_iter().map(line)).as_bytes());
+    }
+
+    pub(crate) fn local_gpu(&self) -> Result<usize> {
+        match self.gpu.get() {
+            Some(device) => Ok(device.ordinal()),
+            None => gpu::local_ordinal(&self.settings, self.directory.local_rank()),
+        }
+    }
+
+    pub(crate) fn own_gpu(&self) -> Result<&gpu::Device> {
+        self.gpu(self.local_gpu()?)
+    }
+
+    /// This rank's GPU, which the first call chooses.
+    pub(crate) fn gpu(&self, ordinal: usize) -> Result<&gpu::Device> {
+        let device = match self.gpu.get() {
+            Some(device) => device,
+            None => self.open_gpu(ordinal)?,
+        };
+        if device.ordinal() != ordinal {
+            let in_use = device.ordinal();
+            let reason = format!(
+                "a rank uses one GPU in a job, and this one uses GPU {in_use}. PERSICA_GPU chooses it"
+            );
+            return Err(Error::NoGpu { gpu: ordinal, reason });
+        }
+        Ok(device)
+    }
+
+    fn open_gpu(&self, ordinal: usize) -> Result<&gpu::Device> {
+        let _alone = self.opening_gpu.lock();
+        if let Some(device) = self.gpu.get() {
+            return Ok(device);
+        }
+        let (device, staging) = gpu::Device::open(ordinal, self.nic.as_ref().ok())?;
+        self.progress.enter().start_staging(staging);
+        Ok(self.gpu.get_or_init(|| device))
+    }
+}
+
+/// The outer error ends the join; the inner one only explains why RDMA is not used.
+fn open_nic(settings: &Settings, directory: &Directory) -> Result<Result<Rails, String>> {
+    if !settings.transports.allows(Transport::Verbs) {
+        return Ok(Err("PERSICA_TRANSPORT does not allow verbs".into()));
+    }
+    if directory.size() == 1 || directory.all_share_memory() {
+        return Ok(Err("all ranks are on one host".into()));
+    }
+    match nic::choose_for_rank(settings, directory.local_rank()) {
+        Err(reason) if nic::is_demanded(settings) => Err(Error::Join {
+            problem: format!("the settings call for RDMA, but {reason}. See `persica doctor`."),
+        }),
+        nic => Ok(nic),
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let error = Error::PeerLeft { rank: self.directory.rank() };
+            self.progress.enter().abandon("it panicked".into(), error);
+        } else {
+            self.progress.enter().leave(self.collectives.load(Ordering::Relaxed));
+            let awaited = || "the ranks that it has links to, to let it leave".into();
+            self.progress.wait_for(awaited, |engine| engine.has_left().then_some(()));
+        }
+        self.helper = None;
+        if self.settings.summary {
+            self.print_summary();
+        }
+        let (threads, unmappers) = self.progress.peek().dismantle();
+        drop(threads);
+        unmappers.into_iter().for_each(|unmapper| unmapper.join());
+    }
+}
+
+impl Operator for Core {
+    fn connected(&self, peer: usize, channel: Channel) {
+        match transport::negotiate(peer, channel, &self.directory, &self.settings, self.nic.as_ref()) {
+            Ok(pipe) => self.progress.enter().connect(peer, pipe),
+            Err(why) => self.unreachable(peer, why),
+        }
+    }
+
+    fn unreachable(&self, peer: usize, why: NoLink) {
+        self.progress.enter().unreachable(peer, why);
+    }
+}

@@ -1,0 +1,12 @@
+//! The public types through which a program communicates.
+
+pub(crate) mod block;
+pub(crate) mod chain;
+pub(crate) mod handle;
+pub(crate) mod job;
+pub(crate) mod member;
+pub(crate) mod queue;
+pub(crate) mod region;
+pub(crate) mod signal;
+pub(crate) mod stream;
+pub(crate) mod transfer;

@@ -1,0 +1,242 @@
+//! The long way for an operation: check everything, attach, and hand it to the engine.
+
+use std::time::Duration;
+
+use super::{Pending, Queue};
+use crate::api::handle::Attachment;
+use crate::api::member::Member;
+use crate::base::settings::GpuPath;
+use crate::protocol::{Across, Completion, Operation, Step};
+use crate::worker::Engine;
+use crate::{Memory, Place, Region, Result, Span, Update};
+
+const SCRATCH_LEN: usize = 256 << 10;
+
+/// Runs `submit` under the engine's lock, as soon as it finds room.
+fn with_room<T>(
+    member: &Member,
+    rank: usize,
+    mut submit: impl FnMut(&mut Engine) -> Result<Option<T>>,
+) -> Result<T> {
+    member.progress.expect_work();
+    let at_once = submit(&mut member.progress.enter()).transpose();
+    let awaited = || format!("rank {rank} to take earlier operations");
+    at_once.unwrap_or_else(|| member.progress.wait_for(awaited, |engine| submit(engine).transpose()))
+}
+
+impl Pending {
+    fn announce_fence(&mut self, engine: &mut Engine) {
+        if std::mem::take(&mut self.fence_due) {
+            engine.submit(self.rank, Operation::Other(Step::Fence(Across::AllLanes)));
+        }
+    }
+}
+
+impl Queue {
+    fn check_transfer<'a>(&self, local: Span<'_>, place: Place<'a>) -> Result<&'a Attachment> {
+        local.region.check_job(&self.member)?;
+        local.window()?;
+        let attachment = place.check(&self.member, local.len)?;
+        if self.member.settings.gpu_path == GpuPath::Direct {
+            attachment.demand_direct(local.region.storage())?;
+        }
+        Ok(attachment)
+    }
+
+    /// Hands operations for one rank to the engine, all or none. `fill` says whether it found room.
+    pub(super) fn submit(
+        &mut self,
+        used: [&Attachment; 2],
+        urgent: bool,
+        mut fill: impl FnMut(&mut Engine) -> Result<bool>,
+    ) -> Result<()> {
+        let rank = used[0].id.rank;
+        let index = self.find(rank);
+        let mut pending =
+            index.map_or(Pending { rank, last: 0, fenced: 0, fence_due: false }, |at| self.pending[at]);
+        pending.last = with_room(&self.member, rank, |engine| {
+            if let Some(closed) = used.iter().find(|attachment| !attachment.is_open()) {
+                return Err(closed.why_closed(engine));
+            }
+            // This happens on the first try or never, so the progress thread hears of it.
+            pending.announce_fence(engine);
+            (engine.has_room(rank) && fill(engine)?).then(|| engine.dispatch(rank, urgent)).transpose()
+        })?;
+        match index {
+            Ok(index) => self.pending[index] = pending,
+            Err(index) => self.pending.insert(index, pending),
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    pub(super) fn issue_put(
+        &mut self,
+        from: Span<'_>,
+        to: Place<'_>,
+        signal: Option<(Place<'_>, Update)>,
+    ) -> Result<()> {
+        let (data, rank) = (self.check_transfer(from, to)?, to.handle.rank());
+        let word = signal.map_or(Ok(data), |(place, _)| place.check_signal(&self.member))?;
+        signal.map_or(Ok(()), |(place, _)| place.check_follows(to))?;
+        if let (Some(source), Some(view)) = (from.window()?, data.view()) {
+            self.prepare_store([data, word])?;
+            view.window().skip(to.offset).copy_from(source);
+            self.count_store(to, from.len);
+        } else if from.len > 0 {
+            return self.submit([data, word], signal.is_some(), |engine| {
+                let to = data.target(to.offset, from.region.storage().on_gpu());
+                engine.submit(rank, Operation::Bytes { from: from.extent()?, to });
+                if let Some((place, update)) = signal {
+                    engine.submit(rank, word.change(place.offset, update.into(), None));
+                }
+                Ok(true)
+            });
+        }
+        signal.map_or(Ok(()), |(place, update)| self.issue_signal(place, update))
+    }
+
+    #[inline(never)]
+    pub(super) fn issue_bytes(&mut self, mut bytes: &[u8], mut to: Place<'_>) -> Result<()> {
+        let attachment = to.check(&self.member, bytes.len())?;
+        if let Some(view) = attachment.view() {
+            self.prepare_store([attachment; 2])?;
+            view.window().skip(to.offset).write(bytes);
+            self.count_store(to, bytes.len());
+            return Ok(());
+        }
+        while !bytes.is_empty() {
+            let mut count = 0;
+            self.submit([attachment; 2], false, |engine| {
+                count = engine.put_bytes(to.handle.rank(), bytes, &attachment.target(to.offset, false));
+                Ok(count > 0)
+            })?;
+            bytes = &bytes[count..];
+            to.offset += count;
+        }
+        Ok(())
+    }
+
+    /// A store cannot be held back, so it waits here for what a fence has put before it.
+    pub(super) fn prepare_store(&mut self, used: [&Attachment; 2]) -> Result<()> {
+        if let Ok(index) = self.find(used[0].id.rank)
+            && let Pending { rank, last, fenced: fenced @ 1.., .. } = self.pending[index]
+        {
+            self.wait_for_operation(rank, fenced)?;
+            self.pending[index] = Pending { rank, last, fenced: 0, fence_due: false };
+            if last == fenced {
+                self.pending.remove(index);
+            }
+        }
+        match used.iter().find(|attachment| !attachment.is_open()) {
+            Some(closed) => Err(closed.why_closed(&self.member.progress.peek())),
+            None => Ok(()),
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn issue_signal(&mut self, signal: Place<'_>, update: Update) -> Result<()> {
+        let attachment = signal.check_signal(&self.member)?;
+        if let Some(word) = self.writable(signal, size_of::<u64>()).and_then(|word| word.word(0)) {
+            update.apply(word);
+            self.count_store(signal, size_of::<u64>());
+            return Ok(());
+        }
+        // Behind work in the engine, even a mapped signal is relayed, so that the caller need not wait.
+        self.submit([attachment; 2], true, |engine| {
+            engine.submit(signal.handle.rank(), attachment.change(signal.offset, update.into(), None));
+            Ok(true)
+        })
+    }
+
+    #[inline(never)]
+    pub(super) fn issue_get(&mut self, from: Place<'_>, into: Span<'_>) -> Result<()> {
+        let attachment = self.check_transfer(into, from)?;
+        if let (Some((view, source)), Some(target)) = (self.mapped(from, into.len), self.own(into)) {
+            target.copy_from(source);
+            return self.confirm_read(view, from, into.len);
+        }
+        if into.len == 0 {
+            return Ok(());
+        }
+        self.submit([attachment; 2], false, |engine| {
+            let source = attachment.target(from.offset, into.region.storage().on_gpu());
+            engine.submit(
+                from.handle.rank(),
+                Operation::Other(Step::Get { from: source, into: into.extent()? }),
+            );
+            Ok(true)
+        })
+    }
+
+    #[inline(never)]
+    pub(super) fn fetch(&mut self, from: Place<'_>, into: &mut [u8]) -> Result<()> {
+        from.check(&self.member, into.len())?;
+        if let Some((view, source)) = self.mapped(from, into.len()) {
+            source.read(into);
+            return self.confirm_read(view, from, into.len());
+        }
+        self.through_scratch(from.handle.rank(), into, |queue, part, before| {
+            queue.issue_get(from.handle.at(from.offset + before), part)
+        })
+    }
+
+    /// Fills `into` in parts, each of which `issue` fetches from `rank`, given how many bytes precede it.
+    pub(super) fn through_scratch(
+        &mut self,
+        rank: usize,
+        into: &mut [u8],
+        issue: impl Fn(&mut Self, Span<'_>, usize) -> Result<()>,
+    ) -> Result<()> {
+        // After a failure it is dropped, since the operation may still be writing it.
+        let scratch = match self.scratch.take() {
+            Some(scratch) => scratch,
+            None => Region::allocate(&self.member, SCRATCH_LEN, Memory::Host)?,
+        };
+        for (number, part) in into.chunks_mut(SCRATCH_LEN).enumerate() {
+            issue(self, scratch.span(..part.len()), number * SCRATCH_LEN)?;
+            if let Ok(index) = self.find(rank) {
+                self.wait_for_operation(rank, self.pending[index].last)?;
+                self.pending.remove(index);
+            }
+            scratch.read(0, part)?;
+        }
+        self.scratch = Some(scratch);
+        Ok(())
+    }
+
+    fn wait_for_operation(&self, rank: usize, operation: u64) -> Result<()> {
+        self.member.progress.enter().pursue(rank, operation, Completion::Remote);
+        let awaited = || format!("operations on rank {rank} to complete");
+        self.member.progress.wait_for(awaited, |engine| engine.outcome(rank, operation, Completion::Remote))
+    }
+
+    /// Asks for the completion of everything so far, and says whether it is complete already.
+    pub(super) fn pursue(&mut self, completion: Completion) -> bool {
+        if self.pending.is_empty() {
+            return true;
+        }
+        let (mut engine, mut is_complete) = (self.member.progress.enter(), true);
+        self.pending.retain(|&Pending { rank, last, .. }| {
+            engine.pursue(rank, last, completion);
+            is_complete &= engine.outcome(rank, last, completion) == Some(Ok(()));
+            engine.outcome(rank, last, Completion::Remote) != Some(Ok(()))
+        });
+        is_complete
+    }
+
+    #[inline(never)]
+    pub(super) fn wait_for_pending(&mut self, completion: Completion, limit: Option<Duration>) -> Result<()> {
+        if self.pursue(completion) {
+            return Ok(());
+        }
+        let points = || self.pending.iter().map(|pending| (pending.rank, pending.last));
+        let outcome = super::ticket::wait_for_points(&self.member, points, completion, limit)?;
+        // A loss is reported once. A local flush leaves the rest for a full one to wait for.
+        let mut engine = self.member.progress.peek();
+        self.pending.retain(|&Pending { rank, last, .. }| {
+            completion == Completion::Local && engine.outcome(rank, last, completion) == Some(Ok(()))
+        });
+        outcome
+    }
+}

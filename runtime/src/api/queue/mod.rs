@@ -1,0 +1,286 @@
+//! Where operations are issued, ordered and completed.
+//!
+//! Each operation first tries shared memory, with no lock and no call. A [`short`] put then tries to
+//! leave at once. Anything else, every error included, goes the long way round, through [`engine_path`].
+
+mod atomics;
+mod blocks;
+mod engine_path;
+mod short;
+mod ticket;
+
+use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
+use std::time::Duration;
+
+use persica_kernel_shim::Window;
+
+pub use self::ticket::Ticket;
+pub(crate) use self::ticket::wait_for_points;
+use crate::api::member::Member;
+use crate::base::counters::Stores;
+use crate::memory::SharedView;
+use crate::protocol::Completion;
+use crate::{Place, Region, Result, Span, Update};
+
+/// Issues one-sided operations: they complete with no further call from either rank.
+///
+/// Operations are unordered, except that a [`fence`](Self::fence) orders writes to each rank, and that a
+/// signal follows every earlier put to its rank. A queue is used by one thread at a time; queues are not
+/// ordered with each other. Dropping one lets its operations complete.
+///
+/// An operation returns before it is complete, and waits only when very many are under way or a handle is
+/// used for the first time. If its arguments are refused, it has moved nothing.
+pub struct Queue {
+    /// The ranks for which the engine has work of this queue that is not known to be complete, in order.
+    pending: Vec<Pending>,
+    /// Where gets into plain slices land.
+    scratch: Option<Region>,
+    stores: Stores,
+    member: Arc<Member>,
+}
+
+#[derive(Clone, Copy)]
+struct Pending {
+    rank: usize,
+    /// The numbers, on that rank's link, of the last operation and of the last one before a fence.
+    last: u64,
+    fenced: u64,
+    /// Whether the engine has yet to hear of that fence.
+    fence_due: bool,
+}
+
+impl Queue {
+    pub(crate) fn new(member: &Arc<Member>) -> Self {
+        Self { pending: Vec::new(), scratch: None, stores: Stores::default(), member: Arc::clone(member) }
+    }
+
+    /// Copies `from` to the place `to`. The source must stay unchanged until a flush.
+    #[inline]
+    pub fn put(&mut self, from: Span<'_>, to: Place<'_>) -> Result<()> {
+        // Asked in turn, so that a length known when compiling stays known for the copy.
+        if let Some(source) = self.own(from) {
+            if let Some(target) = self.writable(to, from.len) {
+                target.copy_from(source);
+                self.count_store(to, from.len);
+                return Ok(());
+            }
+            if self.put_short(source, to) {
+                return Ok(());
+            }
+        }
+        self.issue_put(from, to, None)
+    }
+
+    /// For the C interface: does a put only if that takes no call, and says whether it did.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn put_at_once(&mut self, from: Span<'_>, to: Place<'_>) -> bool {
+        if from.len == size_of::<u64>()
+            && self.pending.is_empty()
+            && let Some((_, target)) = self.mapped(to, from.len)
+            && let Some(source) = self.own(from)
+            && self.stores.try_add(to.handle.rank(), from.len)
+        {
+            target.copy_from(source);
+            return true;
+        }
+        false
+    }
+
+    /// Copies `bytes`, which need no region and are free again on return, to the place `to`.
+    #[inline]
+    pub fn put_bytes(&mut self, bytes: &[u8], to: Place<'_>) -> Result<()> {
+        if let Some(target) = self.writable(to, bytes.len()) {
+            target.write(bytes);
+            self.count_store(to, bytes.len());
+            return Ok(());
+        }
+        if self.put_short_bytes(bytes, to) {
+            return Ok(());
+        }
+        self.issue_bytes(bytes, to)
+    }
+
+    /// A [`put`](Self::put) and then a [`signal`](Self::signal) to the same rank, sent as one.
+    #[inline]
+    pub fn put_signal(
+        &mut self,
+        from: Span<'_>,
+        to: Place<'_>,
+        signal: Place<'_>,
+        update: Update,
+    ) -> Result<()> {
+        if let (Some(source), Some(target)) = (self.own(from), self.writable(to, from.len))
+            && let Some(word) = self.writable(signal, size_of::<u64>()).and_then(|word| word.word(0))
+            && signal.handle.rank() == to.handle.rank()
+        {
+            target.copy_from(source);
+            update.apply(word);
+            self.count_store(to, from.len);
+            self.count_store(signal, size_of::<u64>());
+            return Ok(());
+        }
+        self.issue_put(from, to, Some((signal, update)))
+    }
+
+    /// Updates an aligned 64-bit word of a host region, once every earlier put of this queue to that rank
+    /// is in place.
+    #[inline]
+    pub fn signal(&mut self, signal: Place<'_>, update: Update) -> Result<()> {
+        if let Some(word) = self.writable(signal, size_of::<u64>()).and_then(|word| word.word(0)) {
+            update.apply(word);
+            self.count_store(signal, size_of::<u64>());
+            return Ok(());
+        }
+        self.issue_signal(signal, update)
+    }
+
+    /// Fills `into` from the place `from`. The bytes are there after a [`flush`](Self::flush).
+    #[inline]
+    pub fn get(&mut self, from: Place<'_>, into: Span<'_>) -> Result<()> {
+        if let (Some((view, source)), Some(target)) = (self.mapped(from, into.len), self.own(into)) {
+            target.copy_from(source);
+            return self.confirm_read(view, from, into.len);
+        }
+        self.issue_get(from, into)
+    }
+
+    /// Fills `into`, which needs no region, from the place `from`, and waits for that.
+    #[inline]
+    pub fn get_bytes(&mut self, from: Place<'_>, into: &mut [u8]) -> Result<()> {
+        if let Some((view, source)) = self.mapped(from, into.len()) {
+            source.read(into);
+            return self.confirm_read(view, from, into.len());
+        }
+        self.fetch(from, into)
+    }
+
+    /// Makes later puts, atomics and signals to each rank land after the earlier ones to that rank. It does not wait.
+    #[inline]
+    pub fn fence(&mut self) {
+        fence(Ordering::Release);
+        for pending in &mut self.pending {
+            pending.fence_due |= pending.fenced < pending.last;
+            pending.fenced = pending.last;
+        }
+    }
+
+    /// Waits until every earlier operation is complete: puts are in their targets' memory, and gets in ours.
+    ///
+    /// If a rank was lost with work outstanding, that is reported once, after the work for the other ranks
+    /// is complete. The queue can then go on being used.
+    #[inline]
+    pub fn flush(&mut self) -> Result<()> {
+        self.complete(Completion::Remote, None)
+    }
+
+    /// Like [`flush`](Self::flush), but gives up after `timeout`. The operations go on.
+    pub fn flush_timeout(&mut self, timeout: Duration) -> Result<()> {
+        self.complete(Completion::Remote, Some(timeout))
+    }
+
+    /// Waits only until the sources of earlier puts may be written again.
+    #[inline]
+    pub fn flush_local(&mut self) -> Result<()> {
+        self.complete(Completion::Local, None)
+    }
+
+    /// Marks this point, so that the operations before it can be waited for while later ones go on.
+    pub fn ticket(&mut self) -> Ticket {
+        fence(Ordering::SeqCst);
+        self.pursue(Completion::Remote);
+        Ticket::new(&self.member, self.pending.iter().map(|pending| (pending.rank, pending.last)).collect())
+    }
+
+    #[inline]
+    fn complete(&mut self, completion: Completion, limit: Option<Duration>) -> Result<()> {
+        if completion == Completion::Remote {
+            // Stores to shared memory are in place only once they have left this core.
+            fence(Ordering::SeqCst);
+        }
+        if self.pending.is_empty() { Ok(()) } else { self.wait_for_pending(completion, limit) }
+    }
+
+    /// The span's bytes, if they are sound and in host memory.
+    #[inline(always)]
+    fn own<'a>(&self, span: Span<'a>) -> Option<Window<'a>> {
+        let window = span.region.storage().window()?.part(span.offset, span.len)?;
+        Arc::ptr_eq(span.region.member(), &self.member).then_some(window)
+    }
+
+    /// The `len` bytes at `place`, if they are sound and mapped here.
+    #[inline(always)]
+    fn mapped<'a>(&self, place: Place<'a>, len: usize) -> Option<(&'a SharedView, Window<'a>)> {
+        let attachment = place.handle.attached()?;
+        let view = attachment.view()?;
+        let window = view.window().part(place.offset, len)?;
+        (attachment.is_open() && place.handle.is_of(&self.member)).then_some((view, window))
+    }
+
+    /// The same, provided that a store there cannot overtake anything.
+    #[inline(always)]
+    pub(crate) fn writable<'a>(&self, place: Place<'a>, len: usize) -> Option<Window<'a>> {
+        let (_, window) = self.mapped(place, len)?;
+        self.is_clear(place.handle.rank()).then_some(window)
+    }
+
+    #[inline]
+    fn is_clear(&self, rank: usize) -> bool {
+        self.pending.is_empty() || self.find(rank).is_err()
+    }
+
+    #[inline]
+    fn confirm_read(&mut self, view: &SharedView, from: Place<'_>, len: usize) -> Result<()> {
+        self.count_store(from, len);
+        self.check_was_live(view, from)
+    }
+
+    #[inline]
+    fn check_was_live(&self, view: &SharedView, from: Place<'_>) -> Result<()> {
+        match from.handle.attached() {
+            Some(attachment) if !view.generation().was_live() => {
+                Err(attachment.why_closed(&self.member.progress.peek()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Counts an operation that was done by loads and stores.
+    #[inline(always)]
+    pub(crate) fn count_store(&mut self, place: Place<'_>, len: usize) {
+        if !self.stores.try_add(place.handle.rank(), len) {
+            self.count_first_store(place.handle.rank(), len);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn count_first_store(&mut self, rank: usize, len: usize) {
+        let mut ledger = self.member.stores.lock();
+        ledger.close(&self.stores);
+        self.stores = ledger.open(rank);
+        self.stores.try_add(rank, len);
+    }
+
+    #[inline(always)]
+    fn find(&self, rank: usize) -> Result<usize, usize> {
+        match self.pending[..] {
+            [] => Err(0),
+            [only] if only.rank == rank => Ok(0),
+            _ => self.pending.binary_search_by_key(&rank, |pending| pending.rank),
+        }
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.member.stores.lock().close(&self.stores);
+    }
+}
+
+impl std::fmt::Debug for Queue {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Queue").field("rank", &self.member.directory.rank()).finish_non_exhaustive()
+    }
+}

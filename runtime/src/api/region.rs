@@ -1,0 +1,271 @@
+//! Registered host or GPU memory.
+
+use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use persica_kernel_shim::Window;
+use persica_kernel_shim::verbs::Access;
+
+use crate::api::handle::{self, RegionName};
+use crate::api::member::Member;
+use crate::memory::{Cursor, Extent, SharedPages, Storage};
+use crate::{Block, Error, Handle, LocalBlock, Result, Signal, twin};
+
+/// How long dropping a region waits to free memory that Persica owns. After that, a later call frees it.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Where a region lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Memory {
+    /// In the host's memory.
+    Host,
+    /// On the GPU with this CUDA ordinal, usually [`Job::local_gpu`](crate::Job::local_gpu).
+    Gpu(usize),
+}
+
+/// Memory that other ranks can read and write at any time, so it is only ever copied or viewed atomically.
+///
+/// Dropping a region retires it: its handles go stale, operations under way complete, and then the memory
+/// is freed.
+pub struct Region {
+    // Before the lease, whose drop waits until nothing holds the storage.
+    storage: Arc<Storage>,
+    memory: Memory,
+    lease: Lease,
+}
+
+struct Lease {
+    member: Arc<Member>,
+    number: u64,
+    patience: Option<Duration>,
+}
+
+/// A range of a local region: the source of a put, or the destination of a get.
+#[derive(Clone, Copy, Debug)]
+pub struct Span<'a> {
+    pub(crate) region: &'a Region,
+    pub(crate) offset: usize,
+    pub(crate) len: usize,
+}
+
+impl Region {
+    pub(crate) fn allocate(member: &Arc<Member>, len: usize, memory: Memory) -> Result<Self> {
+        Self::allocate_aligned(member, len, memory, 1)
+    }
+
+    /// The `alignment` is only a wish on a GPU, whose driver chooses.
+    pub(crate) fn allocate_aligned(
+        member: &Arc<Member>,
+        len: usize,
+        memory: Memory,
+        alignment: usize,
+    ) -> Result<Self> {
+        let overdue = member.progress.peek().reclaim_overdue();
+        drop(overdue);
+        let storage = match memory {
+            Memory::Gpu(ordinal) => member.gpu(ordinal)?.allocate(len)?,
+            Memory::Host => Storage::shared(
+                SharedPages::zeroed(len, alignment)
+                    .map_err(|error| Error::system(format!("allocate {len} bytes of host memory"), error))?,
+            ),
+        };
+        Self::new(member, storage, memory, Some(PATIENCE))
+    }
+
+    pub(crate) fn adopt(member: &Arc<Member>, bytes: Vec<u8>) -> Result<Self> {
+        Self::new(member, Storage::vector(bytes), Memory::Host, Some(PATIENCE))
+    }
+
+    /// # Safety
+    /// As for [`Job::register_raw`](crate::Job::register_raw).
+    #[allow(unsafe_code)]
+    pub(crate) unsafe fn borrow(
+        member: &Arc<Member>,
+        address: u64,
+        len: usize,
+        memory: Memory,
+    ) -> Result<Self> {
+        // SAFETY: with no limit on its patience, the region's drop outlasts the storage.
+        Self::new(member, unsafe { Storage::borrowed(address, len, memory != Memory::Host) }, memory, None)
+    }
+
+    fn new(
+        member: &Arc<Member>,
+        mut storage: Storage,
+        memory: Memory,
+        patience: Option<Duration>,
+    ) -> Result<Self> {
+        match (memory, &member.nic) {
+            (Memory::Gpu(ordinal), nic) => {
+                member.gpu(ordinal)?.expose(&mut storage, nic.as_ref(), &member.settings)?
+            }
+            // Whether an empty range can be registered depends on the NIC, and no byte needs it.
+            (Memory::Host, Ok(nic)) if storage.len() > 0 => {
+                let action = format!("register {} bytes with {nic}", storage.len());
+                storage
+                    .register(nic, Access::Remote)
+                    .map_err(|error| Error::system(action, nic.explain(error)))?;
+            }
+            (Memory::Host, _) => {}
+        }
+        let storage = Arc::new(storage);
+        let number = member.progress.peek().add_region(&storage)?;
+        Ok(Self { storage, memory, lease: Lease { member: Arc::clone(member), number, patience } })
+    }
+
+    /// The length in bytes.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.storage.len()
+    }
+
+    /// Whether the length is zero.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Where the region lives.
+    pub fn memory(&self) -> Memory {
+        self.memory
+    }
+
+    /// The first byte, for kernels and for code that synchronises by signals. On a GPU, the device pointer.
+    pub fn as_ptr(&self) -> *mut u8 {
+        std::ptr::with_exposed_provenance_mut(self.storage.address() as usize)
+    }
+
+    /// The bytes that name this region to [`Job::attach`](crate::Job::attach). They may travel any way.
+    pub fn handle(&self) -> [u8; Handle::LEN] {
+        handle::encode(&self.member().directory, self.name())
+    }
+
+    /// The bytes in `range`. The operation that is given the span checks it.
+    #[inline]
+    pub fn span(&self, range: impl RangeBounds<usize>) -> Span<'_> {
+        let offset = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&start) => start.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&end) => end.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => self.len().max(offset),
+        };
+        // A range that runs backwards wraps to a length that fits no region.
+        Span { region: self, offset, len: end.wrapping_sub(offset) }
+    }
+
+    /// The bytes of `block`. The operation that is given them checks them.
+    #[inline]
+    pub fn block(&self, block: Block) -> LocalBlock<'_> {
+        LocalBlock { region: self, block }
+    }
+
+    /// The twin of the place `offset` bytes into the region, for kernels.
+    pub fn twin(&self, offset: usize) -> twin::Region {
+        twin::Region { id: self.member().tag.id(self.lease.number), offset: offset as u64 }
+    }
+
+    /// Copies the bytes at `offset` into `into`.
+    pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
+        let span = Span { region: self, offset, len: into.len() };
+        let Some(window) = span.window()? else {
+            return self.member().own_gpu()?.read(&span.extent()?, into);
+        };
+        window.read(into);
+        Ok(())
+    }
+
+    /// Copies `bytes` to `offset`. They are in place when this returns.
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        let span = Span { region: self, offset, len: bytes.len() };
+        let Some(window) = span.window()? else {
+            return self.member().own_gpu()?.write(bytes, &span.extent()?);
+        };
+        window.write(bytes);
+        Ok(())
+    }
+
+    /// An atomic view of the aligned 64-bit word at `offset` of a host region.
+    #[inline]
+    pub fn word(&self, offset: usize) -> Result<&AtomicU64> {
+        let window = Span { region: self, offset, len: size_of::<u64>() }.window()?;
+        window
+            .ok_or_else(Error::word_on_gpu)?
+            .word(0)
+            .ok_or(Error::Misaligned { offset, len: size_of::<u64>() })
+    }
+
+    /// The aligned 64-bit word at `offset` of a host region, as a signal to wait on.
+    #[inline]
+    pub fn signal(&self, offset: usize) -> Result<Signal<'_>> {
+        Ok(Signal::new(self, self.word(offset)?))
+    }
+
+    pub(crate) fn name(&self) -> RegionName {
+        RegionName::of(self.lease.number, &self.storage)
+    }
+
+    pub(crate) fn extent(&self, at: Cursor, len: usize) -> Result<Extent> {
+        Extent::new(&self.storage, at, len)
+            .ok_or_else(|| Span { region: self, offset: at.start, len }.out_of_range())
+    }
+
+    #[inline]
+    pub(crate) fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
+    #[inline]
+    pub(crate) fn member(&self) -> &Arc<Member> {
+        &self.lease.member
+    }
+
+    #[inline]
+    pub(crate) fn check_job(&self, member: &Arc<Member>) -> Result<()> {
+        if Arc::ptr_eq(self.member(), member) { Ok(()) } else { Err(Error::of_another_job("region")) }
+    }
+}
+
+impl<'a> Span<'a> {
+    #[cold]
+    fn out_of_range(self) -> Error {
+        let rank = self.region.member().directory.rank();
+        Error::OutOfRange { rank, offset: self.offset, len: self.len, region_len: self.region.len() }
+    }
+
+    /// The checked bytes, or `None` if they are on a GPU.
+    #[inline]
+    pub(crate) fn window(self) -> Result<Option<Window<'a>>> {
+        if self.offset > self.region.len() || self.len > self.region.len() - self.offset {
+            return Err(self.out_of_range());
+        }
+        Ok(self.region.storage.window().and_then(|window| window.part(self.offset, self.len)))
+    }
+
+    pub(crate) fn extent(self) -> Result<Extent> {
+        self.region.extent(Cursor::dense(self.offset), self.len)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let progress = &self.member.progress;
+        progress.enter().retire(self.number);
+        // The memory is freed here, outside the engine's lock.
+        let awaited = || format!("the ranks that have attached region {} to let go of it", self.number);
+        if progress.wait(self.patience, awaited, |engine| engine.reclaim(self.number)).is_none() {
+            progress.peek().reclaim_later(self.number);
+        }
+    }
+}
+
+impl std::fmt::Debug for Region {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Region").field("len", &self.len()).field("memory", &self.memory).finish()
+    }
+}

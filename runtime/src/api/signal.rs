@@ -1,0 +1,208 @@
+//! Words that tell a rank that data has arrived.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use crate::api::member::Member;
+use crate::base::signal::SPACING;
+use crate::gpu::mailbox::{Request, kind};
+use crate::worker::Engine;
+use crate::worker::progress::name_ranks;
+use crate::{Error, Handle, Job, Memory, Place, Region, Result, Stream, Until, twin};
+
+/// Limits on a wait. By default it has no deadline, and any rank may be the sender.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Wait<'a> {
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) deadline: Option<Instant>,
+    pub(crate) senders: Option<&'a [usize]>,
+}
+
+impl<'a> Wait<'a> {
+    /// A wait with no limits.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Gives up with [`Error::TimedOut`] after `timeout`.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Gives up with [`Error::TimedOut`] at `deadline`.
+    #[must_use]
+    pub fn deadline(self, deadline: Instant) -> Self {
+        Self { deadline: Some(deadline), ..self }
+    }
+
+    /// Names the ranks that the signal is expected from, so that the loss of another does not end the wait.
+    #[must_use]
+    pub fn senders(self, senders: &'a [usize]) -> Self {
+        Self { senders: Some(senders), ..self }
+    }
+
+    #[inline]
+    pub(crate) fn check(&self, member: &Member) -> Result<()> {
+        self.senders.into_iter().flatten().try_for_each(|&rank| member.check_rank(rank))
+    }
+
+    /// Waits for `condition`, which `describe` names if the time runs out.
+    #[inline]
+    pub(crate) fn until<T>(
+        &self,
+        member: &Member,
+        condition: impl Fn() -> Option<T>,
+        describe: impl Fn() -> String,
+    ) -> Result<T> {
+        self.check(member)?;
+        let arrived = || condition().map(Ok);
+        let inspect = |engine: &mut Engine| {
+            // Memory is read after the fates, so a signal sent before a departure is never missed.
+            let blame = engine.blame(self.senders);
+            arrived().or(blame.map(Err))
+        };
+        let limit = self.limit();
+        let awaited = || format!("{} (from {})", describe(), name_ranks(self.senders));
+        let outcome = member.progress.watch(limit, awaited, arrived, inspect);
+        outcome
+            .unwrap_or_else(|| Err(Error::TimedOut { what: describe(), waited: limit.unwrap_or_default() }))
+    }
+
+    #[inline]
+    fn limit(&self) -> Option<Duration> {
+        let until_deadline = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        [self.timeout, until_deadline].into_iter().flatten().min()
+    }
+}
+
+/// An aligned 64-bit word of one of this rank's host regions.
+///
+/// Whoever sees a value that an operation gave it also sees every earlier put of that queue to this rank.
+#[derive(Clone, Copy)]
+pub struct Signal<'a> {
+    region: &'a Region,
+    word: &'a AtomicU64,
+}
+
+impl<'a> Signal<'a> {
+    #[inline]
+    pub(crate) fn new(region: &'a Region, word: &'a AtomicU64) -> Self {
+        Self { region, word }
+    }
+
+    /// The value now.
+    #[inline]
+    pub fn value(self) -> u64 {
+        self.word.load(Ordering::Acquire)
+    }
+
+    /// Waits until the value is as wanted, and returns it.
+    ///
+    /// Fails if any rank is lost, or once all the others have left.
+    #[inline]
+    pub fn wait(self, until: Until) -> Result<u64> {
+        self.wait_with(until, Wait::new())
+    }
+
+    /// Like [`wait`](Self::wait), within limits. Fails if a sender is lost, or once all senders have left.
+    #[inline]
+    pub fn wait_with(self, until: Until, wait: Wait<'_>) -> Result<u64> {
+        let arrived = || Some(self.value()).filter(|&value| until.holds(value));
+        wait.until(self.region.member(), arrived, || {
+            format!("a signal to be {until:?}; it is {}", self.value())
+        })
+    }
+
+    /// Enqueues a wait, within the [stream's limits](Stream::limit_waits). Later work on it sees the data.
+    pub fn wait_on(self, until: Until, stream: &Stream) -> Result<()> {
+        stream.check_job(self.region.member())?;
+        let (how, value) = until.encode();
+        stream.enqueue(Request { kind: kind::WAIT, local: self.twin(), how, value, ..Request::default() })
+    }
+
+    /// The twin on which a kernel waits.
+    pub fn twin(self) -> twin::Region {
+        self.region.twin(self.word.as_ptr().addr() - self.region.as_ptr().addr())
+    }
+
+    /// Does any pending work once, and returns the value if it is as wanted. For loops that poll.
+    pub fn test(self, until: Until) -> Result<Option<u64>> {
+        let blame = self.region.member().progress.look(|engine| engine.blame(None));
+        match (self.value(), blame) {
+            (value, _) if until.holds(value) => Ok(Some(value)),
+            (_, blame) => blame.map_or(Ok(None), Err),
+        }
+    }
+}
+
+impl std::fmt::Debug for Signal<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Signal").field(&self.value()).finish()
+    }
+}
+
+/// Some signals on every rank, from [`Job::signals`].
+#[derive(Debug)]
+pub struct Signals {
+    handles: Vec<Handle>,
+    region: Region,
+}
+
+impl Signals {
+    pub(crate) fn new(job: &Job, count: usize) -> Result<Self> {
+        let region = job.alloc(count.saturating_mul(SPACING), Memory::Host)?;
+        Ok(Self { handles: job.exchange(&region)?, region })
+    }
+
+    /// This rank's signal `index`, to wait on.
+    #[inline]
+    pub fn get(&self, index: usize) -> Result<Signal<'_>> {
+        self.region.signal(offset(index, self.region.len(), self.region.member().directory.rank())?)
+    }
+
+    /// Signal `index` of `rank`, to set or add to.
+    #[inline]
+    pub fn on(&self, rank: usize, index: usize) -> Result<Place<'_>> {
+        let handle = self.handles.get(rank).ok_or(Error::NoSuchRank { rank, size: self.handles.len() })?;
+        Ok(handle.at(offset(index, handle.len(), rank)?))
+    }
+
+    /// Waits for the next round: the nth such wait returns n, once all this rank's signals are n or more.
+    ///
+    /// Waits from threads, streams and kernels share the count.
+    pub fn wait_next(&self) -> Result<u64> {
+        self.wait_next_with(Wait::new())
+    }
+
+    /// Like [`wait_next`](Self::wait_next), within limits. A wait that fails here does not count.
+    pub fn wait_next_with(&self, wait: Wait<'_>) -> Result<u64> {
+        let rounds = &self.region.storage().rounds;
+        let round = rounds.fetch_add(1, Ordering::Relaxed) + 1;
+        // One timeout holds for all of them together.
+        let deadline = wait.limit().and_then(|limit| Instant::now().checked_add(limit));
+        let wait = Wait { timeout: None, deadline, ..wait };
+        for offset in (0..self.region.len()).step_by(SPACING) {
+            let arrived = self.region.signal(offset)?.wait_with(Until::AtLeast(round), wait);
+            arrived.inspect_err(|_| _ = rounds.fetch_sub(1, Ordering::Relaxed))?;
+        }
+        Ok(round)
+    }
+
+    /// Enqueues a wait for the next round. It is counted as it runs, so a graph that holds it can be replayed.
+    pub fn wait_next_on(&self, stream: &Stream) -> Result<()> {
+        stream.check_job(self.region.member())?;
+        stream.enqueue(Request { kind: kind::WAIT_NEXT, local: self.twin(), ..Request::default() })
+    }
+
+    /// The twin with which a kernel waits for the next round.
+    pub fn twin(&self) -> twin::Region {
+        self.region.twin(0)
+    }
+}
+
+#[inline]
+fn offset(index: usize, region_len: usize, rank: usize) -> Result<usize> {
+    let count = region_len / SPACING;
+    if index < count { Ok(index * SPACING) } else { Err(Error::NoSuchSignal { rank, index, count }) }
+}

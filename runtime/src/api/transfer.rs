@@ -1,0 +1,208 @@
+//! A put or get whose two sides have been checked, and the choice of how to move it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::api::handle::Attachment;
+use crate::api::member::Member;
+use crate::base::settings::GpuPath;
+use crate::memory::{Cursor, Extent};
+use crate::protocol::{GATHERED_ROW, Operation, Reach, Step, Target};
+use crate::{Block, Error, Handle, LocalBlock, Region, RemoteBlock, Result, Transport};
+
+/// A NIC is given each row of at least this many bytes as a work request. At the 100 ns that a request costs
+/// a core, narrower rows would keep a link of 100 Gb/s less busy than packing them does.
+const NIC_ROW: usize = 1024;
+
+/// So few rows are given to the NIC however narrow they are, which keeps the peer's CPU out of it.
+const FEW_ROWS: usize = 16;
+
+/// Local rows of at least this many bytes are gathered by the NIC. Each costs it one read over PCIe.
+const NIC_PIECE: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Direction {
+    Put,
+    Get,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Method {
+    /// The two engines move it, packed where it has gaps.
+    Packed,
+    /// The same, with its rows handed to the socket where they are.
+    Gathered,
+    /// One work request for each row.
+    NicRows,
+    /// Work requests that each gather several local rows.
+    NicGather,
+    /// This rank's GPU copies it.
+    GpuCopy,
+    /// This rank's CPU copies it.
+    Stores,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Transfer<'a> {
+    pub(crate) direction: Direction,
+    pub(crate) region: &'a Region,
+    pub(crate) local: Cursor,
+    pub(crate) handle: &'a Handle,
+    pub(crate) remote: Cursor,
+    pub(crate) len: usize,
+}
+
+#[inline]
+fn locate(block: Block, rank: usize, region_len: usize) -> Result<(Cursor, usize)> {
+    let overflows = || Error::invalid(format!("the size of {block:?} overflows"));
+    let (at, len) = block.cursor().ok_or_else(overflows)?;
+    match at.end(len) {
+        Some(end) if end <= region_len => Ok((at, len)),
+        None if !at.is_dense() => Err(overflows()),
+        end => Err(Error::OutOfRange {
+            rank,
+            offset: at.start,
+            len: end.map_or(len, |end| end - at.start),
+            region_len,
+        }),
+    }
+}
+
+impl<'a> Transfer<'a> {
+    #[inline]
+    pub(crate) fn check(
+        member: &Arc<Member>,
+        direction: Direction,
+        local: LocalBlock<'a>,
+        remote: RemoteBlock<'a>,
+    ) -> Result<Self> {
+        let (region, handle) = (local.region, remote.handle);
+        region.check_job(member)?;
+        handle.check_job(member)?;
+        let (local, len) = locate(local.block, member.directory.rank(), region.len())?;
+        let block = remote.block.unwrap_or_else(|offset| Block::new(offset, len));
+        let (remote, remote_len) = locate(block, handle.rank(), handle.len())?;
+        if remote_len != len {
+            return Err(Error::invalid(format!(
+                "the local block has {len} bytes, and the remote one {remote_len}"
+            )));
+        }
+        Ok(Self { direction, region, local, handle, remote, len })
+    }
+
+    /// The rank and number of the region that is written, and where.
+    pub(crate) fn written(&self) -> ((usize, u64), Cursor) {
+        match self.direction {
+            Direction::Put => ((self.handle.rank(), self.handle.name().number), self.remote),
+            Direction::Get => {
+                ((self.region.member().directory.rank(), self.region.name().number), self.local)
+            }
+        }
+    }
+
+    /// The width of the rows on each side, the local one first.
+    pub(crate) fn widths(&self) -> [usize; 2] {
+        [self.local, self.remote].map(|side| side.run().min(self.len))
+    }
+
+    pub(crate) fn is_dense(&self) -> bool {
+        self.local.is_dense() && self.remote.is_dense()
+    }
+
+    pub(crate) fn touches_gpu(&self) -> bool {
+        self.region.storage().on_gpu() || self.handle.name().on_gpu
+    }
+
+    /// At most `len` of its bytes, from `start` on.
+    pub(crate) fn part(mut self, start: usize, len: usize) -> Self {
+        self.local.advance(start);
+        self.remote.advance(start);
+        Self { len: len.min(self.len - start), ..self }
+    }
+
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        self.direction == other.direction
+            && std::ptr::eq(self.region, other.region)
+            && std::ptr::eq(self.handle, other.handle)
+    }
+
+    /// Takes in `next` if it begins, on both sides, where this one ends.
+    pub(crate) fn extend(&mut self, next: &Self) -> bool {
+        let follows = |side: Cursor, next: Cursor| side.start + self.len == next.start;
+        let fits = self.is_like(next) && self.is_dense() && next.is_dense();
+        let fits = fits && follows(self.local, next.local) && follows(self.remote, next.remote);
+        self.len += if fits { next.len } else { 0 };
+        fits
+    }
+
+    /// Attaches the handle, and chooses.
+    pub(crate) fn method(&self) -> Result<(Method, &'a Arc<Attachment>)> {
+        let (attachment, storage) = (self.handle.attachment()?, self.region.storage());
+        let must_be_direct = self.region.member().settings.gpu_path == GpuPath::Direct;
+        if must_be_direct {
+            attachment.demand_direct(storage)?;
+        }
+        let [local, remote] = self.widths();
+        let method = match attachment.reach(storage.on_gpu()) {
+            Reach::Ipc(_) => Method::GpuCopy,
+            Reach::Nic(..) => {
+                // What is staged reaches the NIC from a slot, with no gaps.
+                let local = if attachment.local_staging(storage).is_some() { self.len } else { local };
+                let may_pack = !must_be_direct || !self.touches_gpu();
+                let is_worth =
+                    |width, least| width >= least || self.len <= FEW_ROWS.saturating_mul(width) || !may_pack;
+                let gathers = self.direction == Direction::Put && local < remote;
+                match gathers {
+                    true if is_worth(remote, NIC_ROW) && is_worth(local, NIC_PIECE) => Method::NicGather,
+                    false if is_worth(local.min(remote), NIC_ROW) => Method::NicRows,
+                    _ => Method::Packed,
+                }
+            }
+            Reach::Relay if storage.on_gpu() => Method::Packed,
+            Reach::Relay if attachment.view().is_some() => Method::Stores,
+            Reach::Relay => {
+                let is_wide = (GATHERED_ROW..self.len).contains(&local) && self.direction == Direction::Put;
+                if is_wide && attachment.transport() == Transport::Tcp {
+                    Method::Gathered
+                } else {
+                    Method::Packed
+                }
+            }
+        };
+        Ok((method, attachment))
+    }
+
+    pub(crate) fn extent(&self) -> Result<Extent> {
+        self.region.extent(self.local, self.len)
+    }
+
+    /// The transfer as the engine takes it.
+    pub(crate) fn operation(&self, method: Method, attachment: &Attachment) -> Result<Operation> {
+        let reach = if method == Method::Packed {
+            Reach::Relay
+        } else {
+            attachment.reach(self.region.storage().on_gpu())
+        };
+        let (local, remote) =
+            (self.extent()?, Target { at: self.remote, reach, ..attachment.target(0, false) });
+        Ok(match self.direction {
+            Direction::Put => Operation::Bytes { from: local, to: remote },
+            Direction::Get => Operation::Other(Step::Get { from: remote, into: local }),
+        })
+    }
+}
+
+impl fmt::Display for Transfer<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (len, rank) = (self.len, self.handle.rank());
+        match self.direction {
+            Direction::Put => write!(f, "put {len} bytes to rank {rank}")?,
+            Direction::Get => write!(f, "get {len} bytes from rank {rank}")?,
+        }
+        match self.widths() {
+            _ if self.is_dense() => Ok(()),
+            [local, remote] if local == remote => write!(f, " in rows of {local}"),
+            [local, remote] => write!(f, " in rows of {local} here and {remote} there"),
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! Errors, settings, ids and plain values.
+
+pub(crate) mod atomic;
+pub(crate) mod counters;
+pub(crate) mod error;
+pub(crate) mod limits;
+pub(crate) mod path;
+pub(crate) mod settings;
+pub(crate) mod signal;
+pub(crate) mod sync;
+pub(crate) mod threads;
+pub mod twin;

@@ -1,0 +1,278 @@
+//! The settings of a job, each declared once with its name, default and help.
+
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
+mod launcher;
+#[cfg(test)]
+mod tests;
+mod transport;
+mod values;
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tracing::level_filters::LevelFilter;
+
+pub(crate) use launcher::{Launcher, Offer};
+pub use transport::Transport;
+pub(crate) use transport::Transports;
+pub(crate) use values::{Endpoint, GpuPath, Secret};
+use values::{optional, shown};
+
+use crate::base::limits::MAX_RANKS;
+use crate::{Error, JobId, Result};
+
+const PREFIX: &str = "PERSICA_";
+
+/// Makes the fields of [`Settings`], their defaults and the table that names them from one list.
+macro_rules! settings {
+    ($(
+        $(#[doc = $help:literal])+
+        $name:literal => $field:ident: $type:ty = $default:expr, $parse:expr, $show:expr;
+    )+) => {
+        /// How a job is joined, and how it moves data.
+        ///
+        /// ```
+        /// let settings = persica::Settings::from_env()?.set("transport", "shm,tcp")?.set("timeout", "2.5")?;
+        /// assert_eq!(settings.get("PERSICA_TIMEOUT")?.as_deref(), Some("2.5"));
+        /// # Ok::<(), persica::Error>(())
+        /// ```
+        #[derive(Clone, Debug)]
+        pub struct Settings {
+            $($(#[doc = $help])+ pub(crate) $field: $type,)+
+            /// Complaints about variables that look like settings and are not.
+            pub(crate) unknown: Vec<Error>,
+            /// The job to join, whatever else is set.
+            pub(crate) id: Option<JobId>,
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($field: $default,)+ unknown: Vec::new(), id: None }
+            }
+        }
+
+        const DECLARED: &[Declaration] = &[$(Declaration {
+            name: $name,
+            help: concat!($($help),+),
+            assign: |settings, text| {
+                let parse: fn(&str) -> Result<$type, String> = $parse;
+                settings.$field = if text.is_empty() { $default } else { parse(text)? };
+                Ok(())
+            },
+            show: |settings| {
+                let show: fn(&$type) -> Option<String> = $show;
+                show(&settings.$field)
+            },
+        }),+];
+    };
+}
+
+settings! {
+    /// The transports allowed, from `shm,verbs,tcp`. `tcp` alone also holds between ranks of one host.
+    "PERSICA_TRANSPORT" => transports: Transports = Transports::ALL, Transports::parse, shown;
+
+    /// How GPU memory is reached: `auto`, `direct` (or fail), or `staged` through host memory.
+    "PERSICA_GPU_PATH" => gpu_path: GpuPath = GpuPath::Auto, GpuPath::parse, shown;
+
+    /// Seconds of silence from a peer's runtime before it counts as lost. Also bounds start-up.
+    "PERSICA_TIMEOUT" => timeout: Duration = Duration::from_secs(30),
+        values::seconds, |timeout| shown(&timeout.as_secs_f64());
+
+    /// This process's rank, counted from 0.
+    "PERSICA_RANK" => rank: Option<usize> = None,
+        |text| values::number(text, 0..=MAX_RANKS - 1).map(Some), optional;
+
+    /// The number of ranks in the job.
+    "PERSICA_SIZE" => size: Option<usize> = None,
+        |text| values::number(text, 1..=MAX_RANKS).map(Some), optional;
+
+    /// The `host:port` at which rank 0 listens for the others.
+    "PERSICA_RENDEZVOUS" => rendezvous: Option<Endpoint> = None,
+        |text| Endpoint::parse(text).map(Some), optional;
+
+    /// Random text that every rank of the job knows, and nobody else. It is never sent.
+    "PERSICA_SECRET" => secret: Option<Secret> = None, |text| Ok(Some(Secret::new(text))), optional;
+
+    /// Logs to stderr from this level up: `off`, `error`, `warn`, `info`, `debug` or `trace`.
+    /// Unset, the library prints nothing.
+    "PERSICA_LOG" => log: Option<LevelFilter> = None, |text| values::level(text).map(Some), optional;
+
+    /// Whether each rank prints its counters to stderr as it leaves: `on` or `off`.
+    "PERSICA_SUMMARY" => summary: bool = false,
+        |text| values::choice(text, &[("off", false), ("on", true), ("0", false), ("1", true)]),
+        |&is_on| shown(&if is_on { "on" } else { "off" });
+
+    /// Another libibverbs to open.
+    "PERSICA_VERBS_LIBRARY" => verbs_library: Option<PathBuf> = None,
+        |text| Ok(Some(text.into())), |path| shown(&path.as_ref()?.display());
+
+    /// The CUDA ordinal of this rank's GPU. Unset, it is the local rank modulo the number of GPUs.
+    "PERSICA_GPU" => gpu: Option<usize> = None,
+        |text| values::number(text, 0..=usize::from(u16::MAX)).map(Some), optional;
+
+    /// When to flush the NIC's writes to GPU memory before a signal: `auto`, where the driver says that
+    /// the GPU needs it, or `always`.
+    "PERSICA_GPU_FLUSH" => always_flush: bool = false,
+        |text| values::choice(text, &[("auto", false), ("always", true)]),
+        |&always| shown(&if always { "always" } else { "auto" });
+
+    /// The RDMA devices to use, each as `name` or `name:port`, with commas between them. Unset, they are
+    /// those nearest the GPU.
+    "PERSICA_NIC" => nics: Vec<(String, Option<u8>)> = Vec::new(), values::nics, |nics| values::show_nics(nics);
+
+    /// The most RDMA ports that long transfers are spread over. Unset, it is all that `PERSICA_NIC` names, or 2.
+    "PERSICA_RAILS" => rails: Option<usize> = None,
+        |text| values::number(text, 1..=crate::transport::verbs::nic::MAX_RAILS).map(Some), optional;
+
+    /// The entry of the port's GID table to use. Unset, the best one is found.
+    "PERSICA_GID_INDEX" => gid_index: Option<u8> = None,
+        |text| values::number(text, 0..=u8::MAX).map(Some), optional;
+
+    /// The InfiniBand partition key, such as `0x8001`. Unset, it is the first with full membership.
+    "PERSICA_PKEY" => pkey: Option<u16> = None,
+        |text| values::number(text, 1..=u16::MAX).map(Some), |key| key.map(|key| format!("{key:#06x}"));
+
+    /// The InfiniBand service level, from 0 to 15.
+    "PERSICA_SERVICE_LEVEL" => service_level: u8 = 0, |text| values::number(text, 0..=15), shown;
+
+    /// The traffic class of RoCE packets, from 0 to 255: DSCP times four, plus the ECN bits.
+    "PERSICA_TRAFFIC_CLASS" => traffic_class: u8 = 106, |text| values::number(text, 0..=u8::MAX), shown;
+}
+
+struct Declaration {
+    name: &'static str,
+    help: &'static str,
+    assign: fn(&mut Settings, &str) -> Result<(), String>,
+    show: fn(&Settings) -> Option<String>,
+}
+
+impl Declaration {
+    fn find(name: &str) -> Result<&'static Self> {
+        let typed = name.trim().to_ascii_uppercase().replace('-', "_");
+        let full = format!("{PREFIX}{}", typed.strip_prefix(PREFIX).unwrap_or(&typed));
+        DECLARED.iter().find(|declared| declared.name == full).ok_or_else(|| {
+            let names: Vec<_> = DECLARED.iter().map(|declared| declared.name).collect();
+            let problem = format!("there is no such setting. {}", values::suggest(&full, &names));
+            Error::Setting { name: full, problem }
+        })
+    }
+
+    fn refuse(&self, problem: impl fmt::Display) -> Error {
+        Error::Setting { name: self.name.into(), problem: problem.to_string() }
+    }
+}
+
+/// What [`Settings::describe`] says of one setting.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Setting {
+    /// Its name in the environment.
+    pub name: &'static str,
+    /// Its value until it is set, if it has one.
+    pub default: Option<String>,
+    /// What it means.
+    pub help: &'static str,
+}
+
+impl Settings {
+    /// Reads the `PERSICA_` variables of the environment. One that is empty counts as unset, and one that
+    /// is not a setting is logged as a warning.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Setting`] if a value cannot be used.
+    pub fn from_env() -> Result<Self> {
+        Self::from_variables(std::env::vars_os())
+    }
+
+    fn from_variables(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Result<Self> {
+        let mut settings = Self::default();
+        for (name, value) in variables {
+            let name = name.to_string_lossy();
+            if !name.to_ascii_uppercase().starts_with(PREFIX) || value.is_empty() {
+                continue;
+            }
+            match (Declaration::find(&name), value.to_str()) {
+                (Ok(_), Some(value)) => settings = settings.set(&name, value)?,
+                (Ok(declared), None) => return Err(declared.refuse("the value is not UTF-8")),
+                (Err(unknown), _) => settings.unknown.push(unknown),
+            }
+        }
+        settings.warn_of_unknown();
+        Ok(settings)
+    }
+
+    /// Changes one setting. Names and values are those of the environment, though a name needs neither
+    /// its prefix nor its capitals. An empty value restores the default.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Setting`] if there is no such setting, or the value cannot be used.
+    pub fn set(mut self, name: &str, value: &str) -> Result<Self> {
+        let declared = Declaration::find(name)?;
+        (declared.assign)(&mut self, value.trim()).map_err(|problem| declared.refuse(problem))?;
+        Ok(self)
+    }
+
+    /// The value of one setting, or `None` if it has none. The secret reads `(hidden)`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Setting`] if there is no such setting.
+    pub fn get(&self, name: &str) -> Result<Option<String>> {
+        Ok((Declaration::find(name)?.show)(self))
+    }
+
+    /// Every setting, with its default and help.
+    pub fn describe() -> impl Iterator<Item = Setting> {
+        let defaults = Self::default();
+        DECLARED.iter().map(move |declared| Setting {
+            name: declared.name,
+            default: (declared.show)(&defaults),
+            help: declared.help.trim(),
+        })
+    }
+
+    /// Whether these settings, or a launcher that started this process, describe a job to join.
+    /// A launcher counts if it has started more than one rank.
+    pub fn is_launched(&self) -> bool {
+        self.names_a_job() || Launcher::of_this_process().is_some()
+    }
+
+    /// Takes a rank and size that the program gives as arguments.
+    pub(crate) fn with_rank(self, rank: usize, size: usize) -> Result<Self> {
+        Self::check_rank(rank, size)?;
+        Ok(Self { rank: Some(rank), size: Some(size), ..self })
+    }
+
+    pub(crate) fn check_rank(rank: usize, size: usize) -> Result<()> {
+        if !(1..=MAX_RANKS).contains(&size) {
+            return Err(Error::invalid(format!("a job has from 1 to {MAX_RANKS} ranks, not {size}")));
+        }
+        if rank < size { Ok(()) } else { Err(Error::NoSuchRank { rank, size }) }
+    }
+
+    pub(crate) fn names_a_job(&self) -> bool {
+        self.rank.is_some() || self.size.is_some() || self.rendezvous.is_some()
+    }
+
+    /// Sends the log to stderr, if that was asked for and the program has no subscriber of its own.
+    pub(crate) fn start_logging(&self) {
+        let Some(level) = self.log else { return };
+        let subscriber =
+            tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).with_ansi(false);
+        if tracing::subscriber::set_global_default(subscriber.log_internal_errors(false).finish()).is_ok() {
+            // Nobody was listening when the environment was read.
+            self.warn_of_unknown();
+        }
+    }
+
+    fn warn_of_unknown(&self) {
+        for unknown in &self.unknown {
+            tracing::warn!("{unknown}");
+        }
+    }
+}

@@ -1,0 +1,317 @@
+//! Connections between pairs of ranks, made on first use.
+//!
+//! A pair may have several connections under way: both ranks may dial, each at several addresses. Two rules
+//! leave exactly one. A dialler offers only the winner of its own race. And the lower rank decides: it
+//! takes the first connection that it can offer or is offered, and offers or accepts no other.
+//!
+//! One thread, asleep unless somebody calls, runs the lobby. Each dial, and each caller that has proved
+//! itself, gets a thread until the operator is done with it.
+
+use std::cell::Cell;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle, Scope};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use persica_kernel_shim::limits;
+use persica_kernel_shim::process::without_signals;
+use rustix::event::{EventfdFlags, eventfd};
+use serde::{Deserialize, Serialize};
+use socket2::{SockAddr, Socket};
+
+use super::call::{Failures, call};
+use super::channel::Cancel;
+use super::lobby::Lobby;
+use super::{Channel, Directory, Listeners};
+use crate::{Error, Result};
+
+/// Enough for an operator that calls into a NIC's driver.
+const STACK_SIZE: usize = 512 << 10;
+
+/// How often a rank is called again when its lobby is too crowded, and the pause before each.
+const REDIALS: usize = 5;
+const PAUSE: Duration = Duration::from_millis(50);
+
+thread_local! {
+    static ON_SWITCHBOARD: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Takes over the connections that a [`ConnectionManager`] makes. It is called on the connection manager's threads.
+pub(crate) trait Operator: Send + Sync {
+    /// The one connection to `peer`, whichever rank dialled. This may block while it talks on the channel.
+    fn connected(&self, peer: usize, channel: Channel);
+
+    /// A dial has failed. The pair is as it was before, so either rank may still dial.
+    fn unreachable(&self, peer: usize, why: NoLink);
+}
+
+/// Why a pair has no link, which decides who the job goes on without.
+#[derive(Clone, Debug)]
+pub(crate) enum NoLink {
+    /// This rank has run out of something that a link needs.
+    Shortage(String),
+    /// The fault is the peer's, for all that this rank can tell.
+    Peer(String),
+}
+
+/// Makes and answers calls until it is dropped.
+pub(crate) struct ConnectionManager {
+    shared: Arc<Shared>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Shared {
+    directory: Arc<Directory>,
+    timeout: Duration,
+    state: Mutex<State>,
+    /// Notified when a pair is connected, and on cancellation.
+    settled: Condvar,
+    /// Rung when there are dials to start.
+    bell: OwnedFd,
+    cancel: Arc<Cancel>,
+}
+
+struct State {
+    lines: Vec<Line>,
+    /// Dials that have no thread yet, each with its deadline.
+    requested: Vec<(usize, Instant)>,
+    /// Why calls cannot be answered, for as long as that lasts.
+    deafness: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Line {
+    Idle,
+    Dialling,
+    Connected,
+}
+
+/// The dialler's word that this connection won its race. If the callee is the lower rank, it answers
+/// whether it takes it.
+#[derive(Serialize, Deserialize)]
+struct Offer;
+
+impl ConnectionManager {
+    pub(crate) fn start(
+        directory: Arc<Directory>,
+        listeners: Listeners,
+        timeout: Duration,
+        operator: Arc<dyn Operator>,
+    ) -> Result<Self> {
+        let failed = |error| Error::io("start accepting connections", &error);
+        let lobby = Lobby::new(listeners.sockets, directory.identity(), directory.size(), timeout);
+        let shared = Arc::new(Shared::new(directory, timeout).map_err(failed)?);
+        if shared.directory.size() == 1 {
+            return Ok(Self { shared, thread: None });
+        }
+        let theirs = Arc::clone(&shared);
+        let serve = move || {
+            ON_SWITCHBOARD.set(true);
+            thread::scope(|scope| theirs.serve(lobby, &*operator, scope));
+        };
+        let thread = without_signals(|| builder("persica-accept").spawn(serve));
+        Ok(Self { shared, thread: Some(thread.map_err(failed)?) })
+    }
+
+    /// Has `rank` called, unless the pair is connected or being connected. The operator hears how it went,
+    /// within the timeout. This rank itself, and one that does not exist, are never called.
+    pub(crate) fn dial(&self, rank: usize) {
+        let mut state = self.shared.state.lock();
+        if rank != self.shared.directory.rank() && state.lines.get(rank) == Some(&Line::Idle) {
+            state.lines[rank] = Line::Dialling;
+            state.requested.push((rank, Instant::now() + self.shared.timeout));
+            // This fails only if the counter is full, and then the bell is ringing anyway.
+            let _ = rustix::io::write(&self.shared.bell, &1u64.to_ne_bytes());
+        }
+    }
+
+    /// Why calls go unanswered, if they have since the last one that got through.
+    pub(crate) fn deafness(&self) -> Option<String> {
+        self.shared.state.lock().deafness.clone()
+    }
+}
+
+impl Drop for ConnectionManager {
+    fn drop(&mut self) {
+        self.shared.cancel.set();
+        // Taking the lock waits for a thread that has seen the flag clear to fall asleep.
+        drop(self.shared.state.lock());
+        self.shared.settled.notify_all();
+        // An operator may drop the last reference to our owner, and a thread cannot wait for itself.
+        if let Some(thread) = self.thread.take().filter(|_| !ON_SWITCHBOARD.get()) {
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Shared {
+    fn new(directory: Arc<Directory>, timeout: Duration) -> io::Result<Self> {
+        let lines = vec![Line::Idle; directory.size()];
+        Ok(Self {
+            state: Mutex::new(State { lines, requested: Vec::new(), deafness: None }),
+            directory,
+            timeout,
+            settled: Condvar::new(),
+            bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            cancel: Arc::new(Cancel::new()?),
+        })
+    }
+
+    fn serve<'a>(&'a self, mut lobby: Lobby, operator: &'a dyn Operator, scope: &'a Scope<'a, '_>) {
+        while !self.cancel.is_set() {
+            let admitted = match lobby.wait(&[self.bell.as_fd(), self.cancel.as_fd()], None) {
+                Ok(news) => news.admitted,
+                Err(error) => {
+                    self.note_deafness(format!("cannot accept a connection: {}", limits::describe(&error)));
+                    self.cancel.sleep(PAUSE);
+                    Vec::new()
+                }
+            };
+            for (peer, socket) in admitted {
+                match spawn(scope, move || self.answer(peer, socket, operator)) {
+                    Ok(()) => self.state.lock().deafness = None,
+                    Err(error) => {
+                        self.note_deafness(format!("cannot start a thread to answer rank {peer}: {error}"));
+                    }
+                }
+            }
+
+            // The bell is silenced first, so a dial that misses this round rings for the next.
+            let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+            let requested = std::mem::take(&mut self.state.lock().requested);
+            for (peer, deadline) in requested {
+                if let Err(error) = spawn(scope, move || self.dial(peer, deadline, operator)) {
+                    self.give_up(peer, NoLink::Shortage(format!("cannot start a thread: {error}")), operator);
+                }
+            }
+        }
+    }
+
+    fn note_deafness(&self, cause: String) {
+        if self.state.lock().deafness.replace(cause.clone()).is_none() {
+            tracing::warn!("{cause}");
+        }
+    }
+
+    fn answer(&self, peer: usize, socket: Socket, operator: &dyn Operator) {
+        let mut channel = self.channel(socket, self.timeout);
+        if peer == self.directory.rank() || channel.receive::<Offer>().is_err() {
+            return;
+        }
+        let taken = self.claim(peer);
+        if self.decides_for(peer) {
+            // If this fails, the operator finds the channel broken.
+            let _ = channel.send(&taken);
+        }
+        if taken {
+            operator.connected(peer, channel);
+        }
+    }
+
+    fn dial(&self, peer: usize, deadline: Instant, operator: &dyn Operator) {
+        // Every rank hears this cause, so it names both ends.
+        let (me, host) = (self.directory.rank(), self.directory.host_name(peer));
+        let blame = |cause: &str| NoLink::Peer(format!("rank {me} cannot connect to it on {host} ({cause})"));
+        let unreached = |failures: Failures| match failures.shortage() {
+            Some(shortage) => NoLink::Shortage(shortage.to_string()),
+            None => blame(&failures.to_string()),
+        };
+        let offered = self.reach(peer, deadline).map_err(unreached).and_then(|socket| {
+            let mut channel = self.channel(socket, deadline.saturating_duration_since(Instant::now()));
+            let taken = self.offer(peer, &mut channel).map_err(|error| blame(&limits::describe(&error)))?;
+            channel.timeout = self.timeout;
+            Ok(taken.then_some(channel))
+        });
+        match offered {
+            Ok(Some(channel)) => operator.connected(peer, channel),
+            Ok(None) => {
+                let pending =
+                    |state: &mut State| state.lines[peer] == Line::Dialling && !self.cancel.is_set();
+                self.settled.wait_while_until(&mut self.state.lock(), pending, deadline);
+                self.give_up(peer, blame("it chose a connection of its own, which never arrived"), operator);
+            }
+            Err(why) => self.give_up(peer, why, operator),
+        }
+    }
+
+    /// The Unix socket stays out of the race: on a busy host TCP could win it, and cost the pair its
+    /// shared memory.
+    fn reach(&self, peer: usize, deadline: Instant) -> Result<Socket, Failures> {
+        if let Some(address) = self.directory.local_address(peer) {
+            match self.call(peer, &[address], deadline) {
+                Err(failures) if Instant::now() < deadline && !self.cancel.is_set() => {
+                    tracing::debug!("rank {peer} is not on this host ({failures})");
+                }
+                outcome => return outcome,
+            }
+        }
+        self.call(peer, &self.directory.tcp_addresses(peer), deadline)
+    }
+
+    fn call(&self, peer: usize, addresses: &[SockAddr], deadline: Instant) -> Result<Socket, Failures> {
+        let attempt = || call(&self.directory.identity(), peer, addresses, deadline, Some(&self.cancel));
+        for _ in 0..REDIALS {
+            match attempt() {
+                Err(failures) if failures.is_busy() && Instant::now() + PAUSE < deadline => {
+                    self.cancel.sleep(PAUSE);
+                }
+                outcome => return outcome,
+            }
+        }
+        attempt()
+    }
+
+    /// Whether this connection, which we dialled, becomes the pair's.
+    fn offer(&self, peer: usize, channel: &mut Channel) -> io::Result<bool> {
+        if !self.decides_for(peer) {
+            channel.send(&Offer)?;
+            return Ok(channel.receive::<bool>()? && self.claim(peer));
+        }
+        let taken = self.claim(peer);
+        if taken {
+            // If this fails, the operator finds the channel broken.
+            let _ = channel.send(&Offer);
+        }
+        Ok(taken)
+    }
+
+    fn decides_for(&self, peer: usize) -> bool {
+        self.directory.rank() < peer
+    }
+
+    /// Marks the pair as connected. True for the one caller that is to tell the operator.
+    fn claim(&self, peer: usize) -> bool {
+        let before =
+            self.state.lock().lines.get_mut(peer).map(|line| std::mem::replace(line, Line::Connected));
+        self.settled.notify_all();
+        matches!(before, Some(Line::Idle | Line::Dialling)) && !self.cancel.is_set()
+    }
+
+    /// Reports a failed dial, unless the peer's own has connected the pair meanwhile.
+    fn give_up(&self, peer: usize, why: NoLink, operator: &dyn Operator) {
+        let mut state = self.state.lock();
+        if state.lines[peer] == Line::Dialling && !self.cancel.is_set() {
+            state.lines[peer] = Line::Idle;
+            drop(state);
+            operator.unreachable(peer, why);
+        }
+    }
+
+    fn channel(&self, socket: Socket, timeout: Duration) -> Channel {
+        Channel::new(socket, timeout, Some(Arc::clone(&self.cancel)))
+    }
+}
+
+fn builder(name: &str) -> thread::Builder {
+    thread::Builder::new().name(name.into()).stack_size(STACK_SIZE)
+}
+
+fn spawn<'a>(scope: &'a Scope<'a, '_>, work: impl FnOnce() + Send + 'a) -> io::Result<()> {
+    let work = || {
+        ON_SWITCHBOARD.set(true);
+        work();
+    };
+    builder("persica-connect").spawn_scoped(scope, work).map(drop)
+}

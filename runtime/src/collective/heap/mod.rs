@@ -1,0 +1,184 @@
+//! A region on every rank, in which a block has the same offset everywhere.
+
+mod ledger;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use self::ledger::{GRAIN, Ledger, Taken};
+use crate::api::member::Member;
+use crate::collective::team::Kind;
+use crate::{Error, Handle, Memory, Operator, Place, Reduction, Region, Result, Team};
+
+/// Aligning a heap takes as much address space again, so it stops at the size of the largest pages.
+const LARGEST_ALIGNMENT: usize = 1 << 30;
+
+/// Blocks are moved and cleared in parts of this length.
+const PART_LEN: usize = 1 << 20;
+
+/// Symmetric memory, from [`Job::heap`](crate::Job::heap). A block is named by its offset, which is the same on
+/// every rank.
+///
+/// Allocating, resizing and freeing are collective: all ranks make a heap's calls in the same order, with the
+/// same arguments, or else get an [`Error::Mismatch`]. Each call includes a barrier, and completes no operation:
+/// [flush](crate::Queue::flush) those on a block before it is resized or freed.
+///
+/// ```
+/// use persica::{Job, Memory};
+///
+/// let job = Job::join()?;
+/// let heap = job.heap(1 << 20, Memory::Host)?;
+/// let greeting = heap.alloc(5)?;
+///
+/// let mut queue = job.queue();
+/// queue.put_bytes(b"hello", heap.on((job.rank() + 1) % job.size(), greeting)?)?;
+/// queue.flush()?;
+/// job.world().barrier()?;
+///
+/// let mut text = [0; 5];
+/// heap.region().read(greeting, &mut text)?;
+/// assert_eq!(&text, b"hello");
+/// heap.free(greeting)?;
+/// # Ok::<(), persica::Error>(())
+/// ```
+pub struct Heap {
+    handles: Vec<Handle>,
+    region: Region,
+    /// What the first byte's address is a multiple of on every rank.
+    alignment: usize,
+    /// Held for the whole of a call, so that the books change in the order of the team's calls.
+    ledger: Mutex<Ledger>,
+    team: Team,
+}
+
+impl Heap {
+    pub(crate) fn new(member: &Arc<Member>, team: Team, len: usize, memory: Memory) -> Result<Self> {
+        let alignment = len.min(LARGEST_ALIGNMENT).next_power_of_two();
+        // A rank that cannot allocate says so, or else the others would wait for it.
+        let region = Region::allocate_aligned(member, len, memory, alignment);
+        let zeros = region
+            .as_ref()
+            .map_or(0, |region| (region.as_ptr().addr() | alignment.max(GRAIN)).trailing_zeros());
+        let mut least = [len, !len, zeros as usize, if region.is_err() { team.rank() } else { usize::MAX }];
+        team.allreduce_in_place(&mut least, Reduction::of::<usize>(Operator::Min))?;
+        let (region, [shortest, longest_inverted, zeros, failed]) = (region?, least);
+        if failed < team.size() {
+            return Err(Error::system(
+                format!("make a heap of {len} bytes"),
+                format!("rank {failed} cannot allocate its part"),
+            ));
+        }
+        if shortest != !longest_inverted {
+            let longest = !longest_inverted;
+            return Err(Error::mismatch(format!("they ask for heaps of {shortest} to {longest} bytes")));
+        }
+        let (handles, ledger) = (team.exchange(&region)?, Mutex::new(Ledger::new(len)));
+        Ok(Self { handles, region, alignment: 1 << zeros, ledger, team })
+    }
+
+    /// This rank's part of the heap.
+    #[inline]
+    pub fn region(&self) -> &Region {
+        &self.region
+    }
+
+    /// Every rank's part, this one's included. Each is attached when it is first used.
+    #[inline]
+    pub fn handles(&self) -> &[Handle] {
+        &self.handles
+    }
+
+    /// The place `offset` bytes into the part of `rank`.
+    #[inline]
+    pub fn on(&self, rank: usize, offset: usize) -> Result<Place<'_>> {
+        match self.handles.get(rank) {
+            Some(handle) => Ok(handle.at(offset)),
+            None => Err(Error::NoSuchRank { rank, size: self.handles.len() }),
+        }
+    }
+
+    /// Collective: takes a block of `len` bytes, aligned to 64, and returns its offset. The bytes keep the
+    /// values that they had.
+    pub fn alloc(&self, len: usize) -> Result<usize> {
+        self.alloc_aligned(len, 1)
+    }
+
+    /// Collective: like [`alloc`](Self::alloc), with the block cleared on every rank before any returns.
+    pub fn alloc_zeroed(&self, len: usize) -> Result<usize> {
+        let mut ledger = self.ledger.lock();
+        let offset = self.take(&mut ledger, len, 1)?;
+        let zeros = vec![0; len.min(PART_LEN)];
+        let cleared =
+            parts(len).try_for_each(|(start, len)| self.region.write(offset + start, &zeros[..len]));
+        self.team.barrier().and(cleared).map(|()| offset)
+    }
+
+    /// Collective: like [`alloc`](Self::alloc), with the block's address on every rank a multiple of `alignment`.
+    ///
+    /// That is a power of two, up to the length of a host heap or 1 GiB. On a GPU, up to 256 always works.
+    pub fn alloc_aligned(&self, len: usize, alignment: usize) -> Result<usize> {
+        self.take(&mut self.ledger.lock(), len, alignment)
+    }
+
+    /// Collective: gives the block at `offset` the length `len`, and returns its offset, which may be new.
+    ///
+    /// It keeps its alignment, and as many of its bytes as fit. With no room, it is left as it was.
+    pub fn resize(&self, offset: usize, len: usize) -> Result<usize> {
+        let mut ledger = self.ledger.lock();
+        self.team.agree((Kind::HeapResize, len, offset as u64))?;
+        let kept = ledger.get(offset).ok_or_else(|| no_block(offset))?.len.min(len);
+        let moved = ledger.resize(offset, len).ok_or_else(|| self.full(&ledger, len))?;
+        if moved != offset {
+            // Where the two overlap, the block moves towards the start.
+            let mut buffer = vec![0; kept.min(PART_LEN)];
+            let copied = parts(kept).try_for_each(|(start, len)| {
+                self.region.read(offset + start, &mut buffer[..len])?;
+                self.region.write(moved + start, &buffer[..len])
+            });
+            self.team.barrier().and(copied)?;
+        }
+        Ok(moved)
+    }
+
+    /// Collective: gives back the block at `offset`, once every rank has called this.
+    pub fn free(&self, offset: usize) -> Result<()> {
+        let mut ledger = self.ledger.lock();
+        self.team.agree((Kind::HeapFree, 0, offset as u64))?;
+        ledger.release(offset).map(drop).ok_or_else(|| no_block(offset))
+    }
+
+    /// The ranks agree before they check, so that all refuse a call or none does.
+    fn take(&self, ledger: &mut Ledger, len: usize, alignment: usize) -> Result<usize> {
+        self.team.agree((Kind::HeapAlloc, len, alignment as u64))?;
+        let largest = self.alignment;
+        if !alignment.is_power_of_two() || alignment > largest {
+            let problem =
+                format!("the alignment is {alignment}, and this heap has the powers of two up to {largest}");
+            return Err(Error::invalid(problem));
+        }
+        ledger.take(Taken { len, alignment }).ok_or_else(|| self.full(ledger, len))
+    }
+
+    fn full(&self, ledger: &Ledger, len: usize) -> Error {
+        Error::HeapFull { len, heap_len: self.region.len(), largest_gap: ledger.largest_gap() }
+    }
+}
+
+/// The start and length of each part of `len` bytes.
+fn parts(len: usize) -> impl Iterator<Item = (usize, usize)> {
+    (0..len).step_by(PART_LEN).map(move |start| (start, PART_LEN.min(len - start)))
+}
+
+fn no_block(offset: usize) -> Error {
+    Error::invalid(format!("no block of the heap starts at offset {offset}"))
+}
+
+impl std::fmt::Debug for Heap {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Heap")
+            .field("len", &self.region.len())
+            .field("memory", &self.region.memory())
+            .finish()
+    }
+}

@@ -1,0 +1,251 @@
+//! One member's end of its talk with another: what it has written to the other's inbox, and read from its own.
+//!
+//! Messages are numbered from 1. Each tells how many its sender has taken, so members that send to each other
+//! never need a message for credit. Where they flow one way, credit goes back once half a ring is used.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use persica_kernel_shim::Window;
+use zerocopy::IntoBytes;
+
+use super::call::Stamp;
+use super::inbox::{self, CELL_CAPACITY, CELLS, Closure, FLAG_LEN, Inbox, SLOT_CAPACITY, SLOTS};
+use crate::api::handle::RegionName;
+use crate::{Handle, Place, Queue, Result, Update};
+
+/// How long a team's drop waits to reach a member that it has only ever heard from.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// The word that says that a line is written: the low bytes of two counts, and the call.
+#[derive(Clone, Copy)]
+struct Flag(u64);
+
+impl Flag {
+    #[inline]
+    fn new(number: u64, taken: u64, stamp: Stamp) -> Self {
+        Self(stamp.0 << 16 | (taken & 0xff) << 8 | number & 0xff)
+    }
+
+    /// The ring is shorter than 256, so what the line held before has another number.
+    #[inline]
+    fn is_for(self, number: u64) -> bool {
+        self.0 & 0xff == number & 0xff
+    }
+
+    /// How many of the `sent` messages had been taken.
+    #[inline]
+    fn taken(self, sent: u64) -> u64 {
+        sent.saturating_sub(sent.wrapping_sub(self.0 >> 8) & 0xff)
+    }
+
+    #[inline]
+    fn stamp(self) -> Stamp {
+        Stamp(self.0 >> 16)
+    }
+}
+
+/// Where the next part of a long message is to be written.
+pub(super) struct Grant {
+    pub(super) region: RegionName,
+    pub(super) offset: usize,
+    pub(super) len: usize,
+}
+
+/// The other member's inbox.
+pub(super) struct Outbox {
+    pub(super) handle: Arc<Handle>,
+    pub(super) offset: usize,
+}
+
+impl Outbox {
+    #[inline]
+    fn at(&self, offset: usize) -> Place<'_> {
+        self.handle.at(self.offset.wrapping_add(offset))
+    }
+}
+
+/// Counts of messages, and of those among them that took a slot.
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    messages: u64,
+    slots: u64,
+}
+
+#[inline]
+fn takes_slot(len: usize) -> bool {
+    (CELL_CAPACITY + 1..=SLOT_CAPACITY).contains(&len)
+}
+
+pub(super) struct Channel {
+    /// The other member's rank in the team, and in the job.
+    pub(super) member: usize,
+    pub(super) rank: usize,
+    pub(super) inbox: Inbox,
+    outbox: Outbox,
+    sent: Counts,
+    /// How many of the messages sent are known to be taken, and the last one that was put in each slot.
+    credited: u64,
+    slot_users: [u64; SLOTS as usize],
+    /// What has been taken, and how much of that the other member has been told of.
+    taken: Counts,
+    reported: Counts,
+    /// The grants made here, how many of those have been dealt with, and the other member's that have.
+    granted: u64,
+    landed: u64,
+    fulfilled: u64,
+}
+
+impl Channel {
+    pub(super) fn new(member: usize, inbox: Inbox, outbox: Outbox) -> Self {
+        let (sent, credited, slot_users, taken, reported, granted, landed, fulfilled) = Default::default();
+        let rank = outbox.handle.rank();
+        Self {
+            member,
+            rank,
+            inbox,
+            outbox,
+            sent,
+            credited,
+            slot_users,
+            taken,
+            reported,
+            granted,
+            landed,
+            fulfilled,
+        }
+    }
+
+    /// Whether the next message can be one of `len` bytes.
+    #[inline]
+    pub(super) fn has_room(&self, len: usize) -> bool {
+        let slot_user = if takes_slot(len) { self.slot_users[(self.sent.slots % SLOTS) as usize] } else { 0 };
+        let needed = slot_user.max((self.sent.messages + 1).saturating_sub(CELLS));
+        self.credited >= needed || self.inbox.load(inbox::CREDIT) >= needed
+    }
+
+    /// Like [`send`](Self::send), for a message that fits a cell. On shared memory it makes no call.
+    #[inline(always)]
+    pub(super) fn send_in_cell(
+        &mut self,
+        message: Window<'_>,
+        stamp: Stamp,
+        queue: &mut Queue,
+    ) -> Result<()> {
+        let number = self.sent.messages + 1;
+        if let Some(line) = queue.writable(self.outbox.at(inbox::cell(number)), inbox::LINE)
+            && let Some(flag) = line.word(0)
+        {
+            line.skip(FLAG_LEN).copy_from(message);
+            Update::Set(Flag::new(number, self.taken.messages, stamp).0).apply(flag);
+            queue.count_store(self.outbox.at(0), FLAG_LEN + message.len());
+            (self.sent.messages, self.reported) = (number, self.taken);
+            return Ok(());
+        }
+        let mut bytes = [0; CELL_CAPACITY];
+        let len = message.read(&mut bytes);
+        self.send(&bytes[..len], stamp, queue)
+    }
+
+    /// There is room for it, and it fits a slot.
+    #[inline(never)]
+    pub(super) fn send(&mut self, bytes: &[u8], stamp: Stamp, queue: &mut Queue) -> Result<()> {
+        self.sent.messages += 1;
+        let cell = inbox::cell(self.sent.messages);
+        if takes_slot(bytes.len()) {
+            queue.put_bytes(bytes, self.outbox.at(inbox::slot(self.sent.slots)))?;
+            self.slot_users[(self.sent.slots % SLOTS) as usize] = self.sent.messages;
+            self.sent.slots += 1;
+        } else if !bytes.is_empty() {
+            queue.put_bytes(bytes, self.outbox.at(cell + FLAG_LEN))?;
+        }
+        self.reported = self.taken;
+        let flag = Flag::new(self.sent.messages, self.taken.messages, stamp);
+        queue.signal(self.outbox.at(cell), Update::Set(flag.0))
+    }
+
+    #[inline]
+    fn next_flag(&self) -> Flag {
+        Flag(self.inbox.load(inbox::cell(self.taken.messages + 1)))
+    }
+
+    /// The call of the next message, once that has arrived.
+    #[inline]
+    pub(super) fn arrival(&self) -> Option<Stamp> {
+        Some(self.next_flag()).filter(|flag| flag.is_for(self.taken.messages + 1)).map(Flag::stamp)
+    }
+
+    /// The `len` bytes of the message that has arrived.
+    #[inline]
+    pub(super) fn message(&self, len: usize) -> Window<'_> {
+        let in_cell = inbox::cell(self.taken.messages + 1) + FLAG_LEN;
+        self.inbox.bytes(if takes_slot(len) { inbox::slot(self.taken.slots) } else { in_cell }, len)
+    }
+
+    /// Gives up the message that has arrived, which has `len` bytes.
+    #[inline(always)]
+    pub(super) fn take(&mut self, len: usize, queue: &mut Queue) {
+        self.credited = self.credited.max(self.next_flag().taken(self.sent.messages));
+        self.taken.messages += 1;
+        self.taken.slots += u64::from(takes_slot(len));
+        if self.taken.messages - self.reported.messages >= CELLS / 2
+            || self.taken.slots - self.reported.slots >= SLOTS / 2
+        {
+            self.give_credit(queue);
+        }
+    }
+
+    #[inline(never)]
+    fn give_credit(&mut self, queue: &mut Queue) {
+        self.reported = self.taken;
+        // A sender that has finished and left needs no credit.
+        let _ = queue.signal(self.outbox.at(inbox::CREDIT), Update::Set(self.taken.messages));
+    }
+
+    /// A grant's line is free again once that grant has been fulfilled.
+    pub(super) fn may_grant(&self) -> bool {
+        self.granted - self.landed < inbox::GRANTS
+    }
+
+    pub(super) fn grant(&mut self, grant: &Grant, stamp: Stamp, queue: &mut Queue) -> Result<()> {
+        self.granted += 1;
+        let (line, [number, region_len, on_gpu]) = (inbox::grant(self.granted), grant.region.to_words());
+        let words = [number, region_len, on_gpu, grant.offset as u64, grant.len as u64];
+        queue.put_bytes(words.as_bytes(), self.outbox.at(line + FLAG_LEN))?;
+        queue.signal(self.outbox.at(line), Update::Set(Flag::new(self.granted, 0, stamp).0))
+    }
+
+    /// Whether the oldest grant that has not been dealt with is fulfilled.
+    pub(super) fn has_delivery(&self) -> bool {
+        self.inbox.load(inbox::DELIVERED) > self.landed
+    }
+
+    pub(super) fn take_delivery(&mut self) {
+        self.landed += 1;
+    }
+
+    /// The other member's next grant and its call, once that has arrived.
+    pub(super) fn next_grant(&self) -> Option<(Grant, Stamp)> {
+        let line = inbox::grant(self.fulfilled + 1);
+        let flag = Some(Flag(self.inbox.load(line))).filter(|flag| flag.is_for(self.fulfilled + 1))?;
+        let [number, region_len, on_gpu, offset, len] =
+            [1, 2, 3, 4, 5].map(|word| self.inbox.load(line + 8 * word));
+        let region = RegionName::from_words([number, region_len, on_gpu]);
+        Some((Grant { region, offset: offset as usize, len: len as usize }, flag.stamp()))
+    }
+
+    /// Counts that grant as fulfilled, and returns the signal that has to follow its data.
+    pub(super) fn fulfil(&mut self) -> (Place<'_>, Update) {
+        self.fulfilled += 1;
+        (self.outbox.at(inbox::DELIVERED), Update::Set(self.fulfilled))
+    }
+
+    /// Lets the other member use its inbox again, after everything that `queue` has sent there.
+    pub(super) fn close(self, closure: Closure, queue: &mut Queue) -> Inbox {
+        if self.outbox.handle.attach_within(Some(PATIENCE)) == Ok(true) {
+            // It fails only if that member has gone.
+            let _ = queue.signal(self.outbox.at(inbox::CLOSED), Update::Set(closure as u64));
+        }
+        self.inbox
+    }
+}

@@ -1,0 +1,55 @@
+//! Finding the channel to a member, which is opened when the two first meet in a step.
+
+use super::channel::{Channel, Outbox};
+use super::inbox::Inbox;
+use super::session::Session;
+use crate::worker::Offer;
+use crate::{Error, Result};
+
+impl Session<'_> {
+    #[inline(always)]
+    fn find(&self, member: usize) -> Result<usize, usize> {
+        self.state.channels.binary_search_by_key(&member, |channel| channel.member)
+    }
+
+    /// The indices of the channels to these members, which may be the same one.
+    #[inline(always)]
+    pub(super) fn channels(&mut self, [to, from]: [usize; 2]) -> Result<[usize; 2]> {
+        loop {
+            let first = self.find(to);
+            match (first, if to == from { first } else { self.find(from) }) {
+                (Ok(to), Ok(from)) => return Ok([to, from]),
+                _ => self.open([to, from])?,
+            }
+        }
+    }
+
+    /// Makes both offers before it waits for an answer, since the members of a step may form a ring.
+    #[cold]
+    fn open(&mut self, members: [usize; 2]) -> Result<()> {
+        let (team, post, roster) = (self.team.id, &self.team.post, self.team.roster.digest());
+        let mut offered: Vec<(usize, Inbox)> = Vec::new();
+        for member in members {
+            if self.find(member).is_err() && offered.iter().all(|(other, _)| *other != member) {
+                let inbox = post.take_inbox()?;
+                let offer = Offer { region: inbox.region.name(), offset: inbox.offset, roster };
+                post.member.progress.enter().make_offer(team, self.team.roster.at(member), offer);
+                offered.push((member, inbox));
+            }
+        }
+        for (member, inbox) in offered {
+            let rank = self.team.roster.at(member);
+            let offer = self.wait_for_offer(rank)?;
+            if offer.roster != roster {
+                let me = post.member.directory.rank();
+                return Err(Error::mismatch(format!(
+                    "ranks {me} and {rank} list different members for a team"
+                )));
+            }
+            let outbox = Outbox { handle: post.handle(rank, offer.region), offset: offer.offset };
+            let (Ok(index) | Err(index)) = self.find(member);
+            self.state.channels.insert(index, Channel::new(member, inbox, outbox));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! What all the teams of a job have in common, so that a team takes no region or descriptor of its own.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::TeamId;
+use super::bulk::LANDING_LEN;
+use super::inbox::{self, Inbox};
+use crate::api::handle::RegionName;
+use crate::api::member::Member;
+use crate::{Handle, Memory, Region, Result};
+
+/// The first region holds so many inboxes. Each further one doubles their number.
+const FIRST_INBOXES: usize = 4;
+
+#[derive(Default)]
+struct Inboxes {
+    free: Vec<Inbox>,
+    /// Those of dropped teams, which the other member may still write until it has closed them.
+    draining: Vec<Inbox>,
+    total: usize,
+}
+
+pub(super) struct Post {
+    /// By owner and number.
+    handles: Mutex<BTreeMap<(usize, u64), Arc<Handle>>>,
+    inboxes: Mutex<Inboxes>,
+    /// As many as there have been long messages arriving at once.
+    landings: Mutex<Vec<Region>>,
+    /// How many teams of each name have been made.
+    made: Mutex<BTreeMap<TeamId, u64>>,
+    pub(super) member: Arc<Member>,
+}
+
+impl Post {
+    pub(super) fn new(member: &Arc<Member>) -> Arc<Self> {
+        let (handles, inboxes, landings, made) = Default::default();
+        Arc::new(Self { handles, inboxes, landings, made, member: Arc::clone(member) })
+    }
+
+    pub(super) fn next_id(&self, name: TeamId) -> TeamId {
+        name.child(*self.made.lock().entry(name).and_modify(|count| *count += 1).or_default())
+    }
+
+    /// Attached on first use, and kept for as long as the region lives.
+    pub(super) fn handle(&self, rank: usize, name: RegionName) -> Arc<Handle> {
+        let mut handles = self.handles.lock();
+        if let Some(handle) = handles.get(&(rank, name.number)) {
+            return Arc::clone(handle);
+        }
+        handles.retain(|_, handle| handle.attached().is_none_or(|attachment| attachment.is_open()));
+        let handle = Arc::new(Handle::unattached(&self.member, rank, name));
+        handles.insert((rank, name.number), Arc::clone(&handle));
+        handle
+    }
+
+    pub(super) fn take_inbox(&self) -> Result<Inbox> {
+        let Inboxes { free, draining, total } = &mut *self.inboxes.lock();
+        if let Some(index) = draining.iter().position(Inbox::is_closed) {
+            draining[index].clear();
+            return Ok(draining.swap_remove(index));
+        }
+        loop {
+            if let Some(inbox) = free.pop() {
+                return Ok(inbox);
+            }
+            let count = FIRST_INBOXES.max(*total);
+            free.extend(Inbox::all_in(&Arc::new(Region::allocate(
+                &self.member,
+                count * inbox::LEN,
+                Memory::Host,
+            )?)));
+            *total += count;
+        }
+    }
+
+    pub(super) fn return_inbox(&self, inbox: Inbox) {
+        self.inboxes.lock().draining.push(inbox);
+    }
+
+    pub(super) fn take_landing(&self) -> Result<Region> {
+        let spare = self.landings.lock().pop();
+        spare.map_or_else(|| Region::allocate(&self.member, LANDING_LEN, Memory::Host), Ok)
+    }
+
+    /// Only once every grant of it has been fulfilled.
+    pub(super) fn return_landing(&self, landing: Region) {
+        self.landings.lock().push(landing);
+    }
+}

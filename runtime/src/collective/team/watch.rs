@@ -1,0 +1,119 @@
+//! Waiting for another member, and finding out when that would be for ever.
+//!
+//! A member that fails tells those that it has dealings with, so the cause reaches whoever waits for it.
+
+use std::time::{Duration, Instant};
+
+use super::channel::Channel;
+use super::session::Session;
+use crate::collective::job::GRACE;
+use crate::worker::progress::name_ranks;
+use crate::worker::{Engine, Offer};
+use crate::{Error, Result};
+
+/// Members that disagree may all be waiting, each for one that sends elsewhere. So after this long a member
+/// says what call it is in, to those that it waits for.
+const SUSPICION: Duration = Duration::from_secs(1);
+
+/// How long a member waits to hear why another's memory has gone. Dropping a region may take that one a second.
+const EXPLANATION: Duration = Duration::from_secs(2);
+
+impl Session<'_> {
+    /// Waits until `glance` finds what the members at the other end of `channels` are to write.
+    #[inline(always)]
+    pub(super) fn wait_on<T>(&self, channels: &[&Channel], glance: impl Fn() -> Option<T>) -> Result<T> {
+        self.team.post.member.progress.spin(&glance).map_or_else(|| self.go_on_waiting(channels, &glance), Ok)
+    }
+
+    #[inline(never)]
+    fn go_on_waiting<T>(&self, channels: &[&Channel], glance: impl Fn() -> Option<T>) -> Result<T> {
+        let awaited =
+            || channels.iter().map(|channel| (channel.rank, channel.inbox.is_closed_in_good_order()));
+        self.wait(awaited, &glance, |_| glance())
+    }
+
+    pub(super) fn wait_for_offer(&self, rank: usize) -> Result<Offer> {
+        self.wait(|| [(rank, false)].into_iter(), || None, |engine| engine.take_offer(self.team.id, rank))
+    }
+
+    /// `awaited` gives the ranks that are waited for, each with whether it has dropped the team.
+    fn wait<T, Awaited: Iterator<Item = (usize, bool)>>(
+        &self,
+        awaited: impl Fn() -> Awaited,
+        glance: impl Fn() -> Option<T>,
+        mut look: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> Result<T> {
+        let (progress, mut limit, mut noticed) = (&self.team.post.member.progress, Some(SUSPICION), None);
+        let describe = || {
+            let ranks = Vec::from_iter(awaited().map(|(rank, _)| rank));
+            format!("{} to take part in {}", name_ranks(Some(&ranks)), self.call)
+        };
+        loop {
+            let inspect = |engine: &mut Engine| {
+                // The obstacle is looked for first, so what a member sent before it went is never missed.
+                let obstacle = self.obstacle(engine, awaited(), &mut noticed);
+                look(engine).map(Ok).or_else(|| obstacle.map(|error| Err(Box::new(error))))
+            };
+            if let Some(outcome) = progress.watch(limit.take(), describe, || glance().map(Ok), inspect) {
+                return outcome.map_err(|error| *error);
+            }
+            awaited().for_each(|(rank, _)| progress.enter().confide(self.team.id, rank, self.call));
+        }
+    }
+
+    #[inline(never)]
+    fn obstacle(
+        &self,
+        engine: &Engine,
+        awaited: impl Iterator<Item = (usize, bool)>,
+        noticed: &mut Option<Instant>,
+    ) -> Option<Error> {
+        for (rank, has_dropped) in awaited {
+            if let Some(error) = engine.failure_of(self.team.id, rank).or_else(|| engine.error_for(rank)) {
+                return Some(error);
+            }
+            if has_dropped {
+                return Some(Error::mismatch(format!(
+                    "rank {rank} has dropped the team without making the call"
+                )));
+            }
+        }
+        let differs = |call: &super::Call| call.number == self.call.number && *call != self.call;
+        if let Some((rank, call)) = engine.confided(self.team.id).find(|(_, call)| differs(call)) {
+            return Some(self.mismatch(rank, call.stamp()));
+        }
+        self.lost_member(engine).filter(|_| noticed.get_or_insert_with(Instant::now).elapsed() >= GRACE)
+    }
+
+    fn lost_member(&self, engine: &Engine) -> Option<Error> {
+        engine.first_loss(|rank| self.team.rank_of(rank).is_some())
+    }
+
+    /// Finds the cause of a failure, and passes it on.
+    #[cold]
+    pub(super) fn give_up(&self, symptom: Error) -> Error {
+        let progress = &self.team.post.member.progress;
+        // A member that is out of reach may only have given up, because of another.
+        let told = |engine: &Engine, rank| {
+            engine.failure_of(self.team.id, rank).or_else(|| self.lost_member(engine))
+        };
+        let cause = match symptom {
+            Error::PeerLost { rank, .. } | Error::PeerLeft { rank } => {
+                told(&progress.peek(), rank).unwrap_or(symptom)
+            }
+            // It drops a place that it has granted only if it is leaving or giving up, and says which just after.
+            Error::StaleHandle { rank, .. } => progress
+                .wait(
+                    Some(EXPLANATION),
+                    || format!("rank {rank} to say why it has given up"),
+                    |engine| told(engine, rank).or_else(|| engine.error_for(rank)),
+                )
+                .unwrap_or(Error::PeerLeft { rank }),
+            // It may have dropped the team over a loss, of which it has then sent word first.
+            Error::Mismatch { .. } => progress.look(|engine| self.lost_member(engine)).unwrap_or(symptom),
+            other => other,
+        };
+        progress.enter().give_up(self.team.id, &cause);
+        cause
+    }
+}

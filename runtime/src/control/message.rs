@@ -1,0 +1,81 @@
+//! What two engines say to each other, apart from moving data.
+
+use serde::{Deserialize, Serialize};
+
+use super::membership::Departure;
+use crate::api::handle::RegionName;
+use crate::collective::team::TeamId;
+use crate::memory::{IpcExport, Keys};
+use crate::worker::TeamMessage;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum ControlMessage {
+    Heartbeat,
+    /// Asks for a way to a region. The sender is an importer from the grant until it detaches.
+    Attach {
+        token: u64,
+        region: u64,
+    },
+    /// There is no grant if the region is gone.
+    Attached {
+        token: u64,
+        grant: Option<Grant>,
+    },
+    /// The region has been dropped: finish what is under way, and detach.
+    Retire {
+        region: u64,
+    },
+    /// To a rank that is leaving: the sender will not use its CUDA IPC mapping again, but cannot close it yet.
+    StillMapped {
+        region: u64,
+    },
+    Detach {
+        region: u64,
+    },
+    /// One round of an exchange of handles.
+    Gathered(Vec<RegionName>),
+    Departed {
+        rank: usize,
+        fate: Departure,
+    },
+    /// The sender starts to leave. The echo shows that every earlier control message has arrived.
+    Leaving,
+    Echo,
+    /// The receiver is known to have left, and may close the link.
+    Goodbye,
+    Team(TeamId, TeamMessage),
+}
+
+/// The ways to a region that its owner offers on one link.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Grant {
+    pub(crate) name: RegionName,
+    /// The region's address modulo 8, which decides where its aligned words are.
+    pub(crate) skew: u8,
+    pub(crate) way: Way,
+    /// How the way came about, or why there is no better one.
+    pub(crate) reason: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Way {
+    /// A memfd has been passed ahead of the control message.
+    File,
+    Ipc(IpcExport),
+    Nic {
+        keys: Keys,
+        needs_flush: bool,
+    },
+    Relay,
+}
+
+impl ControlMessage {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        // Only a sequence of unknown length fails to encode, and no control message has one.
+        postcard::to_allocvec(self).unwrap_or_default()
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
+        postcard::from_bytes(bytes).ok()
+    }
+}

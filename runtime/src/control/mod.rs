@@ -1,0 +1,4 @@
+//! What ranks tell each other apart from data, and who is still in the job.
+
+pub(crate) mod membership;
+pub(crate) mod message;

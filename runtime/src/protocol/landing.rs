@@ -1,0 +1,91 @@
+//! Puts an arriving payload in its place: straight into host memory, or through slots into a GPU.
+
+use persica_kernel_shim::Window;
+
+use crate::gpu::{Pool, Staging};
+use crate::memory::{Cursor, Extent};
+use crate::transport::Broken;
+
+/// From this size on, a read of its own is cheaper than a copy out of the inbox.
+const LARGE: usize = 4 << 10;
+
+/// The same for each row of a payload with gaps, which one read could otherwise fetch many of.
+const LARGE_ROW: usize = 32 << 10;
+
+#[derive(Clone, Copy)]
+pub(super) enum Purpose {
+    Put,
+    Reply,
+}
+
+pub(super) struct Landing {
+    /// What is neither in place nor with the GPU yet.
+    rest: Extent,
+    /// The slot being filled, and how far.
+    slot: Option<(Extent, usize)>,
+    last_copy: u64,
+    purpose: Purpose,
+}
+
+impl Landing {
+    pub(super) fn new(target: Extent, purpose: Purpose) -> Self {
+        Self { rest: target, slot: None, last_copy: 0, purpose }
+    }
+
+    pub(super) fn purpose(&self) -> Purpose {
+        self.purpose
+    }
+
+    pub(super) fn is_complete(&self) -> bool {
+        self.rest.is_empty()
+    }
+
+    pub(super) fn is_large(&self) -> bool {
+        if self.needs_unpacking() { self.rest.run() >= LARGE_ROW } else { self.rest.len() >= LARGE }
+    }
+
+    pub(super) fn needs_unpacking(&self) -> bool {
+        self.rest.has_gaps() && !self.rest.storage().on_gpu()
+    }
+
+    /// The GPU copy after which all of it is in place; 0 if it needed none.
+    pub(super) fn last_copy(&self) -> u64 {
+        self.last_copy
+    }
+
+    /// Finds a slot if one is needed.
+    pub(super) fn has_room(&mut self, staging: &mut Staging) -> bool {
+        if self.rest.storage().on_gpu() && self.slot.is_none() {
+            self.slot = staging.slot(Pool::Landing, self.rest.len()).map(|slot| (slot, 0));
+            return self.slot.is_some();
+        }
+        true
+    }
+
+    /// Takes the next bytes from `arrived`, and returns how many.
+    pub(super) fn take_from(&mut self, arrived: Window<'_>, staging: &mut Staging) -> Result<usize, Broken> {
+        if !self.needs_unpacking() {
+            return Ok(self.fill(staging, |room| Ok(room.copy_from(arrived)))?.0);
+        }
+        let count = self.rest.copy_from((arrived, Cursor::dense(0)), arrived.len());
+        self.rest.advance(count);
+        Ok(count)
+    }
+
+    /// Lets `source` write the next bytes, and returns how many it wrote and how many it could have.
+    pub(super) fn fill(
+        &mut self,
+        staging: &mut Staging,
+        source: impl FnOnce(Window<'_>) -> Result<usize, Broken>,
+    ) -> Result<(usize, usize), Broken> {
+        let (extent, filled) = self.slot.as_ref().map_or((&self.rest, 0), |(slot, filled)| (slot, *filled));
+        let Some(room) = extent.window().map(|window| window.skip(filled)) else { return Ok((0, 0)) };
+        let (count, asked) = (source(room)?, room.len());
+        match self.slot.take() {
+            None => self.rest.advance(count),
+            Some((slot, _)) if count < asked => self.slot = Some((slot, filled + count)),
+            Some((slot, _)) => self.last_copy = staging.copy(self.rest.split_front(slot.len()), slot),
+        }
+        Ok((count, asked))
+    }
+}

@@ -1,0 +1,306 @@
+//! The sending side of a pipe: frames in the order in which they will leave.
+//!
+//! Headers and small payloads are copied here so that they share a write. Large ones stay where they are.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use persica_kernel_shim::Window;
+use persica_kernel_shim::socket::{MAX_PIECES, Piece};
+use persica_kernel_shim::verbs::Remote;
+
+use super::frame::{Frame, MAX_FRAME, MAX_PAYLOAD};
+use crate::base::counters::Traffic;
+use crate::memory::{Cursor, Extent, Pattern, Storage};
+use crate::transport::{Broken, Far, Pipe, VerbsPipe};
+use crate::{Mechanism, Transport};
+
+/// Payloads up to this size are copied.
+pub(crate) const COPIED: usize = 4 << 10;
+
+/// Rows of at least this many bytes are handed to a socket where they are. Narrower ones are packed.
+pub(crate) const GATHERED_ROW: usize = 4 << 10;
+
+/// The most that is packed into one frame.
+const PACKED: usize = 128 << 10;
+
+/// So many waiting bytes leave without being asked.
+const WORTH_A_WRITE: usize = 32 << 10;
+
+/// No further operation is taken on while so many bytes wait.
+const FULL: usize = 256 << 10;
+
+/// A place in a peer's region.
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub(crate) region: u64,
+    pub(crate) on_gpu: bool,
+    pub(crate) at: Cursor,
+    pub(crate) reach: Reach,
+}
+
+/// What can move bytes to and from a peer's region.
+#[derive(Clone)]
+pub(crate) enum Reach {
+    /// Only the peer's engine.
+    Relay,
+    /// The NIC, given the region's start.
+    Nic(Remote, Far),
+    /// This rank's GPU, which has the region mapped.
+    Ipc(Arc<Storage>),
+}
+
+impl Target {
+    /// The address for the NIC, if that can reach the place.
+    #[inline(always)]
+    pub(super) fn remote(&self) -> Option<(Remote, Far)> {
+        let Reach::Nic(start, far) = self.reach else { return None };
+        Some((Remote { address: start.address.wrapping_add(self.at.offset() as u64), ..start }, far))
+    }
+
+    /// What moves bytes to and from it, given whether the local ones pass through a slot.
+    #[inline(always)]
+    pub(super) fn mechanism(&self, is_staged_here: bool) -> Mechanism {
+        match self.reach {
+            Reach::Ipc(_) => Mechanism::CudaIpc,
+            _ if is_staged_here => Mechanism::Staged,
+            Reach::Nic(..) => Mechanism::Rdma,
+            Reach::Relay if self.on_gpu => Mechanism::Staged,
+            Reach::Relay => Mechanism::Relayed,
+        }
+    }
+}
+
+pub(super) struct Wire {
+    pipe: Box<dyn Pipe>,
+    pub(super) transport: Transport,
+    pub(super) traffic: Traffic,
+    /// The payloads that stay where they are, each with how many copied bytes go between it and the one before.
+    in_place: VecDeque<(usize, Extent)>,
+    copied: Vec<u8>,
+    copied_sent: usize,
+    /// How many of the copied bytes that wait go before the last payload in place.
+    copied_ahead: usize,
+    waiting: usize,
+    /// How many bytes have left, and how many must have before no source is needed any more.
+    sent: u64,
+    borrowed_until: u64,
+}
+
+impl Wire {
+    pub(super) fn new(pipe: Box<dyn Pipe>) -> Self {
+        Self {
+            transport: pipe.transport(),
+            pipe,
+            traffic: Traffic::default(),
+            in_place: VecDeque::new(),
+            copied: Vec::new(),
+            copied_sent: 0,
+            copied_ahead: 0,
+            waiting: 0,
+            sent: 0,
+            borrowed_until: 0,
+        }
+    }
+
+    pub(super) fn pipe(&mut self) -> &mut dyn Pipe {
+        &mut *self.pipe
+    }
+
+    #[inline(always)]
+    pub(super) fn nic(&mut self) -> Option<&mut VerbsPipe> {
+        if self.transport == Transport::Verbs { self.pipe.nic() } else { None }
+    }
+
+    /// Rings the NIC's doorbell, if there is one and it has new work.
+    #[inline(always)]
+    pub(super) fn commit(&mut self) -> Result<(), Broken> {
+        if self.transport == Transport::Verbs { self.pipe.commit() } else { Ok(()) }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.waiting == 0
+    }
+
+    pub(super) fn is_worth_a_write(&self) -> bool {
+        self.waiting >= WORTH_A_WRITE
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.waiting < FULL
+    }
+
+    pub(super) fn sent(&self) -> u64 {
+        self.sent
+    }
+
+    pub(super) fn borrowed_until(&self) -> u64 {
+        self.borrowed_until
+    }
+
+    /// Whether the pipe can take `memory` as it is. Otherwise it has to be staged.
+    pub(super) fn reaches(&mut self, memory: &Extent) -> bool {
+        !memory.storage().on_gpu() || (memory.storage().is_registered() && self.nic().is_some())
+    }
+
+    /// Makes room for all that can wait here. Pages that are never used cost no memory.
+    pub(super) fn reserve(&mut self) {
+        // Sent bytes, waiting bytes, one more payload, and control messages and acknowledgements, which need no room.
+        self.copied.reserve((2 * (FULL + PACKED + MAX_FRAME)).saturating_sub(self.copied.len()));
+        self.in_place.reserve(((FULL + MAX_PAYLOAD) / GATHERED_ROW + 1).saturating_sub(self.in_place.len()));
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, frame: Frame) {
+        self.append(|out| frame.encode(out));
+    }
+
+    pub(super) fn push_bytes(&mut self, frame: Frame, bytes: &[u8]) {
+        self.push_piece(frame, Piece::Bytes(bytes));
+    }
+
+    #[inline(always)]
+    pub(super) fn push_piece(&mut self, frame: Frame, piece: Piece<'_>) {
+        self.push(frame);
+        self.append(|out| match piece {
+            Piece::Bytes(bytes) => out.extend_from_slice(bytes),
+            Piece::Window(window) => window.append_to(out),
+        });
+    }
+
+    /// Whether the bytes of `from` are copied here, and not sent from where they are.
+    #[inline]
+    fn copies(&self, from: &Extent) -> bool {
+        let is_narrow = |rows: Pattern| rows.width.get() < GATHERED_ROW || self.transport != Transport::Tcp;
+        !from.storage().on_gpu()
+            && (from.len() <= COPIED || (from.cursor().pattern.is_some_and(is_narrow) && from.has_gaps()))
+    }
+
+    /// Whether all of `from` is copied into one frame.
+    #[inline]
+    pub(super) fn copies_whole(&self, from: &Extent) -> bool {
+        from.len() <= PACKED && self.copies(from)
+    }
+
+    /// Takes a frame, with a copy of the first `len` bytes of `from` as its payload.
+    #[inline]
+    pub(super) fn push_copy(&mut self, frame: Frame, from: &Extent, len: usize) {
+        self.push(frame);
+        self.append(|out| pack(from, len, out));
+    }
+
+    /// Takes one frame's worth from the front of `from`, and returns how much that is.
+    pub(super) fn push_front_of(&mut self, from: &mut Extent, frame: impl FnOnce(usize) -> Frame) -> usize {
+        if self.copies(from) {
+            let len = from.len().min(PACKED);
+            self.push_copy(frame(len), from, len);
+            from.advance(len);
+            return len;
+        }
+        let len = from.len().min(MAX_PAYLOAD);
+        self.push(frame(len));
+        let mut payload = from.split_front(len);
+        while payload.has_gaps() {
+            self.borrow(payload.split_front(payload.run()));
+        }
+        self.borrow(payload);
+        len
+    }
+
+    fn borrow(&mut self, payload: Extent) {
+        let between = self.copied.len() - self.copied_sent - self.copied_ahead;
+        self.copied_ahead += between;
+        self.waiting += payload.len();
+        self.borrowed_until = self.sent + self.waiting as u64;
+        self.in_place.push_back((between, payload));
+    }
+
+    #[inline(always)]
+    fn append(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        let before = self.copied.len();
+        write(&mut self.copied);
+        self.waiting += self.copied.len() - before;
+    }
+
+    /// Gives the pipe what it will take, and says whether it took anything.
+    #[inline]
+    pub(super) fn write(&mut self) -> Result<bool, Broken> {
+        let before = self.sent;
+        while !self.is_empty() {
+            let (count, offered) = match self.in_place.is_empty() {
+                true => (self.pipe.send(&[Piece::Bytes(&self.copied[self.copied_sent..])])?, self.waiting),
+                false => self.write_list()?,
+            };
+            self.consume(count);
+            // A NIC takes one message at a time, and the rest should share its doorbell.
+            if count < offered && (count == 0 || self.transport != Transport::Verbs) {
+                break;
+            }
+        }
+        Ok(self.sent > before)
+    }
+
+    /// Returns how many bytes the pipe took, and how many it was offered.
+    #[inline(never)]
+    fn write_list(&mut self) -> Result<(usize, usize), Broken> {
+        let mut copied = &self.copied[self.copied_sent..];
+        if let (Some(nic), Some((between, extent))) = (self.pipe.nic(), self.in_place.front()) {
+            return Ok(match *between {
+                0 => (nic.send_in_place(extent), extent.len()),
+                len => (nic.send(&[Piece::Bytes(&copied[..len])])?, len),
+            });
+        }
+        let (mut pieces, mut used, mut offered) = ([Piece::Bytes(&[]); MAX_PIECES], 0, 0);
+        let mut add = |piece| {
+            let slot = pieces.get_mut(used)?;
+            *slot = piece;
+            (used, offered) = (used + usize::from(!piece.is_empty()), offered + piece.len());
+            Some(())
+        };
+        let listed = self.in_place.iter().try_for_each(|(between, extent)| {
+            add(Piece::Bytes(copied.split_off(..*between)?))?;
+            add(Piece::Window(extent.window()?))
+        });
+        listed.and_then(|()| add(Piece::Bytes(copied)));
+        Ok((self.pipe.send(&pieces[..used])?, offered))
+    }
+
+    #[inline]
+    fn consume(&mut self, mut count: usize) {
+        self.waiting -= count;
+        self.sent += count as u64;
+        while let Some((between, extent)) = self.in_place.front_mut().filter(|_| count > 0) {
+            let of_copied = count.min(*between);
+            let of_payload = (count - of_copied).min(extent.len());
+            *between -= of_copied;
+            self.copied_ahead -= of_copied;
+            self.copied_sent += of_copied;
+            extent.advance(of_payload);
+            count -= of_copied + of_payload;
+            if *between == 0 && extent.is_empty() {
+                self.in_place.pop_front();
+            }
+        }
+        self.copied_sent += count;
+        if self.copied_sent == self.copied.len() {
+            self.copied.clear();
+            self.copied_sent = 0;
+        } else if self.copied_sent >= FULL {
+            self.copied.drain(..self.copied_sent);
+            self.copied_sent = 0;
+        }
+    }
+}
+
+/// Appends the first `len` bytes of host memory, without their gaps.
+#[inline]
+fn pack(from: &Extent, len: usize, out: &mut Vec<u8>) {
+    match from.cursor().is_dense().then(|| from.window()).flatten() {
+        Some(window) => window.take(len).append_to(out),
+        None => {
+            let start = out.len();
+            out.resize(start + len, 0);
+            from.copy_to((Window::from(&mut out[..]), Cursor::dense(start)), len);
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Reliable, ordered streams of bytes between two ranks. No call on one ever blocks.
+
+mod loopback;
+mod negotiate;
+mod shm;
+mod tcp;
+pub(crate) mod verbs;
+
+use std::fmt::Display;
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use persica_kernel_shim::Window;
+use persica_kernel_shim::socket::Piece;
+
+pub(crate) use self::loopback::Loopback;
+pub(crate) use self::negotiate::negotiate;
+pub(crate) use self::verbs::{Far, UNSTRIPED, VerbsPipe, WriteList};
+use crate::Transport;
+
+/// Why a pipe can carry nothing more.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Broken(pub(crate) String);
+
+impl Broken {
+    pub(crate) fn protocol(problem: impl Display) -> Self {
+        Self(format!("it broke the protocol: {problem}"))
+    }
+
+    pub(crate) fn closed() -> Self {
+        Self("its connection closed before it left the job, so its process has most likely ended".into())
+    }
+}
+
+impl From<io::Error> for Broken {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe | io::ErrorKind::UnexpectedEof => {
+                Self::closed()
+            }
+            _ => Self(format!("its connection failed: {error}")),
+        }
+    }
+}
+
+impl From<persica_kernel_shim::verbs::Error> for Broken {
+    fn from(error: persica_kernel_shim::verbs::Error) -> Self {
+        Self(format!("RDMA to it failed: {error}"))
+    }
+}
+
+pub(crate) trait Pipe: Send {
+    fn transport(&self) -> Transport;
+
+    /// Why no better transport is used, if there is a better one.
+    fn excuse(&self) -> &str {
+        ""
+    }
+
+    /// Takes what it can of the pieces, in order, and returns how many bytes that is.
+    fn send(&mut self, pieces: &[Piece<'_>]) -> Result<usize, Broken>;
+
+    /// Starts whatever has been held back to share a doorbell.
+    fn commit(&mut self) -> Result<(), Broken> {
+        Ok(())
+    }
+
+    /// Collects completions before a round of reading, and says whether there were any.
+    fn poll(&mut self) -> Result<bool, Broken> {
+        Ok(false)
+    }
+
+    /// Delivers what has arrived and fits. The end of the stream is an error, once all before it is read.
+    fn receive(&mut self, into: Window<'_>) -> Result<usize, Broken>;
+
+    /// The connection's socket, which becomes readable when the peer goes away.
+    fn socket(&self) -> Option<BorrowedFd<'_>>;
+
+    /// Deals with a readable socket, for a pipe whose bytes travel another way.
+    fn tend_socket(&mut self) {}
+
+    /// Arranges for a descriptor to become readable when something arrives. False if something may have.
+    fn arm(&mut self) -> bool {
+        true
+    }
+
+    /// Passes a memfd, ahead of the control message that announces it.
+    fn send_file(&mut self, _file: BorrowedFd<'_>) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn take_file(&mut self) -> io::Result<OwnedFd> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn nic(&mut self) -> Option<&mut VerbsPipe> {
+        None
+    }
+}
+
+/// Copies as much of `piece` as fits, and returns how much that is.
+fn copy_piece(into: Window<'_>, piece: Piece<'_>, skip: usize) -> usize {
+    match piece {
+        Piece::Bytes(bytes) => into.write(bytes.get(skip..).unwrap_or_default()),
+        Piece::Window(window) => into.copy_from(window.skip(skip)),
+    }
+}
+
+/// Copies the pieces into `into`, leaving out their first `skip` bytes, and returns how many fitted.
+fn gather(into: Window<'_>, pieces: &[Piece<'_>], mut skip: usize) -> usize {
+    let mut filled = 0;
+    for &piece in pieces {
+        filled += copy_piece(into.skip(filled), piece, skip);
+        skip = skip.saturating_sub(piece.len());
+    }
+    filled
+}
+
+fn total_len(pieces: &[Piece<'_>]) -> usize {
+    pieces.iter().map(|piece| piece.len()).sum()
+}

@@ -1,0 +1,81 @@
+//! Turns an authenticated connection into the best pipe that works between its two ranks.
+//!
+//! Both ends run the same steps and tell each other how each went, so they always reach the same choice.
+
+mod rdma;
+mod rings;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::tcp::TcpPipe;
+use super::{Broken, Pipe, VerbsPipe};
+use crate::bootstrap::{Channel, Directory, NoLink};
+use crate::transport::verbs::nic::Rails;
+use crate::{Settings, Transport};
+
+struct Talk<'a> {
+    channel: Channel,
+    directory: &'a Directory,
+    peer: usize,
+}
+
+/// Why the two ends cannot go on with RDMA: for good, or with TCP still to try.
+enum Setback {
+    Fatal(Broken),
+    NoRdma(String),
+}
+
+impl From<std::io::Error> for Setback {
+    fn from(error: std::io::Error) -> Self {
+        Self::Fatal(error.into())
+    }
+}
+
+pub(crate) fn negotiate(
+    peer: usize,
+    channel: Channel,
+    directory: &Directory,
+    settings: &Settings,
+    nic: Result<&Rails, &String>,
+) -> Result<Box<dyn Pipe>, NoLink> {
+    let mut talk = Talk { channel, directory, peer };
+    if talk.channel.is_local() {
+        return Ok(Box::new(talk.share_rings()?));
+    }
+    match talk.connect_rdma(nic, settings) {
+        Ok((first, others)) => Ok(Box::new(VerbsPipe::new(first, others, talk.channel.into_socket()))),
+        Err(Setback::Fatal(Broken(cause))) => Err(NoLink::Peer(cause)),
+        Err(Setback::NoRdma(excuse)) if talk.both_allow(Transport::Tcp) => {
+            Ok(Box::new(TcpPipe { socket: talk.channel.into_socket(), excuse }))
+        }
+        Err(Setback::NoRdma(excuse)) => Err(NoLink::Peer(format!(
+            "no transport reaches it: it shares no memory with this rank, there is no RDMA ({excuse}), and \
+             PERSICA_TRANSPORT does not allow tcp on both"
+        ))),
+    }
+}
+
+impl Talk<'_> {
+    fn is_lower_rank(&self) -> bool {
+        self.directory.rank() < self.peer
+    }
+
+    fn both_allow(&self, transport: Transport) -> bool {
+        [self.directory.rank(), self.peer]
+            .iter()
+            .all(|&rank| self.directory.transports(rank).allows(transport))
+    }
+
+    /// Tells the peer how a step went here, and goes on only if it went well at both ends.
+    fn agree<T, Shared: Serialize + DeserializeOwned>(
+        &mut self,
+        outcome: Result<T, String>,
+        share: impl FnOnce(&T) -> Shared,
+    ) -> Result<(T, Shared), Setback> {
+        self.channel.send(&outcome.as_ref().map(share))?;
+        let theirs: Result<Shared, String> = self.channel.receive()?;
+        let blame = |rank: usize| move |reason| Setback::NoRdma(format!("on rank {rank}, {reason}"));
+        Ok((outcome.map_err(blame(self.directory.rank()))?, theirs.map_err(blame(self.peer))?))
+    }
+}

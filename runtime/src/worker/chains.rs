@@ -1,0 +1,349 @@
+//! Runs prepared chains. A start does at once all that it can, and the rest goes on as the engine is polled.
+//!
+//! A plan holds memory and keys that others are waiting to free. So once anything that it names is on its
+//! way out, it takes no new start, and is given up when the starts so far have been issued.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
+
+use super::Engine;
+use super::peer::Peer;
+use crate::api::chain::copies::Mapped;
+use crate::api::handle::Attachment;
+use crate::api::transfer::Direction;
+use crate::protocol::{Completion, Operation, Step};
+use crate::{Error, Result, Update};
+
+pub(crate) enum Action {
+    /// By loads and stores on a mapping.
+    Copy(Mapped),
+    Signal {
+        attachment: Arc<Attachment>,
+        offset: usize,
+        update: Update,
+    },
+    /// `peer` counts among the plan's peers.
+    Submit {
+        peer: usize,
+        operation: Operation,
+    },
+    /// Rings the doorbell, or writes the pipe.
+    Send {
+        peer: usize,
+    },
+    /// Keeps this core's earlier stores ahead of its later ones.
+    Fence,
+    /// Waits until everything that was submitted is complete.
+    Stop,
+}
+
+pub(crate) struct Plan {
+    pub(crate) actions: Vec<Action>,
+    /// The ranks for which it submits operations.
+    pub(crate) peers: Vec<usize>,
+    /// The ranks that it signals, in order, each with whether the signals are stores.
+    pub(crate) signalled: Vec<(usize, bool)>,
+    pub(crate) attachments: Vec<Arc<Attachment>>,
+    /// The numbers of this rank's regions that it uses.
+    pub(crate) regions: Vec<u64>,
+    pub(crate) stops: bool,
+    /// What has to be complete for its sources to be read and its gets to have landed.
+    pub(crate) local: Completion,
+}
+
+impl Plan {
+    fn signals(&self, rank: usize) -> bool {
+        self.signalled.binary_search_by_key(&rank, |&(rank, _)| rank).is_ok()
+    }
+}
+
+struct Run {
+    plan: Plan,
+    /// How many starts there have been, how many are wholly issued, and the next action of the one after.
+    started: u64,
+    issued: u64,
+    next: usize,
+    /// The latest start whose local completion a stream is likely to ask for.
+    awaited: u64,
+    /// For each peer, the number of the latest operation.
+    last: Vec<u64>,
+    /// Why it takes no new start, and whether the starts that are not issued are lost with that.
+    refusal: Option<Error>,
+    has_failed: bool,
+    is_dropped: bool,
+}
+
+impl Run {
+    fn is_busy(&self) -> bool {
+        self.issued < self.started && !self.has_failed
+    }
+
+    fn fail(&mut self, error: Error) {
+        (self.refusal, self.has_failed) = (Some(error), true);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Chains {
+    runs: BTreeMap<u64, Run>,
+    busy: Vec<u64>,
+    /// Whether a chain, or something that one may name, has gone since the last look.
+    pub(super) need_review: bool,
+}
+
+impl Chains {
+    /// Whether another chain has a start that is not wholly issued, and signals a rank that `plan` does.
+    fn others_still_signal(&self, chain: u64, plan: &Plan) -> bool {
+        let others =
+            self.busy.iter().filter(|&&other| other != chain).filter_map(|other| self.runs.get(other));
+        others
+            .filter(|other| other.is_busy())
+            .any(|other| other.plan.signalled.iter().any(|&(rank, _)| plan.signals(rank)))
+    }
+}
+
+fn dropped() -> Error {
+    Error::invalid("the chain has been dropped, or belongs to another job")
+}
+
+impl Engine {
+    pub(crate) fn add_chain(&mut self, mut plan: Plan) -> Result<u64> {
+        if let Some(error) = self.why_unusable(&plan) {
+            return Err(error);
+        }
+        self.list_writes(&mut plan);
+        plan.attachments.iter().for_each(|attachment| self.pin(attachment.id));
+        for rank in &plan.peers {
+            self.peers.get_mut(rank).and_then(Peer::link).into_iter().for_each(|link| link.reserve());
+        }
+        let last = vec![0; plan.peers.len()];
+        let run = Run {
+            plan,
+            started: 0,
+            issued: 0,
+            next: 0,
+            awaited: 0,
+            last,
+            refusal: None,
+            has_failed: false,
+            is_dropped: false,
+        };
+        self.next_token += 1;
+        self.chains.runs.insert(self.next_token, run);
+        self.chains.busy.reserve(self.chains.runs.len());
+        Ok(self.next_token)
+    }
+
+    pub(crate) fn drop_chain(&mut self, chain: u64) {
+        self.chains.runs.entry(chain).and_modify(|run| run.is_dropped = true);
+        self.chains.need_review = true;
+    }
+
+    fn why_unusable(&self, plan: &Plan) -> Option<Error> {
+        let closed = plan.attachments.iter().find(|attachment| !attachment.is_open());
+        let retired = || plan.regions.iter().find(|&&region| self.regions.live(region).is_none());
+        closed
+            .map(|attachment| attachment.why_closed(self))
+            .or_else(|| retired().map(|&region| Error::StaleHandle { rank: self.me, region }))
+    }
+
+    /// Lends out the table, so that a run can be changed together with the links. They never reach into it.
+    fn with_chains<T>(&mut self, work: impl FnOnce(&mut Self, &mut Chains) -> T) -> T {
+        let mut chains = std::mem::take(&mut self.chains);
+        let result = work(self, &mut chains);
+        chains.need_review |= self.chains.need_review;
+        // The stand-in is empty, and dropping it is not free.
+        std::mem::forget(std::mem::replace(&mut self.chains, chains));
+        result
+    }
+
+    /// Returns the number of this start, from 1, or `None` if it has to be tried again later.
+    pub(crate) fn start_chain(&mut self, chain: u64, is_awaited: bool) -> Option<Result<u64>> {
+        self.with_chains(|engine, chains| {
+            let Some(run) = chains.runs.get(&chain).filter(|run| !run.is_dropped) else {
+                return Some(Err(dropped()));
+            };
+            if let Some(error) = run.refusal.clone().or_else(|| engine.why_unusable(&run.plan)) {
+                return Some(Err(error));
+            }
+            if chains.others_still_signal(chain, &run.plan) || engine.stores_would_overtake(&run.plan) {
+                return None;
+            }
+            let run = chains.runs.get_mut(&chain)?;
+            let was_busy = run.is_busy();
+            run.started += 1;
+            run.awaited = if is_awaited { run.started } else { run.awaited };
+            engine.advance(run);
+            if run.is_busy() && !was_busy && !chains.busy.contains(&chain) {
+                chains.busy.push(chain);
+            }
+            Some(run.refusal.clone().map_or(Ok(run.started), Err))
+        })
+    }
+
+    /// Whether a signal that `plan` stores could land before one that an earlier chain has relayed.
+    fn stores_would_overtake(&mut self, plan: &Plan) -> bool {
+        plan.signalled.iter().filter(|&&(_, is_stored)| is_stored).any(|&(rank, _)| {
+            let relayed = self.peers.get(&rank).map_or(0, |peer| peer.last_chain_signal);
+            let is_under_way = relayed > 0 && self.outcome(rank, relayed, Completion::Remote).is_none();
+            if is_under_way {
+                self.pursue(rank, relayed, Completion::Remote);
+            }
+            is_under_way
+        })
+    }
+
+    pub(crate) fn chain_starts(&self, chain: u64) -> u64 {
+        self.chains.runs.get(&chain).map_or(0, |run| run.started)
+    }
+
+    pub(super) fn chain_gets(&self, chain: u64) -> bool {
+        self.chains.runs.get(&chain).is_some_and(|run| run.plan.local == Completion::Remote)
+    }
+
+    /// Once `start` is issued: the operation on each rank with whose completion it is complete.
+    pub(crate) fn chain_points(
+        &self,
+        chain: u64,
+        start: u64,
+    ) -> Option<Result<impl Iterator<Item = (usize, u64)>>> {
+        let Some(run) = self.chains.runs.get(&chain) else { return Some(Err(dropped())) };
+        if run.issued < start {
+            return run.refusal.clone().filter(|_| run.has_failed).map(Err);
+        }
+        Some(Ok(run.plan.peers.iter().copied().zip(run.last.iter().copied())))
+    }
+
+    /// Goes on with the starts that had to wait, and says whether any moved.
+    pub(super) fn run_chains(&mut self) -> bool {
+        !self.chains.busy.is_empty()
+            && self.with_chains(|engine, Chains { runs, busy, need_review }| {
+                let mut progress = false;
+                busy.retain(|chain| {
+                    let Some(run) = runs.get_mut(chain) else { return false };
+                    progress |= engine.advance(run);
+                    *need_review |= !run.is_busy() && (run.is_dropped || run.refusal.is_some());
+                    run.is_busy()
+                });
+                progress
+            })
+    }
+
+    /// Gives up the plans that can no longer be started and have nothing left to issue.
+    pub(super) fn review_chains(&mut self) -> bool {
+        std::mem::take(&mut self.chains.need_review)
+            && self.with_chains(|engine, chains| {
+                chains.runs.retain(|_, run| {
+                    run.refusal = run.refusal.take().or_else(|| engine.why_unusable(&run.plan));
+                    if !run.is_busy() && (run.is_dropped || run.refusal.is_some()) {
+                        engine.ask_for_sources(run);
+                        run.plan.actions = Vec::new();
+                        run.plan.attachments.drain(..).for_each(|attachment| engine.unpin(attachment.id));
+                    }
+                    run.is_busy() || !run.is_dropped
+                });
+                true
+            })
+    }
+
+    /// A NIC lets go of a put's source only at a later completion, and a retired region's mark may be earlier.
+    fn ask_for_sources(&mut self, run: &Run) {
+        for (rank, &last) in run.plan.peers.iter().zip(&run.last) {
+            if let Some(link) = self.peers.get_mut(rank).and_then(Peer::link)
+                && link.pipe().nic().is_some()
+            {
+                link.initiator().mark(last, Completion::Remote);
+            }
+        }
+    }
+
+    fn advance(&mut self, run: &mut Run) -> bool {
+        let before = (run.issued, run.next);
+        while run.is_busy() {
+            let Some(action) = run.plan.actions.get(run.next) else {
+                (run.issued, run.next) = (run.issued + 1, 0);
+                continue;
+            };
+            let mark = match run.plan.stops {
+                true => Some(Completion::Remote),
+                false => (run.issued < run.awaited).then_some(Completion::Local),
+            };
+            match self.act(action, &run.plan.peers, &mut run.last, mark) {
+                Ok(true) => run.next += 1,
+                Ok(false) => break,
+                Err(error) => {
+                    run.fail(error);
+                    self.chains.need_review = true;
+                }
+            }
+        }
+        before != (run.issued, run.next)
+    }
+
+    fn count_store(&mut self, attachment: &Attachment, operations: u64, len: usize) {
+        self.peers
+            .get_mut(&attachment.id.rank)
+            .into_iter()
+            .for_each(|peer| peer.stored.add_many(operations, len as u64));
+    }
+
+    /// False if the action has to wait. A `mark` goes with each send, which spares a second one later.
+    fn act(
+        &mut self,
+        action: &Action,
+        peers: &[usize],
+        last: &mut [u64],
+        mark: Option<Completion>,
+    ) -> Result<bool> {
+        match *action {
+            Action::Copy(ref mapped @ Mapped { direction, ref local, ref attachment, is_first, .. }) => {
+                mapped.copy();
+                self.count_store(attachment, is_first.into(), local.len());
+                if direction == Direction::Get
+                    && attachment.view().is_some_and(|view| !view.generation().was_live())
+                {
+                    return Err(attachment.why_closed(self));
+                }
+            }
+            Action::Signal { ref attachment, offset, update } => {
+                attachment
+                    .view()
+                    .and_then(|view| view.window().word(offset))
+                    .into_iter()
+                    .for_each(|word| update.apply(word));
+                self.count_store(attachment, 1, size_of::<u64>());
+            }
+            Action::Submit { peer, ref operation } => {
+                let rank = peers[peer];
+                let is_gone = self.membership.is_gone(rank);
+                let Some(known) = self.peers.get_mut(&rank) else { return Ok(false) };
+                let Some(link) = known.link().filter(|_| !is_gone) else {
+                    return self.error_for(rank).map_or(Ok(false), Err);
+                };
+                if !link.initiator().has_room() {
+                    return Ok(false);
+                }
+                last[peer] = link.submit(Cow::Borrowed(operation), &self.staging);
+                if let Operation::Other(Step::Change { .. }) = operation {
+                    known.last_chain_signal = last[peer];
+                }
+            }
+            Action::Send { peer } => {
+                mark.into_iter().for_each(|completion| self.mark(peers[peer], last[peer], completion));
+                self.dispatch(peers[peer], true)?;
+            }
+            Action::Fence => fence(Ordering::Release),
+            Action::Stop => {
+                for (&rank, &operation) in peers.iter().zip(&*last) {
+                    if self.outcome(rank, operation, Completion::Remote).transpose()?.is_none() {
+                        return Ok(false);
+                    }
+                }
+                fence(Ordering::SeqCst);
+            }
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,57 @@
+//! The fuzz target for control messages: a real engine, two of whose peers say anything.
+
+use std::time::Instant;
+
+use super::Engine;
+use crate::base::twin::Tag;
+use crate::bootstrap::fuzzing::directory;
+use crate::fuzzing::{Guarded, Input, Script};
+use crate::protocol::fuzzing::framed_note;
+use crate::{Settings, Transport};
+
+const RANKS: usize = 5;
+
+/// Whatever peers say between this rank's own calls: the engine comes to rest, no control message changes a region,
+/// and a region can be freed once the peers are cut off.
+pub fn notes(input: &[u8]) -> bool {
+    let input = &mut Input(input);
+    let mut engine = Engine::new(&directory(RANKS), &Settings::default(), Tag::fresh(), None).unwrap();
+    let memory = Guarded::new(64, 0xa5);
+    let region = engine.add_region(&memory.storage).unwrap();
+    let peers = [(1, Transport::Shm), (2, Transport::Tcp)].map(|(rank, transport)| {
+        let peer = Script::new(transport, usize::MAX);
+        engine.connect(rank, Box::new(peer.clone()));
+        (rank, peer)
+    });
+    let (mut imports, now) = (Vec::new(), Instant::now());
+    while !input.is_empty() {
+        let (rank, peer) = &peers[input.below(peers.len())];
+        match input.below(16) {
+            ..10 => peer.say(&framed_note(&note(input))),
+            10 => peer.say(&framed_note(input.some_bytes(256))),
+            11 | 12 => imports.extend(engine.attach(*rank, input.below(2) as u64).map(|(id, _)| id)),
+            13 => imports.iter().for_each(|&id| drop(engine.take_answer(id, 0))),
+            14 => imports.pop().into_iter().for_each(|id| engine.detach(id)),
+            _ => engine.retire(region),
+        }
+        // No socket reports what has arrived.
+        assert!((0..100).any(|_| !engine.run(now, false, true)), "the engine never comes to rest");
+    }
+    let were_accepted = peers.iter().all(|&(rank, _)| engine.error_for(rank).is_none());
+    assert_eq!(memory.contents(), [0; 64]);
+    let is_freed = memory.release();
+    drop(engine.dismantle());
+    engine.retire(region);
+    assert!(engine.reclaim(region).is_some(), "a rank that was cut off still holds a region");
+    assert!(is_freed(), "a note has made host memory leak");
+    were_accepted
+}
+
+/// Postcard writes small numbers as single bytes, so a run of them is often a control message.
+fn note(input: &mut Input<'_>) -> Vec<u8> {
+    let mut bytes = vec![input.byte() % 16];
+    bytes.extend(input.some_bytes(12).iter().map(|byte| byte % RANKS as u8));
+    bytes.extend([0; 32]);
+    input.damage(&mut bytes, 8);
+    bytes
+}

@@ -1,0 +1,332 @@
+//! The progress engine: one for each job, run under a lock by whichever thread has the turn.
+//!
+//! It never blocks and never calls CUDA.
+
+mod chains;
+mod departures;
+mod events;
+mod exports;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
+mod imports;
+mod listing;
+mod operations;
+mod pace;
+mod peer;
+mod peers;
+pub(crate) mod progress;
+mod streams;
+mod teams;
+mod unmapper;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use self::chains::Chains;
+pub(crate) use self::chains::{Action, Plan};
+use self::departures::Stage;
+use self::events::Events;
+pub(crate) use self::imports::{Answer, ImportId};
+use self::pace::Pace;
+use self::peer::Peer;
+use self::peers::Peers;
+use self::streams::Streams;
+use self::teams::Mail;
+pub(crate) use self::teams::{Offer, TeamMessage};
+use self::unmapper::Unmapper;
+use crate::api::handle::{Attachment, RegionName};
+use crate::base::settings::GpuPath;
+use crate::base::twin::Tag;
+use crate::bootstrap::{ConnectionManager, Directory, NoLink};
+use crate::collective::team::TeamId;
+use crate::control::membership::Membership;
+pub(crate) use crate::control::message::{ControlMessage, Way};
+use crate::gpu::Staging;
+use crate::memory::{Registry, Storage};
+use crate::protocol::Link;
+use crate::transport::verbs::nic::Rails;
+use crate::transport::{Broken, Loopback, Pipe};
+use crate::worker::progress::Patience;
+use crate::{Error, Settings, Transport};
+
+/// Up to so many TCP links are read directly, which saves a system call on every message.
+const READ_DIRECTLY: usize = 2;
+
+/// A kernel can wake nobody, so once there are streams the progress thread sleeps no longer than this.
+const MAILBOX_EVERY: Duration = Duration::from_millis(1);
+
+pub(crate) struct Engine {
+    me: usize,
+    tag: Tag,
+    timeout: Duration,
+    patience: Patience,
+    must_be_direct: bool,
+    // Before the staging slots and regions, so that no NIC is using those when they go.
+    peers: Peers,
+    linked: Vec<usize>,
+    tcp_links: usize,
+    staging: Staging,
+    chains: Chains,
+    streams: Option<Box<Streams>>,
+    /// Those of the handles that exist, by token, for their twins.
+    attachments: BTreeMap<u64, Arc<Attachment>>,
+    regions: Registry<Storage>,
+    /// Retired regions that their drop did not wait for.
+    overdue: Vec<u64>,
+    teams: BTreeMap<TeamId, Mail>,
+    dropped_teams: VecDeque<TeamId>,
+    /// The only team on which this rank will make more calls, once it has said so.
+    last_team: Option<TeamId>,
+    membership: Membership,
+    stage: Stage,
+    /// Set once this rank can no longer take part.
+    failure: Option<Error>,
+    /// The first rank to which no link could be made.
+    never_linked: Option<Error>,
+    connection_manager: Option<ConnectionManager>,
+    events: Events,
+    /// The latest number given to an import, a chain or a stream.
+    next_token: u64,
+    /// Imports on their way out, and the threads that unmap those of lost ranks.
+    closing: Vec<ImportId>,
+    unmappers: Vec<Unmapper>,
+    pace: Pace,
+    last_tick: Instant,
+    next_tick: Instant,
+}
+
+impl Engine {
+    pub(crate) fn new(
+        directory: &Directory,
+        settings: &Settings,
+        tag: Tag,
+        nic: Option<&Rails>,
+    ) -> io::Result<Self> {
+        let (me, now) = (directory.rank(), Instant::now());
+        let mut engine = Self {
+            me,
+            tag,
+            timeout: settings.timeout,
+            patience: Patience::new(me, settings),
+            must_be_direct: settings.gpu_path == GpuPath::Direct,
+            peers: Peers::default(),
+            linked: Vec::new(),
+            tcp_links: 0,
+            staging: Staging::default(),
+            chains: Chains::default(),
+            streams: None,
+            attachments: BTreeMap::new(),
+            regions: Registry::new(),
+            overdue: Vec::new(),
+            teams: BTreeMap::new(),
+            dropped_teams: VecDeque::new(),
+            last_team: None,
+            membership: Membership::new(me, directory.size()),
+            stage: Stage::Member,
+            failure: None,
+            never_linked: None,
+            connection_manager: None,
+            events: Events::new(nic.map(Rails::devices).unwrap_or_default())?,
+            next_token: 0,
+            closing: Vec::new(),
+            unmappers: Vec::new(),
+            pace: Pace::new(now),
+            last_tick: now,
+            next_tick: now,
+        };
+        engine.connect(me, Box::new(Loopback::default()));
+        Ok(engine)
+    }
+
+    /// Starts to make and take connections.
+    pub(crate) fn open(&mut self, connection_manager: ConnectionManager) {
+        self.connection_manager = Some(connection_manager);
+        self.link_neighbours();
+    }
+
+    /// Gives out what has threads to join, which must not happen under the lock.
+    pub(crate) fn dismantle(&mut self) -> (impl Sized + use<>, Vec<Unmapper>) {
+        self.fail(Error::PeerLeft { rank: self.me });
+        let memory =
+            (std::mem::take(&mut self.staging), std::mem::take(&mut self.chains), self.streams.take());
+        ((self.connection_manager.take(), memory), std::mem::take(&mut self.unmappers))
+    }
+
+    pub(crate) fn start_staging(&mut self, staging: Staging) {
+        self.staging = staging;
+    }
+
+    /// Readable whenever a sleeping progress thread should look.
+    pub(crate) fn events(&self) -> Arc<OwnedFd> {
+        Arc::clone(&self.events.epoll)
+    }
+
+    /// Dials the rank if this is the first use of it.
+    fn peer(&mut self, rank: usize) -> &mut Peer {
+        if self.peers.get(&rank).is_none() {
+            self.connection_manager.iter().for_each(|connection_manager| connection_manager.dial(rank));
+        }
+        self.peers.meet(rank)
+    }
+
+    pub(crate) fn send_control(&mut self, rank: usize, note: &ControlMessage) {
+        if self.error_for(rank).is_none() {
+            self.peer(rank).send(note);
+        }
+    }
+
+    pub(crate) fn take_gathered(&mut self, rank: usize) -> Option<Vec<RegionName>> {
+        self.peers.get_mut(&rank)?.gathered.pop_front()
+    }
+
+    pub(crate) fn connect(&mut self, rank: usize, pipe: Box<dyn Pipe>) {
+        if !self.is_welcome(rank) {
+            return self.close(rank);
+        }
+        if let Some(Err(error)) = pipe.socket().map(|socket| self.events.watch(socket, rank)) {
+            return self
+                .fail_to_link(rank, NoLink::Shortage(format!("cannot watch the connection: {error}")));
+        }
+        tracing::debug!("rank {} reaches rank {rank} over {}", self.me, pipe.transport());
+        self.tcp_links += usize::from(pipe.transport() == Transport::Tcp);
+        self.linked.push(rank);
+        self.peers.meet(rank).connect(Box::new(Link::new(pipe)));
+        self.greet(rank);
+    }
+
+    pub(crate) fn is_copying(&self) -> bool {
+        self.staging.is_busy()
+    }
+
+    fn is_eager(&self, now: Instant) -> bool {
+        self.pace.expects_network() || self.is_copying() || self.expects_request(now)
+    }
+
+    /// Whether a waiting thread should poll without a pause. A busy ring is no reason to read sockets.
+    pub(crate) fn wants_polling(&self, now: Instant) -> bool {
+        self.pace.expects_rings() || self.is_eager(now)
+    }
+
+    /// Does what there is to do, looking at sockets only as often as they are worth a system call.
+    pub(crate) fn poll(&mut self, now: Instant) -> bool {
+        self.pace.advance_to(now);
+        let tcp = self.tcp_links > 0 && self.pace.takes_tcp_turn(self.is_eager(now));
+        let directly = self.tcp_links <= READ_DIRECTLY;
+        self.run(now, tcp && !directly, tcp && directly)
+    }
+
+    pub(crate) fn poll_everything(&mut self, now: Instant) -> bool {
+        self.pace.advance_to(now);
+        self.run(now, true, false)
+    }
+
+    fn run(&mut self, now: Instant, wants_events: bool, read_tcp: bool) -> bool {
+        if self.pace.takes_events_turn(wants_events) {
+            self.events.collect(|rank| {
+                if let Some(peer) = self.peers.get_mut(&rank) {
+                    peer.readable = true;
+                }
+            });
+        }
+        let mut progress = self.staging.poll().unwrap_or_else(|cause| {
+            self.abandon(format!("its GPU failed: {cause}"), Error::system("copy to or from the GPU", cause));
+            true
+        });
+        // Serving one link can close others, so the list is read afresh at each step.
+        let mut index = 0;
+        while let Some(&rank) = self.linked.get(index) {
+            progress |= self.serve(rank, read_tcp);
+            index += 1;
+        }
+        // In this order, so that a stream learns how its starts went before their chains are forgotten.
+        progress |= self.run_chains() | self.serve_streams(now) | self.review_chains();
+        if !self.closing.is_empty() {
+            progress |= self.close_imports();
+        }
+        if now >= self.next_tick {
+            self.tick(now);
+            progress = true;
+        }
+        self.go_on_leaving() || progress
+    }
+
+    fn serve(&mut self, rank: usize, read_tcp: bool) -> bool {
+        let Some(peer) = self.peers.get_mut(&rank) else { return false };
+        let readable = std::mem::take(&mut peer.readable);
+        let Some(link) = peer.link() else { return false };
+        let transport = link.transport();
+        if rank == self.me && link.is_at_rest() && link.pipe().arm() {
+            return false;
+        }
+        if readable {
+            link.pipe().tend_socket();
+        }
+        // What was left to share a write has waited enough, and a read would cost it a system call.
+        let wrote = link.hurry();
+        let reads = transport != Transport::Tcp || read_tcp || readable || link.is_stalled();
+        let mut outcome = if reads { link.receive(&self.regions, &mut self.staging) } else { Ok(false) };
+        // Notes come first even from a broken link: its last one may say that the peer has left.
+        if link.has_control() {
+            outcome = self.read_control(rank).and(outcome);
+        }
+        let outcome = outcome.and_then(|received| match self.peers.get_mut(&rank).and_then(Peer::link) {
+            Some(link) => Ok(link.transmit(&mut self.staging)? || received || wrote),
+            None => Ok(true),
+        });
+        let progress = outcome.unwrap_or_else(|Broken(cause)| {
+            self.lose(rank, cause);
+            true
+        });
+        if progress {
+            self.pace.count_traffic(transport);
+        }
+        progress
+    }
+
+    fn read_control(&mut self, rank: usize) -> Result<(), Broken> {
+        while let Some(bytes) = self.peers.get_mut(&rank).and_then(Peer::link).and_then(Link::next_control) {
+            match ControlMessage::decode(&bytes).ok_or_else(|| Broken::protocol("a note cannot be read"))? {
+                ControlMessage::Heartbeat => {}
+                ControlMessage::Attach { token, region } => self.grant(rank, token, region),
+                ControlMessage::Attached { token, grant } => {
+                    self.take_grant(ImportId { rank, token }, grant)?
+                }
+                ControlMessage::Retire { region } => self.close_imports_of(rank, region),
+                ControlMessage::StillMapped { region } => self
+                    .regions
+                    .get(region)
+                    .filter(|it| it.on_gpu())
+                    .into_iter()
+                    .for_each(|it| it.never_free()),
+                ControlMessage::Detach { region } => self.regions.detach(region, rank),
+                ControlMessage::Gathered(names) => self.peer(rank).gathered.push_back(names),
+                ControlMessage::Departed { rank: gone, fate } => self.hear(rank, gone, fate),
+                ControlMessage::Team(team, note) => self.read_team_message(rank, team, note),
+                ControlMessage::Leaving => {
+                    let peer = self.peer(rank);
+                    peer.is_leaving = true;
+                    peer.send(&ControlMessage::Echo);
+                }
+                ControlMessage::Echo => self.peer(rank).owes_echo = false,
+                ControlMessage::Goodbye => self.lose(rank, "it has said goodbye".into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// How long the progress thread may sleep, if only an event or the clock can bring more work.
+    pub(crate) fn prepare_to_sleep(&mut self, now: Instant) -> Option<Duration> {
+        if self.expects_request(now) || self.streams.as_ref().is_some_and(|streams| streams.is_waited_on()) {
+            return None;
+        }
+        let armed =
+            self.peers.values_mut().filter_map(Peer::link).all(|link| link.is_quiet() && link.pipe().arm());
+        // A completion that came before the arming raises no event.
+        let is_idle = armed && !self.is_copying() && !self.is_unmapping() && !self.run(now, false, false);
+        let longest = if self.streams.is_some() { MAILBOX_EVERY } else { Duration::MAX };
+        is_idle.then(|| self.next_tick.saturating_duration_since(now).min(longest))
+    }
+}

@@ -1,0 +1,10 @@
+//! Who runs the engine: a thread that is waiting anyway, and otherwise the progress thread.
+
+mod handover;
+mod patience;
+mod thread;
+mod wait;
+
+pub(crate) use patience::{Patience, name_ranks};
+pub(crate) use thread::{EventBell, ProgressThread};
+pub(crate) use wait::Progress;

@@ -1,0 +1,193 @@
+//! The one loop in which the program's threads wait: it spins, then yields, then naps.
+
+use std::ops::Deref;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use std::{hint, thread};
+
+use super::handover::{Bell, Handover};
+use super::{EventBell, Patience};
+use crate::worker::Engine;
+
+/// How often a word is read between polls of the engine, while nothing is arriving through a pipe.
+const GLANCES: u32 = 128;
+
+/// After so long without progress, other threads get the core whenever they want it.
+const SPIN_FOR: Duration = Duration::from_micros(100);
+
+/// After so long, the progress thread is left to serve and the waiter naps: sooner where cores are short.
+const POLL_FOR: Duration = Duration::from_millis(20);
+const POLL_FOR_WHEN_CROWDED: Duration = Duration::from_millis(1);
+
+/// A store to shared memory wakes nobody, so naps are short: this fraction of the wait so far, up to a limit.
+const NAP_FRACTION: u32 = 32;
+const LONGEST_NAP: Duration = Duration::from_millis(8);
+
+pub(crate) struct Progress {
+    handover: Handover<Engine, EventBell>,
+    /// Whether the engine is likely to have work. Only a hint, so relaxed.
+    eager: AtomicBool,
+    /// Whether ranks outnumber cores.
+    crowded: bool,
+    patience: Patience,
+    pub(super) helper: OnceLock<thread::Thread>,
+    /// Whether a stream has been given work since the progress thread last looked, and whether it is looking often.
+    pub(super) summoned: AtomicBool,
+    pub(super) is_attending: AtomicBool,
+}
+
+impl Deref for Progress {
+    type Target = Handover<Engine, EventBell>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.handover
+    }
+}
+
+impl Progress {
+    pub(crate) fn new(engine: Engine, bell: EventBell, crowded: bool, patience: Patience) -> Self {
+        let (eager, helper, summoned, is_attending) = Default::default();
+        Self {
+            handover: Handover::new(engine, bell),
+            eager,
+            crowded,
+            patience,
+            helper,
+            summoned,
+            is_attending,
+        }
+    }
+
+    /// Makes the next wait go to the engine at once.
+    pub(crate) fn expect_work(&self) {
+        self.eager.store(true, Ordering::Relaxed);
+    }
+
+    /// Has the progress thread watch the mailbox from now on. Only for speed: it looks every millisecond anyway.
+    pub(crate) fn wake_proxy(&self) {
+        if !self.summoned.swap(true, Ordering::Relaxed) && !self.is_attending.load(Ordering::Relaxed) {
+            self.bell.ring();
+            self.helper.get().into_iter().for_each(thread::Thread::unpark);
+        }
+    }
+
+    /// For a thread that waits for something outside the engine.
+    pub(crate) fn poll_once(&self) {
+        if !self.try_drive().is_some_and(|mut engine| engine.poll(Instant::now())) {
+            thread::yield_now();
+        }
+    }
+
+    pub(crate) fn give_way_if_crowded(&self) {
+        if self.crowded {
+            thread::yield_now();
+        }
+    }
+
+    /// Does any pending work once, and then lets `inspect` look.
+    pub(crate) fn look<T>(&self, inspect: impl FnMut(&mut Engine) -> Option<T>) -> Option<T> {
+        self.wait(Some(Duration::ZERO), String::new, inspect)
+    }
+
+    /// Drives the engine until `inspect` has an answer. `None` means that the time is up.
+    ///
+    /// `inspect` may give the engine work only when it answers. `awaited` says for what and for whom, in case
+    /// that takes long.
+    pub(crate) fn wait<T>(
+        &self,
+        limit: Option<Duration>,
+        awaited: impl Fn() -> String,
+        inspect: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> Option<T> {
+        self.drive(limit, &awaited, || None, inspect)
+    }
+
+    /// The same with no limit, for an answer that the loss of a peer also gives.
+    pub(crate) fn wait_for<T>(
+        &self,
+        awaited: impl Fn() -> String,
+        mut inspect: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> T {
+        loop {
+            if let Some(answer) = self.wait(None, &awaited, &mut inspect) {
+                return answer;
+            }
+        }
+    }
+
+    /// Like `wait`, for an answer that may also come by a store to memory, which `glance` reads with no lock.
+    #[inline]
+    pub(crate) fn watch<T>(
+        &self,
+        limit: Option<Duration>,
+        awaited: impl Fn() -> String,
+        glance: impl Fn() -> Option<T>,
+        inspect: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> Option<T> {
+        let spin = || if limit == Some(Duration::ZERO) { glance() } else { self.spin(&glance) };
+        spin().or_else(|| self.drive(limit, &awaited, spin, inspect))
+    }
+
+    /// Glances for as long as the engine can be left alone.
+    #[inline(always)]
+    pub(crate) fn spin<T>(&self, glance: impl Fn() -> Option<T>) -> Option<T> {
+        let is_free = !self.crowded && !self.eager.load(Ordering::Relaxed);
+        for _ in 0..if is_free { GLANCES } else { 1 } {
+            if let Some(answer) = glance() {
+                return Some(answer);
+            }
+            hint::spin_loop();
+        }
+        None
+    }
+
+    #[inline(never)]
+    fn drive<T>(
+        &self,
+        limit: Option<Duration>,
+        awaited: &dyn Fn() -> String,
+        spin: impl Fn() -> Option<T>,
+        mut inspect: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> Option<T> {
+        let started = Instant::now();
+        let (mut now, mut last_work, mut has_complained) = (started, started, false);
+        loop {
+            let idle = now - last_work;
+            let is_napping = idle > if self.crowded { POLL_FOR_WHEN_CROWDED } else { POLL_FOR };
+            let left = limit.map_or(Duration::MAX, |limit| limit.saturating_sub(now - started));
+            let mut gives_way = self.crowded || idle > SPIN_FOR;
+            let answer = if is_napping {
+                let answer = inspect(&mut self.peek());
+                answer.inspect(|_| drop(self.enter()))
+            } else if let Some(mut engine) = self.try_drive() {
+                if engine.poll(now) {
+                    (last_work, gives_way) = (now, false);
+                }
+                // The copier may be bound to this same core.
+                gives_way |= engine.is_copying();
+                self.eager.store(engine.wants_polling(now), Ordering::Relaxed);
+                inspect(&mut engine)
+            } else {
+                gives_way = true;
+                // An answer that is there already must not be missed for a busy lock.
+                left.is_zero().then(|| inspect(&mut self.enter())).flatten()
+            };
+            if answer.is_some() || left.is_zero() {
+                return answer;
+            }
+            if gives_way && !has_complained {
+                has_complained = self.patience.complain(now - started, awaited);
+            }
+            if is_napping {
+                thread::sleep((idle / NAP_FRACTION).min(LONGEST_NAP).min(left));
+            } else if gives_way {
+                thread::yield_now();
+            }
+            if let Some(answer) = spin() {
+                return Some(answer);
+            }
+            now = Instant::now();
+        }
+    }
+}
