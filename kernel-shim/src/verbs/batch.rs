@@ -3,9 +3,8 @@
 use std::mem::offset_of;
 use std::ptr;
 
-use rdma_sys::{ibv_send_flags, ibv_send_wr, ibv_sge, ibv_wr_opcode, rdma_t};
-
 use super::Zeroed;
+use super::sys::{self, atomic_t, ibv_send_wr, ibv_sge, rdma_t};
 
 /// Marks the id of a posted receive. A failed completion's opcode is undefined, but its id is not.
 pub(super) const RECEIVE_BIT: u64 = 1 << 63;
@@ -17,11 +16,11 @@ pub struct Work<'a> {
     pub id: u64,
     /// What to do.
     pub action: Action,
-    /// The source of a send or write, or the destination of a read.
+    /// The source of a send or write, or the destination of a read or a fetch-and-add.
     pub payload: Payload<'a>,
     /// Whether success gives a completion, which then also stands for all earlier requests.
     pub signalled: bool,
-    /// Whether it starts only once every earlier read has returned.
+    /// Whether it starts only once every earlier read and fetch-and-add has returned.
     pub fenced: bool,
 }
 
@@ -34,6 +33,14 @@ pub enum Action {
     Write(Remote),
     /// Reads the peer's memory.
     Read(Remote),
+    /// Adds to a word of the peer's memory, wrapping, and returns its old value into a payload of one
+    /// registered piece of 8 bytes. It counts as a read against [`Route::reads_out`](super::Route::reads_out).
+    FetchAdd {
+        /// The word: aligned to 8 bytes, and registered [with atomics](super::Options::atomics).
+        word: Remote,
+        /// What to add.
+        addend: u64,
+    },
 }
 
 /// A place in a peer's registered memory.
@@ -48,7 +55,7 @@ pub struct Remote {
 /// The local side of a work request.
 #[derive(Clone, Copy, Debug)]
 pub enum Payload<'a> {
-    /// At most [`max_inline`](super::QueuePair::max_inline) bytes, copied at once. Not for reads.
+    /// At most [`max_inline`](super::QueuePair::max_inline) bytes, copied at once. Only for sends and writes.
     Inline(&'a [u8]),
     /// Pieces of registered memory, one after the other, in use until the request completes.
     Registered(&'a [Local]),
@@ -95,15 +102,23 @@ pub(super) fn header(id: u64, action: Action, signalled: bool) -> ibv_send_wr {
     let mut header = ibv_send_wr::zeroed();
     header.wr_id = id & !RECEIVE_BIT;
     if signalled {
-        header.send_flags = ibv_send_flags::IBV_SEND_SIGNALED.0;
+        header.send_flags = sys::IBV_SEND_SIGNALED;
     }
     header.opcode = match action {
-        Action::Send => ibv_wr_opcode::IBV_WR_SEND,
-        Action::Write(_) => ibv_wr_opcode::IBV_WR_RDMA_WRITE,
-        Action::Read(_) => ibv_wr_opcode::IBV_WR_RDMA_READ,
+        Action::Send => sys::IBV_WR_SEND,
+        Action::Write(_) => sys::IBV_WR_RDMA_WRITE,
+        Action::Read(_) => sys::IBV_WR_RDMA_READ,
+        Action::FetchAdd { .. } => sys::IBV_WR_ATOMIC_FETCH_AND_ADD,
     };
-    if let Action::Write(remote) | Action::Read(remote) = action {
-        header.wr.rdma = rdma_t { remote_addr: remote.address, rkey: remote.key };
+    match action {
+        Action::Send => {}
+        Action::Write(remote) | Action::Read(remote) => {
+            header.wr.rdma = rdma_t { remote_addr: remote.address, rkey: remote.key };
+        }
+        Action::FetchAdd { word, addend } => {
+            header.wr.atomic =
+                atomic_t { remote_addr: word.address, compare_add: addend, swap: 0, rkey: word.key };
+        }
     }
     header
 }
@@ -161,9 +176,17 @@ impl Batch {
         if self.len == self.depth {
             return Err(TOO_MANY);
         }
+        if let Action::FetchAdd { word, .. } = work.action {
+            if !word.address.is_multiple_of(8) {
+                return Err("the word of a fetch-and-add is not aligned to 8 bytes");
+            }
+            if !matches!(work.payload, Payload::Registered([Local { len: 8, .. }])) {
+                return Err("a fetch-and-add needs one registered piece of 8 bytes for its result");
+            }
+        }
         let mut header = header(work.id, work.action, work.signalled);
         if work.fenced {
-            header.send_flags |= ibv_send_flags::IBV_SEND_FENCE.0;
+            header.send_flags |= sys::IBV_SEND_FENCE;
         }
         let before = self.pieces.len();
         // Empty pieces are left out: some NICs read a length of zero as 2 GiB.
@@ -184,7 +207,7 @@ impl Batch {
                 let addr = self.inline.as_ptr().wrapping_add(self.inline.len()).expose_provenance() as u64;
                 self.pieces.push(ibv_sge { addr, length, lkey: 0 });
                 self.inline.extend_from_slice(bytes);
-                header.send_flags |= ibv_send_flags::IBV_SEND_INLINE.0;
+                header.send_flags |= sys::IBV_SEND_INLINE;
             }
         }
         header.num_sge = (self.pieces.len() - before).try_into().unwrap_or(i32::MAX);
@@ -206,12 +229,12 @@ impl Batch {
         let (mut request, mut piece) =
             (self.take(writes.len()), self.pieces.as_mut_ptr().wrapping_add(self.pieces.len()));
         for Write { from, to } in writes {
-            // SAFETY: each request has a place, and room for a piece. Its other fields are zero in all requests.
+            // SAFETY: each request has a place, and room for a piece. A write uses none of its other fields.
             unsafe {
                 piece.copy_from_nonoverlapping(ptr::from_ref(from).cast(), 1);
                 ((*request).wr_id, (*request).next) = (0, request.wrapping_add(1));
                 ((*request).sg_list, (*request).num_sge) = (piece, 1);
-                ((*request).opcode, (*request).send_flags) = (ibv_wr_opcode::IBV_WR_RDMA_WRITE, 0);
+                ((*request).opcode, (*request).send_flags) = (sys::IBV_WR_RDMA_WRITE, 0);
                 (*request).wr.rdma = rdma_t { remote_addr: to.address, rkey: to.key };
             }
             (request, piece) = (request.wrapping_add(1), piece.wrapping_add(1));
@@ -308,6 +331,25 @@ mod tests {
         assert_eq!(Vec::from_iter(sent.into_iter().flat_map(|(_, bytes)| bytes)), b"axyb");
         (0..3).for_each(|_| batch.push_writes(&writes));
         assert_eq!(posted(&mut batch), Err(TOO_MANY));
+    }
+
+    #[test]
+    fn a_fetch_and_add_is_posted_only_with_an_aligned_word_and_8_bytes_for_its_result() {
+        let post = |address, len| {
+            let (mut batch, result) = (Batch::new(1, 1, 4), [Local { address: 0x2000, len, key: 9 }]);
+            let action = Action::FetchAdd { word: Remote { address, ..REMOTE }, addend: 5 };
+            batch.push(Work { action, payload: Payload::Registered(&result), fenced: true, ..send(1, b"") });
+            // SAFETY: the request is valid while it is lent, and its opcode says which member is set.
+            batch.drain(|request| unsafe {
+                let atomic_t { remote_addr, compare_add, rkey, .. } = (*request).wr.atomic;
+                ((*request).opcode, (*request).send_flags, remote_addr, compare_add, rkey)
+            })
+        };
+        assert_eq!(
+            post(0x1008, 8),
+            Ok((sys::IBV_WR_ATOMIC_FETCH_AND_ADD, sys::IBV_SEND_FENCE, 0x1008, 5, 7))
+        );
+        assert!(post(0x1004, 8).is_err() && post(0x1008, 4).is_err());
     }
 
     #[test]

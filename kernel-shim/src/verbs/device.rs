@@ -4,10 +4,9 @@ use std::os::fd::BorrowedFd;
 use std::ptr;
 use std::sync::Arc;
 
-use rdma_sys::{ibv_comp_channel, ibv_context, ibv_device_attr, ibv_event_type, ibv_pd};
-
 use super::error::{Error, Result, check};
-use super::library::{Owned, RawAsyncEvent, text};
+use super::library::{Owned, text};
+use super::sys::{self, ibv_async_event, ibv_comp_channel, ibv_context, ibv_device_attr, ibv_pd};
 use super::{Library, Zeroed};
 
 /// What a device can do at most.
@@ -27,6 +26,19 @@ pub struct Limits {
     pub max_reads_in: u8,
     /// Ports, which are numbered from 1.
     pub ports: u8,
+    /// Whether it has atomics, and what they are atomic against.
+    pub atomics: Atomics,
+}
+
+/// What a device's [fetch-and-add](super::Action::FetchAdd) is atomic against.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Atomics {
+    /// The device has no atomics.
+    None,
+    /// Only this device's own atomics: not the CPU's, a GPU's or another NIC's.
+    Hca,
+    /// Also the atomics of the CPU and of other devices.
+    Global,
 }
 
 /// Something that happened outside any work request, such as a port going down.
@@ -45,6 +57,7 @@ pub struct Device {
     pub(super) domain: Owned<ibv_pd>,
     pub(super) context: Owned<ibv_context>,
     pub(super) library: Arc<Library>,
+    pub(super) vendor: u32,
     name: String,
     limits: Limits,
 }
@@ -79,7 +92,15 @@ impl Device {
                 .map_err(failed("ibv_create_comp_channel"))?;
 
         let limits = Limits::of(&attributes);
-        let device = Self { channel, domain, context, library: library.clone(), name: name.into(), limits };
+        let device = Self {
+            channel,
+            domain,
+            context,
+            library: library.clone(),
+            vendor: attributes.vendor_id,
+            name: name.into(),
+            limits,
+        };
         for fd in [device.completion_fd(), device.async_fd()] {
             rustix::io::ioctl_fionbio(fd, true).map_err(Into::into).map_err(failed("ioctl(FIONBIO)"))?;
         }
@@ -122,17 +143,17 @@ impl Device {
 
     /// Takes the next asynchronous event, if there is one.
     pub fn next_async_event(&self) -> Option<AsyncEvent> {
-        let mut event = RawAsyncEvent { element: ptr::null_mut(), kind: 0 };
+        let mut event = ibv_async_event::zeroed();
         // SAFETY: the context is open, only an event that was received is acknowledged, and the
         // library's descriptions are static strings.
         let what = unsafe {
             check((self.library.ibv_get_async_event)(self.context.as_ptr(), &mut event)).ok()?;
             (self.library.ibv_ack_async_event)(&mut event);
-            text((self.library.ibv_event_type_str)(event.kind))
+            text((self.library.ibv_event_type_str)(event.event_type))
         };
         Some(AsyncEvent {
             description: format!("{}: {what}", self.name),
-            fatal_to_device: event.kind == ibv_event_type::IBV_EVENT_DEVICE_FATAL as u32,
+            fatal_to_device: event.event_type == sys::IBV_EVENT_DEVICE_FATAL,
         })
     }
 }
@@ -149,6 +170,11 @@ impl Limits {
             max_reads_out: reads(attributes.max_qp_init_rd_atom),
             max_reads_in: reads(attributes.max_qp_rd_atom),
             ports: attributes.phys_port_cnt,
+            atomics: match attributes.atomic_cap {
+                sys::IBV_ATOMIC_HCA => Atomics::Hca,
+                sys::IBV_ATOMIC_GLOB => Atomics::Global,
+                _ => Atomics::None,
+            },
         }
     }
 }

@@ -3,9 +3,9 @@
 use std::fmt::Display;
 use std::io;
 
-use libc::c_int;
-use rdma_sys::ibv_wc_status as status;
+use libc::{c_int, c_uint};
 
+use super::sys;
 use crate::limits;
 
 /// What a verbs call gave, or why it failed.
@@ -54,21 +54,21 @@ impl Error {
     }
 
     #[cold]
-    pub(super) fn completion(device: &str, code: status::Type, text: &str, vendor_code: u32) -> Self {
+    pub(super) fn completion(device: &str, code: c_uint, text: &str, vendor_code: u32) -> Self {
         let hint = match code {
-            status::IBV_WC_RETRY_EXC_ERR => {
+            sys::IBV_WC_RETRY_EXC_ERR => {
                 "; the peer does not answer: it has ended, a link is down, or the two ports' GIDs, \
                  partition keys or MTUs do not match"
             }
-            status::IBV_WC_LOC_PROT_ERR => {
+            sys::IBV_WC_LOC_PROT_ERR => {
                 "; the NIC cannot reach the local memory: for GPU memory, check the PCIe ACS and \
                  IOMMU settings"
             }
-            status::IBV_WC_REM_ACCESS_ERR | status::IBV_WC_REM_OP_ERR => {
+            sys::IBV_WC_REM_ACCESS_ERR | sys::IBV_WC_REM_OP_ERR => {
                 "; the peer's memory is no longer registered, or its NIC cannot reach it: for GPU memory, \
                  check the peer's PCIe ACS and IOMMU settings"
             }
-            status::IBV_WC_WR_FLUSH_ERR => "; the connection had already failed",
+            sys::IBV_WC_WR_FLUSH_ERR => "; the connection had already failed",
             _ => "",
         };
         Self(format!("a work request on {device} failed: {text} (vendor code {vendor_code:#x}){hint}").into())

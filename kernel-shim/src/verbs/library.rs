@@ -1,7 +1,4 @@
 //! Opens libibverbs and finds its functions.
-//!
-//! Naming one of rdma-sys's `extern` functions would make every binary need libibverbs to start. So we
-//! use only its types and its inline calls on the data path, which go through the provider's own table.
 
 use std::error::Error as _;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
@@ -11,20 +8,14 @@ use std::sync::Arc;
 use std::{fmt, fs, io, mem, slice};
 
 use libloading::os::unix::{Library as SharedObject, RTLD_LOCAL, RTLD_NOW};
-use rdma_sys::{
-    IBV_FORK_DISABLED, ibv_comp_channel, ibv_context, ibv_cq, ibv_device, ibv_device_attr, ibv_gid,
-    ibv_gid_entry, ibv_mr, ibv_pd, ibv_port_attr, ibv_qp, ibv_qp_attr, ibv_qp_init_attr,
-};
 
+use super::data_direct::DataDirect;
 use super::error::{Error, Result, check};
+use super::sys::{
+    IBV_FORK_DISABLED, ibv_async_event, ibv_comp_channel, ibv_context, ibv_cq, ibv_device, ibv_device_attr,
+    ibv_gid, ibv_gid_entry, ibv_mr, ibv_pd, ibv_port_attr, ibv_qp, ibv_qp_attr, ibv_qp_init_attr,
+};
 use crate::limits;
-
-/// `ibv_async_event`. rdma-sys makes the kind a Rust enum, which a newer library's kinds would violate.
-#[repr(C)]
-pub(super) struct RawAsyncEvent {
-    pub element: *mut c_void,
-    pub kind: c_uint,
-}
 
 macro_rules! library {
     (
@@ -36,6 +27,8 @@ macro_rules! library {
         pub struct Library {
             $(pub(super) $required: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
             $(pub(super) $optional: Option<unsafe extern "C" fn($($parameter),*) -> $output>,)*
+            /// Set if this library has the calls itself, as a stand-in for libibverbs and libmlx5 does.
+            pub(super) data_direct: Option<DataDirect>,
         }
 
         impl Library {
@@ -46,6 +39,7 @@ macro_rules! library {
                     Ok(Self {
                         $($required: *object.get(stringify!($required))?,)*
                         $($optional: object.get(stringify!($optional)).ok().map(|symbol| *symbol),)*
+                        data_direct: DataDirect::look_up(object),
                     })
                 }
             }
@@ -78,14 +72,15 @@ library! {
         ibv_create_qp(*mut ibv_pd, *mut ibv_qp_init_attr) -> *mut ibv_qp;
         ibv_modify_qp(*mut ibv_qp, *mut ibv_qp_attr, c_uint) -> c_int;
         ibv_destroy_qp(*mut ibv_qp) -> c_int;
-        ibv_get_async_event(*mut ibv_context, *mut RawAsyncEvent) -> c_int;
-        ibv_ack_async_event(*mut RawAsyncEvent);
+        ibv_get_async_event(*mut ibv_context, *mut ibv_async_event) -> c_int;
+        ibv_ack_async_event(*mut ibv_async_event);
         ibv_event_type_str(c_uint) -> *const c_char;
         ibv_wc_status_str(c_uint) -> *const c_char;
     }
     optional {
         ibv_is_fork_initialized() -> c_uint;
         _ibv_query_gid_ex(*mut ibv_context, u32, u32, *mut ibv_gid_entry, u32, usize) -> c_int;
+        ibv_reg_mr_iova2(*mut ibv_pd, *mut c_void, usize, u64, c_uint) -> *mut ibv_mr;
         ibv_reg_dmabuf_mr(*mut ibv_pd, u64, usize, u64, c_int, c_uint) -> *mut ibv_mr;
     }
 }
@@ -223,12 +218,5 @@ mod tests {
     fn another_library_is_an_error_that_names_the_missing_function() {
         let message = Library::open(Some(Path::new("libc.so.6"))).unwrap_err().to_string();
         assert!(message.contains("ibv_fork_init"), "{message}");
-    }
-
-    #[test]
-    fn our_asynchronous_event_has_the_layout_of_the_header() {
-        use rdma_sys::ibv_async_event;
-        assert_eq!(size_of::<RawAsyncEvent>(), size_of::<ibv_async_event>());
-        assert_eq!(mem::offset_of!(RawAsyncEvent, kind), mem::offset_of!(ibv_async_event, event_type));
     }
 }

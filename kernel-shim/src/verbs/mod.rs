@@ -3,6 +3,7 @@
 //! Each object holds its parent, so teardown always runs in the order that verbs demands.
 
 mod batch;
+mod data_direct;
 mod device;
 mod error;
 mod library;
@@ -10,14 +11,15 @@ mod port;
 mod queue_pair;
 mod registration;
 mod route;
+mod sys;
 
 pub use batch::{Action, Local, Payload, Remote, Work, Write};
-pub use device::{AsyncEvent, Device, Limits};
+pub use device::{AsyncEvent, Atomics, Device, Limits};
 pub use error::{Error, Result};
 pub use library::Library;
 pub use port::{Gid, GidKind, Port};
 pub use queue_pair::{Completion, QueuePair, QueuePairConfig};
-pub use registration::{Access, Buffer, Registration};
+pub use registration::{Access, Buffer, Options, Registration};
 pub use route::{GlobalRoute, Route};
 
 /// A C structure for which all zeros is a valid value, and means "not set".
@@ -31,11 +33,3 @@ unsafe trait Zeroed: Sized {
         unsafe { std::mem::zeroed() }
     }
 }
-
-macro_rules! zeroed {
-    ($($name:ident),*) => {$(
-        // SAFETY: the structure holds only integers, raw pointers and unions of them.
-        unsafe impl Zeroed for rdma_sys::$name {}
-    )*};
-}
-zeroed!(ibv_device_attr, ibv_gid_entry, ibv_port_attr, ibv_qp_attr, ibv_qp_init_attr, ibv_send_wr, ibv_wc);

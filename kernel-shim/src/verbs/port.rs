@@ -2,15 +2,9 @@
 
 use std::fs;
 
-use rdma_sys::{IBV_GID_TYPE_IB, IBV_GID_TYPE_ROCE_V1, IBV_GID_TYPE_ROCE_V2};
-use rdma_sys::{ibv_gid, ibv_gid_entry, ibv_port_attr, ibv_port_state};
-
 use super::error::{Error, Result, check};
+use super::sys::{self, ibv_gid, ibv_gid_entry, ibv_port_attr};
 use super::{Device, Zeroed};
-
-// From `verbs.h`; rdma-sys leaves them out.
-const IBV_LINK_LAYER_ETHERNET: u8 = 2;
-const IBV_QPF_GRH_REQUIRED: u8 = 1;
 
 /// The present state of a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,19 +53,19 @@ impl Device {
         let attributes = self.query_port(number)?;
         Ok(Port {
             number,
-            active: attributes.state == ibv_port_state::IBV_PORT_ACTIVE,
-            ethernet: attributes.link_layer == IBV_LINK_LAYER_ETHERNET,
+            active: attributes.state == sys::IBV_PORT_ACTIVE,
+            ethernet: attributes.link_layer == sys::IBV_LINK_LAYER_ETHERNET,
             lid: attributes.lid,
             mtu: 128 << attributes.active_mtu.clamp(1, 5),
             max_message: attributes.max_msg_sz,
-            grh_required: attributes.flags & IBV_QPF_GRH_REQUIRED != 0,
+            grh_required: attributes.flags & sys::IBV_QPF_GRH_REQUIRED != 0,
         })
     }
 
     /// The addresses of `port` that this process can use, in the table's order.
     pub fn gids(&self, port: u8) -> Result<Vec<Gid>> {
         let attributes = self.query_port(port)?;
-        let ethernet = attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
+        let ethernet = attributes.link_layer == sys::IBV_LINK_LAYER_ETHERNET;
         let indices = (0..=u8::MAX).take_while(|&index| i32::from(index) < attributes.gid_tbl_len);
         // An unused InfiniBand entry may keep the subnet's prefix, with no port identifier after it.
         let in_use = |gid: &Gid| if ethernet { gid.raw != [0; 16] } else { gid.raw[8..] != [0; 8] };
@@ -114,9 +108,9 @@ impl Device {
             entry.gid.raw
         };
         let kind = match entry.gid_type {
-            IBV_GID_TYPE_IB => GidKind::InfiniBand,
-            IBV_GID_TYPE_ROCE_V1 => GidKind::RoceV1,
-            IBV_GID_TYPE_ROCE_V2 => GidKind::RoceV2,
+            sys::IBV_GID_TYPE_IB => GidKind::InfiniBand,
+            sys::IBV_GID_TYPE_ROCE_V1 => GidKind::RoceV1,
+            sys::IBV_GID_TYPE_ROCE_V2 => GidKind::RoceV2,
             _ => return None,
         };
         Some(Gid { index, raw, kind })

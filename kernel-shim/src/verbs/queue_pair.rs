@@ -4,15 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::{array, fmt, io, ptr};
 
-use rdma_sys::{
-    ibv_cq, ibv_qp, ibv_qp_init_attr, ibv_qp_type, ibv_recv_wr, ibv_send_flags, ibv_sge, ibv_wc,
-    ibv_wc_status,
-};
-
 use super::batch::{Batch, RECEIVE_BIT, header};
 use super::error::{Error, Result, check};
 use super::library::{Owned, text};
 use super::route::Transition;
+use super::sys::{self, ibv_cq, ibv_qp, ibv_qp_init_attr, ibv_recv_wr, ibv_sge, ibv_wc};
 use super::{Access, Action, Buffer, Device, Remote, Route, Work, Write, Zeroed};
 use crate::Window;
 use crate::socket::Piece;
@@ -44,7 +40,7 @@ pub struct QueuePairConfig {
 /// Work that has succeeded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Completion {
-    /// A signalled send, write or read is complete, and so is every request before it.
+    /// A signalled request is complete, and so is every request before it.
     Sent {
         /// The request's [`Work::id`].
         id: u64,
@@ -93,7 +89,7 @@ impl QueuePair {
             polled: Box::new(array::from_fn(|_| ibv_wc::zeroed())),
             unread: 0..0,
         };
-        this.enter(Transition::init(&config))?;
+        this.enter(Transition::init(&config, device.limits().atomics))?;
         (0..config.receive_depth).try_for_each(|slot| this.repost(slot))?;
         Ok(this)
     }
@@ -118,8 +114,8 @@ impl QueuePair {
 
     /// Adds `work` to the batch that the next [`ring`](Self::ring) posts.
     ///
-    /// If it does not fit, or breaks the rules of [`Payload::Inline`](super::Payload::Inline), that `ring`
-    /// fails and posts nothing.
+    /// If it does not fit, or breaks the rules of [`Payload::Inline`](super::Payload::Inline) or
+    /// [`Action::FetchAdd`], that `ring` fails and posts nothing.
     #[inline]
     pub fn push(&mut self, work: Work<'_>) {
         self.batch.push(work);
@@ -147,9 +143,9 @@ impl QueuePair {
             lkey: 0,
         };
         (request.sg_list, request.num_sge) = (&raw mut piece, 1);
-        request.send_flags |= ibv_send_flags::IBV_SEND_INLINE.0;
+        request.send_flags |= sys::IBV_SEND_INLINE;
         // SAFETY: the queue pair is live, and the request and its bytes are valid during the call.
-        check(unsafe { rdma_sys::ibv_post_send(self.pair.as_ptr(), &mut request, &mut ptr::null_mut()) })
+        check(unsafe { sys::ibv_post_send(self.pair.as_ptr(), &mut request) })
             .map_err(|cause| self.failed("post work", "ibv_post_send", cause))
     }
 
@@ -159,10 +155,10 @@ impl QueuePair {
         if self.batch.is_empty() {
             return Ok(());
         }
-        let (pair, mut refused) = (self.pair.as_ptr(), ptr::null_mut());
+        let pair = self.pair.as_ptr();
         // SAFETY: the queue pair is live, and the list and its inline bytes are valid during the call. The
         // device checks all other memory against its registration.
-        match self.batch.drain(|first| check(unsafe { rdma_sys::ibv_post_send(pair, first, &mut refused) })) {
+        match self.batch.drain(|first| check(unsafe { sys::ibv_post_send(pair, first) })) {
             Ok(posted) => posted.map_err(|cause| self.failed("post work", "ibv_post_send", cause)),
             Err(fault) => Err(Error::new(format_args!("post work on {}", self.device.name()), fault)),
         }
@@ -174,7 +170,7 @@ impl QueuePair {
         if self.unread.is_empty() {
             let (queue, room) = (self.completions.as_ptr(), self.polled.as_mut_ptr());
             // SAFETY: the queue is live, and there is room for `POLL_BATCH` completions.
-            let count = unsafe { rdma_sys::ibv_poll_cq(queue, POLL_BATCH as i32, room) };
+            let count = unsafe { sys::ibv_poll_cq(queue, POLL_BATCH as i32, room) };
             self.unread = 0..usize::try_from(count).map_err(|_| {
                 Error::new(
                     format_args!("poll {}", self.device.name()),
@@ -185,7 +181,7 @@ impl QueuePair {
         let Some(entry) = self.unread.next().and_then(|index| self.polled.get(index)) else {
             return Ok(None);
         };
-        if entry.status != ibv_wc_status::IBV_WC_SUCCESS {
+        if entry.status != sys::IBV_WC_SUCCESS {
             return Err(self.failed_completion(entry));
         }
         Ok(Some(match entry.wr_id {
@@ -216,7 +212,7 @@ impl QueuePair {
             num_sge: (self.slot_len > 0).into(),
         };
         // SAFETY: the request is valid during the call, and the slot outlives the queue pair.
-        check(unsafe { rdma_sys::ibv_post_recv(self.pair.as_ptr(), &mut request, &mut ptr::null_mut()) })
+        check(unsafe { sys::ibv_post_recv(self.pair.as_ptr(), &mut request) })
             .map_err(|cause| self.failed("post a receive", "ibv_post_recv", cause))
     }
 
@@ -224,13 +220,13 @@ impl QueuePair {
     /// waiting give none, so poll until `None` after this call and before sleeping.
     pub fn arm(&self) -> Result<()> {
         // SAFETY: the completion queue is live.
-        check(unsafe { rdma_sys::ibv_req_notify_cq(self.completions.as_ptr(), 0) })
+        check(unsafe { sys::ibv_req_notify_cq(self.completions.as_ptr(), 0) })
             .map_err(|cause| self.failed("ask for a wake-up", "ibv_req_notify_cq", cause))
     }
 
     fn enter(&mut self, Transition { state_name, mut attributes, mask }: Transition) -> Result<()> {
         // SAFETY: the queue pair is live, and `attributes` is valid during the call.
-        check(unsafe { (self.device.library.ibv_modify_qp)(self.pair.as_ptr(), &mut attributes, mask.0) })
+        check(unsafe { (self.device.library.ibv_modify_qp)(self.pair.as_ptr(), &mut attributes, mask) })
             .map_err(|cause| {
                 self.failed(&format!("move a queue pair to {state_name}"), "ibv_modify_qp", cause)
             })
@@ -284,7 +280,7 @@ fn create_pair(
     let (library, mut inline) = (&device.library, config.inline);
     loop {
         let mut attributes = ibv_qp_init_attr {
-            qp_type: ibv_qp_type::IBV_QPT_RC,
+            qp_type: sys::IBV_QPT_RC,
             send_cq: completions.as_ptr(),
             recv_cq: completions.as_ptr(),
             // Where every request is signalled, mlx5 delivers small reads inside the completion and copies

@@ -1,8 +1,7 @@
 //! The way to a peer's queue pair, and the state changes that connect ours to it.
 
-use rdma_sys::{ibv_gid, ibv_global_route, ibv_mtu, ibv_qp_attr, ibv_qp_attr_mask as Mask, ibv_qp_state};
-
-use super::{Access, QueuePairConfig, Zeroed};
+use super::sys::{self, ibv_gid, ibv_global_route, ibv_qp_attr};
+use super::{Access, Atomics, Options, QueuePairConfig, Zeroed};
 
 /// A sender that finds no receive posted tries again for ever.
 const RNR_RETRY_FOR_EVER: u8 = 7;
@@ -55,26 +54,26 @@ pub struct GlobalRoute {
 pub(super) struct Transition {
     pub state_name: &'static str,
     pub attributes: ibv_qp_attr,
-    pub mask: Mask,
+    pub mask: u32,
 }
 
 impl Transition {
-    pub fn init(config: &QueuePairConfig) -> Self {
+    pub fn init(config: &QueuePairConfig, atomics: Atomics) -> Self {
+        let allowed = Options { atomics: atomics != Atomics::None, ..Access::Remote.into() };
         let attributes = ibv_qp_attr {
-            qp_state: ibv_qp_state::IBV_QPS_INIT,
+            qp_state: sys::IBV_QPS_INIT,
             pkey_index: config.pkey_index,
             port_num: config.port,
-            qp_access_flags: Access::Remote.flags(),
+            qp_access_flags: allowed.flags(),
             ..Zeroed::zeroed()
         };
-        let mask =
-            Mask::IBV_QP_STATE | Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS;
+        let mask = sys::IBV_QP_STATE | sys::IBV_QP_PKEY_INDEX | sys::IBV_QP_PORT | sys::IBV_QP_ACCESS_FLAGS;
         Self { state_name: "INIT", attributes, mask }
     }
 
     pub fn ready_to_receive(route: &Route, port: u8) -> Self {
         let mut attributes = ibv_qp_attr {
-            qp_state: ibv_qp_state::IBV_QPS_RTR,
+            qp_state: sys::IBV_QPS_RTR,
             path_mtu: mtu_code(route.mtu),
             dest_qp_num: route.remote_qp,
             rq_psn: route.remote_psn & PSN_MASK,
@@ -94,19 +93,19 @@ impl Transition {
                 traffic_class: global.traffic_class,
             };
         }
-        let mask = Mask::IBV_QP_STATE
-            | Mask::IBV_QP_AV
-            | Mask::IBV_QP_PATH_MTU
-            | Mask::IBV_QP_DEST_QPN
-            | Mask::IBV_QP_RQ_PSN
-            | Mask::IBV_QP_MAX_DEST_RD_ATOMIC
-            | Mask::IBV_QP_MIN_RNR_TIMER;
+        let mask = sys::IBV_QP_STATE
+            | sys::IBV_QP_AV
+            | sys::IBV_QP_PATH_MTU
+            | sys::IBV_QP_DEST_QPN
+            | sys::IBV_QP_RQ_PSN
+            | sys::IBV_QP_MAX_DEST_RD_ATOMIC
+            | sys::IBV_QP_MIN_RNR_TIMER;
         Self { state_name: "RTR", attributes, mask }
     }
 
     pub fn ready_to_send(route: &Route) -> Self {
         let attributes = ibv_qp_attr {
-            qp_state: ibv_qp_state::IBV_QPS_RTS,
+            qp_state: sys::IBV_QPS_RTS,
             sq_psn: route.local_psn & PSN_MASK,
             max_rd_atomic: route.reads_out,
             timeout: route.timeout_exponent,
@@ -114,22 +113,22 @@ impl Transition {
             rnr_retry: RNR_RETRY_FOR_EVER,
             ..Zeroed::zeroed()
         };
-        let mask = Mask::IBV_QP_STATE
-            | Mask::IBV_QP_SQ_PSN
-            | Mask::IBV_QP_MAX_QP_RD_ATOMIC
-            | Mask::IBV_QP_TIMEOUT
-            | Mask::IBV_QP_RETRY_CNT
-            | Mask::IBV_QP_RNR_RETRY;
+        let mask = sys::IBV_QP_STATE
+            | sys::IBV_QP_SQ_PSN
+            | sys::IBV_QP_MAX_QP_RD_ATOMIC
+            | sys::IBV_QP_TIMEOUT
+            | sys::IBV_QP_RETRY_CNT
+            | sys::IBV_QP_RNR_RETRY;
         Self { state_name: "RTS", attributes, mask }
     }
 }
 
-fn mtu_code(bytes: u32) -> ibv_mtu::Type {
+fn mtu_code(bytes: u32) -> u32 {
     match bytes {
-        ..512 => ibv_mtu::IBV_MTU_256,
-        512..1024 => ibv_mtu::IBV_MTU_512,
-        1024..2048 => ibv_mtu::IBV_MTU_1024,
-        2048..4096 => ibv_mtu::IBV_MTU_2048,
-        4096.. => ibv_mtu::IBV_MTU_4096,
+        ..512 => sys::IBV_MTU_256,
+        512..1024 => sys::IBV_MTU_512,
+        1024..2048 => sys::IBV_MTU_1024,
+        2048..4096 => sys::IBV_MTU_2048,
+        4096.. => sys::IBV_MTU_4096,
     }
 }
