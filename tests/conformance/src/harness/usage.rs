@@ -4,6 +4,8 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -67,11 +69,30 @@ pub fn resident_bytes() -> usize {
     private_bytes() + (status("RssShmem:") << 10)
 }
 
-/// Leaves out those of the simulated driver, which keeps some for as long as it holds any memory.
-pub fn threads() -> usize {
+/// Each thread's id and name.
+fn named_threads() -> impl Iterator<Item = (OsString, String)> {
     let tasks = fs::read_dir("/proc/self/task").expect("the threads of this process").flatten();
-    let names = tasks.filter_map(|task| fs::read_to_string(task.path().join("comm")).ok());
-    names.filter(|name| name.trim_end() != "simulated-gpu").count()
+    tasks.filter_map(|task| Some((task.file_name(), fs::read_to_string(task.path().join("comm")).ok()?)))
+}
+
+/// The threads that exist at one moment. They are known by id, since a new one may have no name yet.
+pub struct Threads(HashSet<OsString>);
+
+impl Threads {
+    pub fn now() -> Self {
+        Self(named_threads().map(|(id, _)| id).collect())
+    }
+
+    /// How many of Persica's have started since, and not ended. A CUDA driver keeps its own for good.
+    pub fn added_by_persica(&self) -> usize {
+        named_threads().filter(|(id, name)| name.starts_with("persica-") && !self.0.contains(id)).count()
+    }
+}
+
+/// Leaves out those of a CUDA driver, real or simulated.
+pub fn threads() -> usize {
+    let is_the_drivers = |name: &str| name.starts_with("cuda") || name.starts_with("simulated-gpu");
+    named_threads().filter(|(_, name)| !is_the_drivers(name)).count()
 }
 
 /// Those too.

@@ -143,7 +143,7 @@ fn run(rank: &Rank, fault: Fault) -> Outcome {
         rank.invite(0..plan.size, &[("timeout", if plan.needs_the_timeout() { "2" } else { "" })])?;
     let Some(settings) = invitation.settings.clone() else { return Ok(()) };
     println!("{plan:?}");
-    let before = (usage::open_descriptors(), usage::threads());
+    let (descriptors, threads) = (usage::open_descriptors(), usage::Threads::now());
 
     let actor = Actor { rank, plan, fuse: Cell::new(None), has_reported: Cell::new(false) };
     actor.reach(Stage::Joining);
@@ -152,10 +152,12 @@ fn run(rank: &Rank, fault: Fault) -> Outcome {
     if let Some(fuse) = actor.fuse.take() {
         fuse.join().expect("the signal is sent");
     }
-    // The simulated driver keeps memory that a lost rank may still have mapped.
-    let may_keep_memory = rank.path.uses_gpu();
+    // A CUDA driver keeps descriptors of its own, and the simulated one also those of memory that a lost
+    // rank may still have mapped.
+    let may_keep_descriptors = rank.path.uses_gpu();
     sleep_until(|| {
-        Ok(usage::threads() <= before.1 && (may_keep_memory || usage::open_descriptors() <= before.0))
+        Ok(threads.added_by_persica() == 0
+            && (may_keep_descriptors || usage::open_descriptors() <= descriptors))
     });
     Ok(())
 }
