@@ -1,4 +1,4 @@
-//! Launches the programs' kernels, through cudarc, on a stream that Persica communicates on too.
+//! Launches the programs' kernels, through the CUDA driver, on a stream that Persica communicates on too.
 //!
 //! The kernels are in `kernels/`, and are trusted as the Rust beside them is: each stays within the lengths
 //! that it is given. What can be checked is: a launch's arguments are compared with the PTX.
@@ -6,24 +6,81 @@
 #![allow(unsafe_code)]
 
 use std::collections::HashMap;
-use std::ffi::{CString, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
+use std::ptr::null_mut;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use cudarc::driver::{result as cuda, sys};
+use cudarc::driver::sys::{CUcontext, CUdevice, CUevent, CUfunction, CUmodule, CUstream};
 use persica::{Job, Region, Stream};
 
 /// The number of threads in every block, as in `kernels/common.cuh`.
 pub const THREADS: usize = 128;
 
+/// Declares functions of `libcuda.so.1`. cudarc's own would prefer `libcuda.so`, which may be the toolkit's stub.
+macro_rules! driver_functions {
+    ($(fn $name:ident($($argument:ident: $type:ty),* $(,)?);)*) => {$(
+        #[allow(non_snake_case, clippy::too_many_arguments)]
+        unsafe fn $name($($argument: $type),*) -> Result<()> {
+            type Function = unsafe extern "C" fn($($type),*) -> c_uint;
+            static FOUND: OnceLock<Option<Function>> = OnceLock::new();
+            let name = CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes())?;
+            // SAFETY: the symbol is null, or the function that `cuda.h` declares so.
+            let found = FOUND.get_or_init(|| unsafe {
+                std::mem::transmute::<*mut c_void, Option<Function>>(driver_symbol(name))
+            });
+            let function = found.with_context(|| format!("libcuda.so.1 has no {name:?}"))?;
+            // SAFETY: the caller's promise.
+            let code = unsafe { function($($argument),*) };
+            ensure!(code == 0, "{} failed with CUDA error {code}", stringify!($name));
+            Ok(())
+        }
+    )*};
+}
+
+driver_functions! {
+    fn cuDeviceGet(device: &mut CUdevice, ordinal: c_int);
+    fn cuDevicePrimaryCtxRetain(context: &mut CUcontext, device: CUdevice);
+    fn cuDevicePrimaryCtxRelease_v2(device: CUdevice);
+    fn cuCtxSetCurrent(context: CUcontext);
+    fn cuModuleLoadData(module: &mut CUmodule, image: *const c_char);
+    fn cuModuleGetFunction(function: &mut CUfunction, module: CUmodule, name: *const c_char);
+    fn cuModuleUnload(module: CUmodule);
+    fn cuLaunchKernel(
+        function: CUfunction,
+        grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,
+        block_x: c_uint, block_y: c_uint, block_z: c_uint,
+        shared_bytes: c_uint, stream: CUstream, parameters: *mut *mut c_void, extra: *mut *mut c_void,
+    );
+    fn cuEventCreate(event: &mut CUevent, flags: c_uint);
+    fn cuEventRecord(event: CUevent, stream: CUstream);
+    fn cuEventElapsedTime(milliseconds: &mut f32, start: CUevent, end: CUevent);
+    fn cuEventDestroy_v2(event: CUevent);
+}
+
+/// Null if there is no driver, or it has no such symbol.
+fn driver_symbol(name: &CStr) -> *mut c_void {
+    const RTLD_LAZY: c_int = 1;
+    unsafe extern "C" {
+        fn dlopen(file: *const c_char, flags: c_int) -> *mut c_void;
+        fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
+    }
+    // SAFETY: both names are C strings, and the driver is sound to load.
+    unsafe {
+        let library = dlopen(c"libcuda.so.1".as_ptr(), RTLD_LAZY);
+        if library.is_null() { library } else { dlsym(library, name.as_ptr()) }
+    }
+}
+
 /// A module of kernels on this rank's GPU, with a stream of their own.
 pub struct Gpu {
     stream: Stream,
-    device: sys::CUdevice,
-    context: sys::CUcontext,
-    module: sys::CUmodule,
+    device: CUdevice,
+    context: CUcontext,
+    module: CUmodule,
     /// Each with the sizes of its parameters.
-    kernels: HashMap<&'static str, (sys::CUfunction, Vec<usize>)>,
+    kernels: HashMap<&'static str, (CUfunction, Vec<usize>)>,
 }
 
 // SAFETY: the driver lets any thread use a context, a module and its functions.
@@ -34,19 +91,22 @@ unsafe impl Sync for Gpu {}
 impl Gpu {
     /// Loads all the kernels of `ptx` now, since loading one later could block behind a wait on the GPU.
     pub fn load(job: &Job, ptx: &'static str) -> Result<Self> {
-        // This starts the driver, or says why there is none. cudarc would panic.
+        // This starts the driver, or says why there is none.
         let stream = job.stream()?;
-        let (device, text) = (cuda::device::get(job.local_gpu()?.try_into()?)?, CString::new(ptx)?);
+        let (ordinal, text) = (job.local_gpu()?.try_into()?, CString::new(ptx)?);
+        let (mut device, mut context, mut module) = (0, null_mut(), null_mut());
         // SAFETY: the device is the driver's, the context is retained, and the text ends in a NUL.
-        let (context, module) = unsafe {
-            let context = cuda::primary_ctx::retain(device)?;
-            cuda::ctx::set_current(context)?;
-            (context, cuda::module::load_data(text.as_ptr().cast()).context("cannot load the kernels")?)
-        };
+        unsafe {
+            cuDeviceGet(&mut device, ordinal)?;
+            cuDevicePrimaryCtxRetain(&mut context, device)?;
+            cuCtxSetCurrent(context)?;
+            cuModuleLoadData(&mut module, text.as_ptr()).context("cannot load the kernels")?;
+        }
         let mut gpu = Self { stream, device, context, module, kernels: HashMap::new() };
         for (name, sizes) in ptx.split(".entry ").skip(1).filter_map(signature) {
+            let mut function = null_mut();
             // SAFETY: the module is loaded.
-            let function = unsafe { cuda::module::get_function(module, CString::new(name)?) }?;
+            unsafe { cuModuleGetFunction(&mut function, module, CString::new(name)?.as_ptr()) }?;
             gpu.kernels.insert(name, (function, sizes));
         }
         Ok(gpu)
@@ -68,11 +128,12 @@ impl Gpu {
             return Ok(());
         }
         let mut pointers = Vec::from_iter(values.iter_mut().map(|value| value.as_mut_ptr().cast::<c_void>()));
-        let (grid, block) = ((blocks.try_into()?, 1, 1), (THREADS as u32, 1, 1));
+        let (blocks, threads) = (blocks.try_into()?, THREADS as u32);
+        let (stream, pointers) = (self.stream.as_raw().cast(), pointers.as_mut_ptr());
         self.enter()?;
         // SAFETY: the function and the stream are alive, and the driver copies the arguments, which have the
         // sizes that it expects. No Rust reference points into the GPU memory that the kernel works on.
-        unsafe { cuda::launch_kernel(*function, grid, block, 0, self.stream.as_raw().cast(), &mut pointers) }
+        unsafe { cuLaunchKernel(*function, blocks, 1, 1, threads, 1, 1, 0, stream, pointers, null_mut()) }
             .with_context(|| format!("cannot launch the kernel {name}"))
     }
 
@@ -88,7 +149,7 @@ impl Gpu {
 
     fn enter(&self) -> Result<()> {
         // SAFETY: the context is retained until this is dropped.
-        Ok(unsafe { cuda::ctx::set_current(self.context) }?)
+        unsafe { cuCtxSetCurrent(self.context) }
     }
 }
 
@@ -98,9 +159,9 @@ impl Drop for Gpu {
         unsafe {
             // After a failure, kernels may still be queued. The module then goes with the process.
             if self.synchronize().and_then(|()| self.enter()).is_ok() {
-                let _ = cuda::module::unload(self.module);
+                let _ = cuModuleUnload(self.module);
             }
-            let _ = cuda::primary_ctx::release(self.device);
+            let _ = cuDevicePrimaryCtxRelease_v2(self.device);
         }
     }
 }
@@ -109,7 +170,7 @@ impl Drop for Gpu {
 pub struct StreamWatch<'a> {
     gpu: &'a Gpu,
     /// One before and one after each stretch.
-    events: Vec<sys::CUevent>,
+    events: Vec<CUevent>,
 }
 
 impl<'a> StreamWatch<'a> {
@@ -130,18 +191,24 @@ impl<'a> StreamWatch<'a> {
     pub fn take(&mut self) -> Result<Duration> {
         self.gpu.synchronize()?;
         let counted = std::mem::replace(self, Self::new(self.gpu));
-        // SAFETY: the events live until `counted` is dropped.
-        let elapsed = |pair: &[sys::CUevent]| unsafe { cuda::event::elapsed(pair[0], pair[1]) };
-        let milliseconds: f32 = counted.events.chunks_exact(2).map(elapsed).sum::<Result<_, _>>()?;
+        let mut milliseconds = 0.0;
+        for pair in counted.events.chunks_exact(2) {
+            let mut elapsed = 0.0;
+            // SAFETY: the events live until `counted` is dropped.
+            unsafe { cuEventElapsedTime(&mut elapsed, pair[0], pair[1]) }?;
+            milliseconds += elapsed;
+        }
         Ok(Duration::try_from_secs_f32(milliseconds / 1e3)?)
     }
 
     fn record(&mut self) -> Result<()> {
         self.gpu.enter()?;
-        let event = cuda::event::create(sys::CUevent_flags::CU_EVENT_DEFAULT)?;
+        let mut event = null_mut();
+        // SAFETY: with no flags, it is an event that keeps time.
+        unsafe { cuEventCreate(&mut event, 0) }?;
         self.events.push(event);
         // SAFETY: the event and the stream are alive, and of the same context.
-        Ok(unsafe { cuda::event::record(event, self.gpu.stream.as_raw().cast()) }?)
+        unsafe { cuEventRecord(event, self.gpu.stream.as_raw().cast()) }
     }
 }
 
@@ -149,7 +216,7 @@ impl Drop for StreamWatch<'_> {
     fn drop(&mut self) {
         for &event in &self.events {
             // SAFETY: the event is ours. The driver keeps it for as long as the stream needs it.
-            let _ = unsafe { cuda::event::destroy(event) };
+            let _ = unsafe { cuEventDestroy_v2(event) };
         }
     }
 }
