@@ -16,6 +16,7 @@ INSTALLED_PACKAGES := $(CORE_PACKAGES) -p persica-workloads
 .PHONY: check-install check-lab-endings check-lab-full check-lossy check-launchers check-hosts check-openshmem
 
 include tests/doubles/cuda/rules.mk
+include tests/doubles/cuda/stub/rules.mk
 include tests/doubles/nic/rules.mk
 include bench/rules.mk
 

@@ -1,15 +1,19 @@
 //! Calls into libcuda, and what they can fail with.
 //!
-//! cudarc finds the library and declares its functions. Its own wrappers panic on a missing symbol, and
-//! return a Rust enum that a newer driver's codes would violate. So `call!` takes each signature from
-//! cudarc, but looks the symbol up itself and reads the result as an integer.
+//! cudarc declares the functions. Its own wrappers prefer `libcuda.so`, which may be the toolkit's stub,
+//! panic on a missing symbol, and return a Rust enum that a newer driver's codes would violate. So `call!`
+//! takes each signature from cudarc, but looks the symbol up itself and reads the result as an integer.
 
 use std::ffi::{CStr, c_char};
 use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::sys::CUresult;
+use libloading::os::unix::{Library, RTLD_LAZY};
+
+/// The driver's own name. `libcuda.so` is for the linker.
+const LIBRARY_NAME: &str = "libcuda.so.1";
 
 /// What a driver call gave, or why it failed.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -34,6 +38,23 @@ pub enum Error {
         /// The `CUresult`.
         code: u32,
     },
+    /// A call on memory from `cuMemMap` met other memory, or a hole.
+    #[error("the address {address:#x} is not of memory from cuMemMap")]
+    NotMapped {
+        /// The first such address.
+        address: u64,
+    },
+    /// Memory from `cuMemMap` cannot be exported as a file descriptor.
+    #[error(
+        "the memory at {address:#x} was made by cuMemCreate with requestedHandleTypes {handle_types:#x}, \
+         which lacks CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR"
+    )]
+    NotExportable {
+        /// Where the first such chunk starts.
+        address: u64,
+        /// What it can be exported as: 0 for nothing, 8 for a fabric handle.
+        handle_types: u32,
+    },
 }
 
 impl Error {
@@ -42,13 +63,16 @@ impl Error {
     }
 }
 
-/// Calls a driver function, and gives a `Result<()>`. It is as unsafe as that function.
-macro_rules! call {
+/// Calls a driver function, and gives a `Result<()>`. It is as unsafe as that function, whose signature
+/// comes from the calling crate's cudarc.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! cuda_call {
     ($name:ident($($argument:expr),* $(,)?)) => {{
         use cudarc::driver::sys;
-        use $crate::cuda::driver::{Symbol, check};
+        use $crate::cuda::{Symbol, check};
         static SYMBOL: Symbol = Symbol::new(stringify!($name));
-        let declared: unsafe fn($(call!(@inferred $argument)),*) -> sys::CUresult = sys::$name;
+        let declared: unsafe fn($($crate::cuda_call!(@inferred $argument)),*) -> sys::CUresult = sys::$name;
         match SYMBOL.with_signature_of(declared) {
             Ok(function) => check(stringify!($name), function($($argument),*)),
             Err(error) => Err(error),
@@ -56,10 +80,11 @@ macro_rules! call {
     }};
     (@inferred $argument:expr) => { _ };
 }
-pub(super) use call;
+#[doc(inline)]
+pub use cuda_call as call;
 
 /// The type of one of cudarc's functions.
-pub(super) trait Declared {
+pub trait Declared {
     /// The same function, as the driver exports it.
     type Exported: Copy;
 }
@@ -76,16 +101,18 @@ declared! { (A) (A, B) (A, B, C) (A, B, C, D) (A, B, C, D, E) (A, B, C, D, E, F,
 type Function = unsafe extern "C" fn();
 
 /// A driver function, looked up on first use.
-pub(super) struct Symbol {
+pub struct Symbol {
     name: &'static str,
     function: OnceLock<Result<Function>>,
 }
 
 impl Symbol {
+    /// The function of that name.
     pub const fn new(name: &'static str) -> Self {
         Self { name, function: OnceLock::new() }
     }
 
+    /// The driver's function, typed as cudarc's.
     pub fn with_signature_of<D: Declared>(&self, _: D) -> Result<D::Exported> {
         let function = (*self.function.get_or_init(|| look_up(self.name)))?;
         // SAFETY: both are pointers to C functions, and calling the result is itself unsafe.
@@ -94,15 +121,16 @@ impl Symbol {
 }
 
 fn look_up<F: Copy>(name: &'static str) -> Result<F> {
-    static LIBRARY: OnceLock<Option<&libloading::Library>> = OnceLock::new();
+    static LIBRARY: OnceLock<Option<Library>> = OnceLock::new();
     // SAFETY: the driver is sound to load.
-    let library = LIBRARY.get_or_init(|| unsafe { sys::is_culib_present().then(|| sys::culib()) });
+    let library = LIBRARY.get_or_init(|| unsafe { Library::new(LIBRARY_NAME) }.ok()).as_ref();
     // SAFETY: every `F` here is an unsafe function pointer, and the library is never unloaded.
     let symbol = unsafe { library.ok_or(Error::NoLibrary)?.get::<F>(name) };
     symbol.map(|symbol| *symbol).map_err(|_| Error::NoFunction { call: name })
 }
 
-pub(super) fn check(call: &'static str, code: u32) -> Result<()> {
+/// Turns the code that `call` gave into a result.
+pub fn check(call: &'static str, code: u32) -> Result<()> {
     if code == CUresult::CUDA_SUCCESS as u32 { Ok(()) } else { Err(Error::Call { call, code }) }
 }
 
@@ -141,6 +169,14 @@ pub(super) fn log_failed_release(result: Result<()>) {
 pub(super) fn initialise() -> Result<()> {
     // SAFETY: the call has no precondition, and may be repeated.
     unsafe { call!(cuInit(0)) }
+}
+
+/// Whether anything in this process has started the driver. Asking neither starts nor loads it.
+pub fn is_initialised() -> bool {
+    // SAFETY: this flag loads nothing.
+    let loaded = unsafe { Library::open(Some(LIBRARY_NAME), RTLD_LAZY | libc::RTLD_NOLOAD) };
+    // SAFETY: the count is writable.
+    loaded.is_ok() && unsafe { call!(cuDeviceGetCount(&mut 0)) }.is_ok()
 }
 
 /// Starts the driver, and counts the GPUs that this process may use.

@@ -15,6 +15,20 @@ use crate::Window;
 /// nvidia-peermem pins GPU memory in pages of this size, which is also the largest host page.
 const GPU_PAGE: usize = 64 << 10;
 
+/// `cuMemAlloc` carves smaller allocations from blocks of this size, and an IPC handle opens its whole
+/// block. Memory whose length is a multiple of it shares none.
+pub const IPC_BLOCK: usize = 2 << 20;
+
+/// # Safety
+/// The range is memory of `gpu` that nothing else is using.
+pub(super) unsafe fn zero(gpu: &Arc<Gpu>, address: u64, len: usize) -> Result<()> {
+    // The default stream would wait for the program's kernels, which may be waiting for us.
+    let stream = Stream::new(gpu)?;
+    // SAFETY: the stream is live, and the caller vouches for the range.
+    gpu.in_context(|| unsafe { call!(cuMemsetD8Async(address, 0, len, stream.raw())) })?;
+    stream.synchronize()
+}
+
 /// Memory on a GPU, of the kind that both GPUDirect and IPC accept.
 #[derive(Debug)]
 pub struct DeviceMemory {
@@ -31,12 +45,8 @@ impl DeviceMemory {
         // SAFETY: `address` is writable.
         gpu.in_context(|| unsafe { call!(cuMemAlloc_v2(&mut address, len)) })?;
         let memory = Self { address, gpu: gpu.clone() };
-
-        // The default stream would wait for the program's kernels, which may be waiting for us.
-        let stream = Stream::new(gpu)?;
-        // SAFETY: the range is ours, and the stream is live.
-        gpu.in_context(|| unsafe { call!(cuMemsetD8Async(address, 0, len, stream.raw())) })?;
-        stream.synchronize()?;
+        // SAFETY: the range is ours.
+        unsafe { zero(gpu, address, len) }?;
         Ok(memory)
     }
 

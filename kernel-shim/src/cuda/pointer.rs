@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use cudarc::driver::sys::{CUmemorytype, CUpointer_attribute as Attribute, CUresult};
 
+use super::Gpu;
 use super::driver::{Result, call, initialise};
 
 /// What a range of GPU memory is.
@@ -15,16 +16,36 @@ pub struct Pointer {
     pub managed: bool,
     /// Whether all of it lies on one GPU, where a NIC can reach it.
     pub rdma_capable: bool,
-    /// Whether it lies in one allocation that [`Gpu::export_ipc`](super::Gpu::export_ipc) accepts.
+    /// Whether it lies in one allocation that [`Gpu::export_ipc`] accepts.
     pub ipc_capable: bool,
 }
 
-/// Describes a range, or gives `None` unless all of it is device or managed memory.
-pub fn describe(address: u64, len: usize) -> Result<Option<Pointer>> {
+/// The GPU that holds `address`, or `None` unless it is of device or managed memory. This needs no context.
+pub fn ordinal_of_address(address: u64) -> Result<Option<usize>> {
     initialise()?;
-    match address.checked_add(len as u64) {
-        Some(end) => walk(address..end, chunk_at),
+    let Some(kind) = query(Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address)? else { return Ok(None) };
+    let managed = query(Attribute::CU_POINTER_ATTRIBUTE_IS_MANAGED, address)?.is_some_and(|is| is != 0);
+    if !managed && kind != CUmemorytype::CU_MEMORYTYPE_DEVICE as u64 {
+        return Ok(None);
+    }
+    Ok(query(Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)?.map(|ordinal| ordinal as usize))
+}
+
+/// As [`Gpu::describe`], on the GPU that holds the first byte.
+pub fn describe(address: u64, len: usize) -> Result<Option<Pointer>> {
+    match ordinal_of_address(address)? {
+        Some(ordinal) => Gpu::open(ordinal)?.describe(address, len),
         None => Ok(None),
+    }
+}
+
+impl Gpu {
+    /// Describes a range, or gives `None` unless all of it is device or managed memory, of any GPU.
+    pub fn describe(&self, address: u64, len: usize) -> Result<Option<Pointer>> {
+        match address.checked_add(len as u64) {
+            Some(end) => self.in_context(|| walk(address..end, chunk_at)),
+            None => Ok(None),
+        }
     }
 }
 
@@ -52,10 +73,9 @@ fn chunk_at(address: u64) -> Result<Option<Chunk>> {
     let end_of =
         |start, size| Ok(get(start)?.zip(get(size)?).and_then(|(start, size)| start.checked_add(size)));
 
-    let Some(kind) = get(Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE)? else { return Ok(None) };
+    let Some(ordinal) = ordinal_of_address(address)? else { return Ok(None) };
     let managed = is_set(Attribute::CU_POINTER_ATTRIBUTE_IS_MANAGED)?;
-    let on_device = kind == CUmemorytype::CU_MEMORYTYPE_DEVICE as u64;
-    if !managed && (!on_device || get(Attribute::CU_POINTER_ATTRIBUTE_MAPPED)? == Some(0)) {
+    if !managed && get(Attribute::CU_POINTER_ATTRIBUTE_MAPPED)? == Some(0) {
         return Ok(None);
     }
     // The range is the longer for a reservation that is mapped in parts, and the mapping for a small
@@ -67,12 +87,9 @@ fn chunk_at(address: u64) -> Result<Option<Chunk>> {
             Attribute::CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
         )?,
     ];
-    let end = ends.into_iter().flatten().filter(|&end| end > address).min();
-    let Some((end, ordinal)) = end.zip(get(Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)?) else {
-        return Ok(None);
-    };
+    let Some(end) = ends.into_iter().flatten().filter(|&end| end > address).min() else { return Ok(None) };
     let pointer = Pointer {
-        ordinal: ordinal as usize,
+        ordinal,
         managed,
         rdma_capable: is_set(Attribute::CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE)?,
         ipc_capable: is_set(Attribute::CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE)?,

@@ -31,6 +31,19 @@ impl Stream {
         Ok(Self { raw, gpu: gpu.clone(), is_ours: true })
     }
 
+    /// Creates a stream whose kernels' blocks start ahead of all others that are pending. They still wait for
+    /// room: a block that is running keeps its place.
+    pub fn with_highest_priority(gpu: &Arc<Gpu>) -> Result<Self> {
+        let (flags, mut raw) = (CUstream_flags::CU_STREAM_NON_BLOCKING as u32, ptr::null_mut());
+        let (mut lowest, mut highest) = (0, 0);
+        // SAFETY: all three results are writable.
+        gpu.in_context(|| unsafe {
+            call!(cuCtxGetStreamPriorityRange(&mut lowest, &mut highest))?;
+            call!(cuStreamCreateWithPriority(&mut raw, flags, highest))
+        })?;
+        Ok(Self { raw, gpu: gpu.clone(), is_ours: true })
+    }
+
     /// Uses a stream that someone else has made, and will destroy.
     ///
     /// # Safety

@@ -37,39 +37,50 @@ Allocation *last_starting_by(CUdeviceptr address) {
 
 CUdeviceptr Allocation::first_page() const { return base - base % page_size(); }
 
-const std::pair<const CUdeviceptr, Chunk> *Allocation::chunk_at(CUdeviceptr address) const {
-    for (const auto &chunk : chunks)
-        if (address - chunk.first < chunk.second.size) return &chunk;
-    return nullptr;
+const char *Uses::user() const {
+    if (queued > 0) return "queued work still uses them";
+    return nic_registrations > 0 ? "a NIC still has them registered" : nullptr;
+}
+
+const Mapping *Allocation::mapping_at(CUdeviceptr address) const {
+    auto after = mappings.upper_bound(address);
+    if (after == mappings.begin()) return nullptr;
+    const Mapping &mapping = std::prev(after)->second;
+    return address - mapping.base < mapping.chunk->size ? &mapping : nullptr;
+}
+
+std::vector<const Mapping *> Allocation::mappings_under(CUdeviceptr address, size_t len) const {
+    std::vector<const Mapping *> found;
+    for (CUdeviceptr next = address; next - address < len;) {
+        const Mapping *mapping = mapping_at(next);
+        if (!mapping) return {};
+        found.push_back(mapping);
+        next = mapping->base + mapping->chunk->size;
+    }
+    return found;
 }
 
 bool Allocation::is_rdma_capable(CUdeviceptr address, size_t len) const {
     if (kind != Kind::reserved) return kind == Kind::device;
-    for (CUdeviceptr end = address + len; address < end;) {
-        const auto *chunk = chunk_at(address);
-        if (!chunk || !chunk->second.rdma_capable) return false;
-        address = chunk->first + chunk->second.size;
+    const auto under = mappings_under(address, len);
+    for (const Mapping *mapping : under) {
+        const Chunk &chunk = *mapping->chunk, &first = *under.front()->chunk;
+        bool is_alike = chunk.gpu == first.gpu && chunk.handle_types == first.handle_types;
+        if (!chunk.rdma_capable || chunk.imported || !is_alike) return false;
     }
-    return true;
+    return !under.empty();
+}
+
+std::vector<Uses *> Allocation::uses_of(CUdeviceptr address, size_t len) {
+    if (kind != Kind::reserved) return {&uses};
+    std::vector<Uses *> found;
+    for (const Mapping *mapping : mappings_under(address, len))
+        found.push_back(&mappings.at(mapping->base).uses);
+    return found;
 }
 
 char *Allocation::bytes_at(CUdeviceptr address) const {
     return backing ? backing->bytes + (address - first_page()) : reinterpret_cast<char *>(address);
-}
-
-Piece reach_from(CUdevice device, CUdeviceptr address) {
-    Lock lock(driver_mutex);
-    auto after = allocations.upper_bound(address);
-    // Memory whose free is queued still serves the work ahead of that free.
-    const Allocation *memory = after == allocations.begin() ? nullptr : &std::prev(after)->second;
-    if (!memory || !memory->holds(address, 1))
-        return {is_device_address(address) ? "that device memory is freed or out of bounds"
-                                           : "that host memory is not pinned"};
-    if (!memory->cpu_accessible() && memory->context->device != device)
-        return {"that memory is another device's, and peer access is not enabled"};
-    auto place = memory->on_host() ? Piece::Place::host : Piece::Place::this_gpu;
-    return {nullptr, memory->base, memory->size, memory->bytes_at(memory->base), place, !memory->on_host(),
-            memory->backing};
 }
 
 size_t page_size() { return size_t(getpagesize()); }
@@ -82,17 +93,30 @@ bool is_device_address(CUdeviceptr address) {
     return device_space && address - device_space < device_space_len;
 }
 
-CUdeviceptr free_device_pages(size_t len, CUdeviceptr avoided) {
+CUdeviceptr free_device_pages(size_t len, CUdeviceptr avoided, size_t alignment) {
     if (!device_space) reserve_device_space();
-    auto unless_avoided = [&](CUdeviceptr page) { return page == avoided ? page + page_size() : page; };
-    CUdeviceptr start = unless_avoided(device_space);
+    require(len <= device_space_len && alignment <= device_space_len, CUDA_ERROR_OUT_OF_MEMORY);
+    auto first_from = [&](CUdeviceptr page) {
+        page = (page + alignment - 1) / alignment * alignment;
+        return page == avoided ? page + alignment : page;
+    };
+    CUdeviceptr start = first_from(device_space);
     for (const auto &[base, allocation] : allocations) {
         if (!is_device_address(base)) continue;
         if (start + len <= allocation.first_page()) break;
-        start = unless_avoided(allocation.first_page() + allocation.backing->len);
+        start = first_from(allocation.first_page() + allocation.backing->len);
     }
     require(start + len <= device_space + device_space_len, CUDA_ERROR_OUT_OF_MEMORY);
     return start;
+}
+
+size_t free_memory(CUdevice device) {
+    size_t left = settings.memory - Chunk::bytes_created_on(gpu_of(device));
+    for (const auto &[base, allocation] : allocations)
+        if (allocation.context->device == device &&
+            (allocation.kind == Kind::device || allocation.kind == Kind::pool))
+            left -= allocation.size;
+    return left;
 }
 
 Allocation &add_allocation(Kind kind, Context &context, CUdeviceptr base, size_t size,
@@ -128,9 +152,11 @@ void release(Allocation &allocation, const char *by) {
     auto misuse = [&](const char *user) {
         die("%s ends %zu bytes at %#llx while %s", by, allocation.size, base, user);
     };
-    if (allocation.queued_uses > 0) misuse("queued work still uses them");
-    if (allocation.nic_registrations > 0) misuse("a NIC still has them registered");
-    if (allocation.kind == Kind::device && !allocation.backing->exclude_importers())
+    if (const char *user = allocation.uses.user()) misuse(user);
+    for (const auto &[address, mapping] : allocation.mappings)
+        if (const char *user = mapping.uses.user()) misuse(user);
+    if (allocation.kind == Kind::device && !allocation.backing->exclude_importers() &&
+        !settings.free_while_open)
         misuse("another process still has them open through IPC");
     count(allocation.kind, -1);
     allocations.erase(base);

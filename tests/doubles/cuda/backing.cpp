@@ -40,6 +40,12 @@ bool lock_file(int fd, short type) {
 }  // namespace
 
 std::shared_ptr<Backing> Backing::create(size_t len) {
+    auto backing = create_empty(len);
+    backing->fill_with_garbage(0, len);
+    return backing;
+}
+
+std::shared_ptr<Backing> Backing::create_empty(size_t len) {
     static uint64_t serial = 0;
     BackingName name{driver_id, ++serial};
     int fd = memfd_create(file_name(name).c_str(), MFD_CLOEXEC);
@@ -47,11 +53,6 @@ std::shared_ptr<Backing> Backing::create(size_t len) {
     auto backing = std::make_shared<Backing>(fd, name, len);
     require(ftruncate(fd, off_t(len)) == 0, CUDA_ERROR_OUT_OF_MEMORY);
     backing->map();
-
-    int garbage = int(0x81 + serial % 0x7E);
-    size_t head = std::min(len, garbage_at_each_end), tail = std::min(len - head, garbage_at_each_end);
-    memset(backing->bytes, garbage, head);
-    memset(backing->bytes + len - tail, garbage, tail);
     return backing;
 }
 
@@ -74,7 +75,22 @@ Backing::~Backing() {
     close(fd);
 }
 
-int Backing::reopen() const {
+void Backing::fill_with_garbage(size_t offset, size_t size) const {
+    static unsigned fills = 0;
+    const std::string garbage(64 << 10, char(0x81 + ++fills % 0x7E));
+    // Through the file, since a reservation's mapping shows whichever chunks are in it.
+    auto fill = [&](size_t from, size_t to) {
+        for (; from < to; from += garbage.size()) {
+            size_t step = std::min(garbage.size(), to - from);
+            require(pwrite(fd, garbage.data(), step, off_t(from)) == ssize_t(step), CUDA_ERROR_OUT_OF_MEMORY);
+        }
+    };
+    size_t head = std::min(size, garbage_at_each_end), tail = std::min(size - head, garbage_at_each_end);
+    fill(offset, offset + head);
+    fill(offset + size - tail, offset + size);
+}
+
+int Backing::reopen(int fd) {
     int opened = open(fd_path("self", fd).c_str(), O_RDWR | O_CLOEXEC);
     require(opened >= 0, CUDA_ERROR_OPERATING_SYSTEM);
     return opened;

@@ -22,17 +22,20 @@ class Backing {
 public:
     // New memory, full of garbage.
     static std::shared_ptr<Backing> create(size_t len);
+    // New memory, which costs nothing until it is used.
+    static std::shared_ptr<Backing> create_empty(size_t len);
     // Another process's memory, which it holds as `fd`.
     static std::shared_ptr<Backing> import(pid_t owner, int fd, BackingName name, size_t len);
     // Whether `fd` is open on any backing.
     static bool is_one(int fd);
+    // A new fd for the same file, with a position of its own.
+    static int reopen(int fd);
 
     Backing(int fd, BackingName name, size_t len) : fd(fd), name(name), len(len) {}
     Backing(const Backing &) = delete;
     ~Backing();
 
-    // A new fd for the file, with a position of its own.
-    int reopen() const;
+    void fill_with_garbage(size_t offset, size_t size) const;
     // Keeps new importers out until the file is closed. Fails if there is one already.
     bool exclude_importers() const;
 

@@ -29,6 +29,18 @@ void require_context(CUcontext context) {
     require(known, CUDA_ERROR_INVALID_CONTEXT);
 }
 
+Context &live_peer(CUcontext peer) {
+    require_context(peer);
+    require(peer->retained > 0 && peer != &current_context(), CUDA_ERROR_INVALID_CONTEXT);
+    return *peer;
+}
+
+void forget_peers(Context &context) {
+    context.open_to.reset();
+    for (Context &peer : primary) peer.open_to[context.device] = false;
+    allocations_version++;
+}
+
 }  // namespace
 
 Context &current_context() {
@@ -60,6 +72,7 @@ CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
         destroy_modules(context);
         destroy_streams(context);
         release_allocations(context);
+        forget_peers(context);
     });
 }
 
@@ -101,5 +114,25 @@ CUresult cuCtxSynchronize() {
         refuse_if_capturing(context);
         refuse_if_unsafe();
         synchronize(lock, context, work_of(context));
+    });
+}
+
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
+    return call([&](Lock &) {
+        auto is_open = live_peer(peer).open_to[current_context().device];
+        require(flags == 0);
+        require(settings.peer_access, CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+        require(!is_open, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
+        is_open = true;
+        allocations_version++;
+    });
+}
+
+CUresult cuCtxDisablePeerAccess(CUcontext peer) {
+    return call([&](Lock &) {
+        auto is_open = live_peer(peer).open_to[current_context().device];
+        require(is_open, CUDA_ERROR_PEER_ACCESS_NOT_ENABLED);
+        is_open = false;
+        allocations_version++;
     });
 }

@@ -1,6 +1,8 @@
 // Each device's primary context, which is the only kind simulated.
 #pragma once
 
+#include <bitset>
+
 #include "driver.h"
 
 constexpr int max_devices = 16;
@@ -8,6 +10,8 @@ constexpr int max_devices = 16;
 struct CUctx_st {
     CUdevice device = 0;
     unsigned retained = 0;
+    // The devices that have enabled peer access to this one.
+    std::bitset<max_devices> open_to;
     // Once work has failed, the rest is skipped, and calls in this context return the same error.
     // Running kernels read it without the lock, and stop.
     std::atomic<CUresult> sticky_error{CUDA_SUCCESS};

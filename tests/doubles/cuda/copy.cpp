@@ -20,6 +20,9 @@ constexpr AsyncOn synchronous = std::nullopt;
 struct End {
     Allocation *allocation;  // null for pageable memory
     char *bytes;
+    std::vector<Uses *> uses = {};
+    // Opened through IPC although the GPUs have no peer access.
+    bool faults = false;
 
     bool pageable() const { return !allocation; }
     bool on_host() const { return pageable() || allocation->on_host(); }
@@ -28,26 +31,34 @@ struct End {
         return allocation && (allocation->cpu_accessible() || allocation->sync_memops);
     }
     void count_use(int change) const {
-        if (allocation) allocation->queued_uses += change;
+        for (Uses *counts : uses) counts->queued += change;
     }
 };
 
-End resolve(CUdeviceptr address, size_t len, Side side) {
+End resolve(const Stream &stream, CUdeviceptr address, size_t len, Side side) {
     Allocation *allocation = allocation_at(address);
     if (!allocation) {
         require(address && side != Side::device && !is_device_address(address));
         return {nullptr, reinterpret_cast<char *>(address)};
     }
     require(allocation->holds(address, len) && (side != Side::host || allocation->cpu_accessible()));
-    return {allocation, allocation->bytes_at(address)};
+    const CUdevice device = stream.context.device;
+    if (allocation->kind == Kind::reserved) {
+        const auto mappings = allocation->mappings_under(address, len);
+        require(!mappings.empty());
+        for (const Mapping *mapping : mappings) require(mapping->open_to[device]);
+    }
+    // Between this process's own devices, a copy needs no peer access: the driver goes through the host.
+    bool faults = allocation->kind == Kind::imported && !can_access(gpu_of(device), allocation->gpu);
+    return {allocation, allocation->bytes_at(address), allocation->uses_of(address, len), faults};
 }
 
 // Queues `run`, and counts both ends as in use until it is over.
 Mark enqueue_transfer(Stream &stream, End to, End from, std::function<CUresult()> run) {
     Work work;
-    work.run = [run = std::move(run)] {
+    work.run = [run = std::move(run), faults = to.faults || from.faults] {
         std::this_thread::sleep_for(std::chrono::microseconds(settings.copy_delay_us));
-        return run();
+        return faults ? CUDA_ERROR_ILLEGAL_ADDRESS : run();
     };
     work.finish = [to, from] {
         to.count_use(-1);
@@ -94,9 +105,11 @@ CUresult copy(CUdeviceptr to_address, Side to_side, CUdeviceptr from_address, Si
         current_context();
         auto stream = await_turn(lock, async.value_or(nullptr));
         if (len == 0) return;
-        End to = resolve(to_address, len, to_side), from = resolve(from_address, len, from_side);
+        End to = resolve(*stream, to_address, len, to_side);
+        End from = resolve(*stream, from_address, len, from_side);
         auto replay = [=](Stream &on) {
-            End target = resolve(to_address, len, to_side), source = resolve(from_address, len, from_side);
+            End target = resolve(on, to_address, len, to_side);
+            End source = resolve(on, from_address, len, from_side);
             enqueue_copy(on, target, source, len, nullptr, true);
         };
         if (captured(*stream, replay)) return;
@@ -105,7 +118,7 @@ CUresult copy(CUdeviceptr to_address, Side to_side, CUdeviceptr from_address, Si
         std::shared_ptr<std::vector<char>> staged;
         if (from.pageable() && !to.on_host()) {
             synchronize(lock, stream->context, stream->prerequisites());
-            to = resolve(to_address, len, to_side);  // It may have been freed during the wait.
+            to = resolve(*stream, to_address, len, to_side);  // It may have been freed during the wait.
             staged = std::make_shared<std::vector<char>>(from.bytes, from.bytes + len);
         }
 
@@ -122,8 +135,10 @@ CUresult fill(CUdeviceptr address, unsigned char value, size_t len, AsyncOn asyn
         current_context();
         auto stream = await_turn(lock, async.value_or(nullptr));
         if (len == 0) return;
-        End to = resolve(address, len, Side::device);
-        auto replay = [=](Stream &on) { enqueue_fill(on, resolve(address, len, Side::device), value, len); };
+        End to = resolve(*stream, address, len, Side::device);
+        auto replay = [=](Stream &on) {
+            enqueue_fill(on, resolve(on, address, len, Side::device), value, len);
+        };
         if (captured(*stream, replay)) return;
         Mark done = enqueue_fill(*stream, to, value, len);
         if (!async && to.makes_calls_wait()) synchronize(lock, stream->context, {done});

@@ -8,11 +8,13 @@
     X(CUDA_ERROR_INVALID_VALUE, 1, "invalid argument")                                    \
     X(CUDA_ERROR_OUT_OF_MEMORY, 2, "out of memory")                                       \
     X(CUDA_ERROR_NOT_INITIALIZED, 3, "the driver is not initialized")                     \
+    X(CUDA_ERROR_STUB_LIBRARY, 34, "the driver is a stub library")                        \
     X(CUDA_ERROR_NO_DEVICE, 100, "no CUDA device was found")                              \
     X(CUDA_ERROR_INVALID_DEVICE, 101, "invalid device ordinal")                           \
     X(CUDA_ERROR_INVALID_IMAGE, 200, "invalid kernel image")                              \
     X(CUDA_ERROR_INVALID_CONTEXT, 201, "invalid device context")                          \
     X(CUDA_ERROR_MAP_FAILED, 205, "the memory could not be mapped")                       \
+    X(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, 217, "the devices have no peer access")         \
     X(CUDA_ERROR_INVALID_PTX, 218, "the PTX could not be compiled")                       \
     X(CUDA_ERROR_OPERATING_SYSTEM, 304, "a system call failed")                           \
     X(CUDA_ERROR_INVALID_HANDLE, 400, "invalid resource handle")                          \
@@ -20,6 +22,8 @@
     X(CUDA_ERROR_NOT_FOUND, 500, "not found")                                             \
     X(CUDA_ERROR_NOT_READY, 600, "device not ready")                                      \
     X(CUDA_ERROR_ILLEGAL_ADDRESS, 700, "the device accessed an illegal address")          \
+    X(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704, "peer access is already enabled")      \
+    X(CUDA_ERROR_PEER_ACCESS_NOT_ENABLED, 705, "peer access is not enabled")              \
     X(CUDA_ERROR_CONTEXT_IS_DESTROYED, 709, "the context is destroyed")                   \
     X(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, 712, "the memory is already registered") \
     X(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED, 713, "the memory is not registered")         \
@@ -59,12 +63,21 @@ enum CUdevice_attribute : int {
     CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY = 83,
     CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED = 86,
     CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM = 91,
+    CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES = 100,
+    CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED = 102,
+    CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED = 103,
     CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR = 106,
+    CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED = 110,
     CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 115,
     CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED = 116,
     CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS = 117,
     CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING = 118,
     CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED = 124,
+};
+
+enum CUdevice_P2PAttribute : int {
+    CU_DEVICE_P2P_ATTRIBUTE_ACCESS_SUPPORTED = 2,
+    CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED = 3,
 };
 
 enum CUfunction_attribute : int {
@@ -106,8 +119,18 @@ enum : unsigned {
     CU_GPU_DIRECT_RDMA_WRITES_ORDERING_NONE = 0,
     CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER = 100,
     CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1,
+    CU_MEM_ACCESS_FLAGS_PROT_NONE = 0,
+    CU_MEM_ACCESS_FLAGS_PROT_READ = 1,
+    CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3,
+    CU_MEM_ALLOC_GRANULARITY_MINIMUM = 0,
+    CU_MEM_ALLOC_GRANULARITY_RECOMMENDED = 1,
+    CU_MEM_ALLOCATION_TYPE_PINNED = 1,
     CU_MEM_ATTACH_GLOBAL = 1,
     CU_MEM_ATTACH_HOST = 2,
+    CU_MEM_HANDLE_TYPE_NONE = 0,
+    CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR = 1,
+    CU_MEM_LOCATION_TYPE_DEVICE = 1,
+    CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE = 1,  // From CUDA 12.8.
     CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD = 1,
     CU_MEMHOSTALLOC_PORTABLE = 1,
     CU_MEMHOSTALLOC_DEVICEMAP = 2,
@@ -137,6 +160,9 @@ using CUfunction = struct CUfunc_st *;
 using CUgraph = struct CUgraph_st *;
 using CUgraphExec = struct CUgraphExec_st *;
 using CUhostFn = void (*)(void *data);
+struct CUuuid {
+    char bytes[16];
+};
 struct CUipcMemHandle {
     char reserved[64];
 };
@@ -156,8 +182,13 @@ CUresult cuDeviceGetCount(int *count);
 CUresult cuDeviceGet(CUdevice *device, int ordinal);
 CUresult cuDeviceGetName(char *name, int len, CUdevice device);
 CUresult cuDeviceGetPCIBusId(char *id, int len, CUdevice device);
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device);
 CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device);
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device);
+
+// topology.cpp
+CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer);
+CUresult cuDeviceGetP2PAttribute(int *value, CUdevice_P2PAttribute attribute, CUdevice from, CUdevice to);
 
 // context.cpp
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device);
@@ -168,6 +199,8 @@ CUresult cuCtxGetCurrent(CUcontext *context);
 CUresult cuCtxSetCurrent(CUcontext context);
 CUresult cuCtxGetDevice(CUdevice *device);
 CUresult cuCtxSynchronize();
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags);
+CUresult cuCtxDisablePeerAccess(CUcontext peer);
 
 // memory.cpp
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size);
@@ -194,9 +227,16 @@ struct CUmemAccessDesc {
     CUmemLocation location;
     int flags;
 };
+CUresult cuMemGetAllocationGranularity(size_t *granule, const CUmemAllocationProp *properties,
+                                       unsigned option);
 CUresult cuMemCreate(unsigned long long *handle, size_t size, const CUmemAllocationProp *properties,
                      unsigned long long flags);
 CUresult cuMemRelease(unsigned long long handle);
+CUresult cuMemRetainAllocationHandle(unsigned long long *handle, void *address);
+CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *properties, unsigned long long handle);
+CUresult cuMemExportToShareableHandle(void *shareable, unsigned long long handle, int type,
+                                      unsigned long long flags);
+CUresult cuMemImportFromShareableHandle(unsigned long long *handle, void *shareable, int type);
 CUresult cuMemAddressReserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint,
                              unsigned long long flags);
 CUresult cuMemAddressFree(CUdeviceptr address, size_t size);

@@ -1,7 +1,11 @@
 // Start-up, settings, counters and error texts.
 #include "driver.h"
 
+#include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include <charconv>
 #include <cinttypes>
@@ -14,6 +18,7 @@
 
 #include "context.h"
 #include "simulated_gpu.h"
+#include "topology.h"
 
 Settings settings;
 Counters counters;
@@ -40,8 +45,23 @@ uint64_t number(const char *name, uint64_t fallback, uint64_t most = UINT64_MAX)
     return value;
 }
 
+void read_compute_capability() {
+    const char *text = environment("SIM_GPU_COMPUTE_CAPABILITY").data();
+    char rest;
+    if (sscanf(*text ? text : "9.0", "%2d.%1d%c", &settings.compute_major, &settings.compute_minor, &rest) != 2 ||
+        settings.compute_major < 1)
+        die("SIM_GPU_COMPUTE_CAPABILITY is \"%s\": give one such as 8.0", text);
+}
+
 void read_settings() {
-    settings.device_count = int(number("SIM_GPU_COUNT", 1, max_devices));
+    read_compute_capability();
+    settings.c2c = number("SIM_GPU_C2C", 0, 1);
+    settings.peer_access = number("SIM_GPU_PEER_ACCESS", 1, 1);
+    settings.peer_atomics = number("SIM_GPU_PEER_ATOMICS", 1, 1);
+    settings.ipc_ignores_topology = number("SIM_GPU_IPC_IGNORES_TOPOLOGY", 0, 1);
+    settings.free_while_open = number("SIM_GPU_FREE_WHILE_OPEN", 0, 1);
+    settings.blocking_free = number("SIM_GPU_BLOCKING_FREE", 0, 1);
+    settings.rdma_needs_vmm = number("SIM_GPU_RDMA_NEEDS_VMM", 0, 1);
     settings.dmabuf = number("SIM_GPU_DMABUF", 1, 1);
     settings.ipc = number("SIM_GPU_IPC", 1, 1);
     settings.memory = number("SIM_GPU_MEMORY", 16ull << 30);
@@ -49,7 +69,7 @@ void read_settings() {
     settings.failing_copy = number("SIM_GPU_FAIL_COPY", 0);
     settings.can_flush = number("SIM_GPU_CAN_FLUSH", 1, 1);
     settings.one_queue = number("SIM_GPU_ONE_QUEUE", 0, 1);
-    settings.blocking_launch = number("SIM_GPU_BLOCKING_LAUNCH", 0, 1);
+    settings.blocking_launch.always = number("SIM_GPU_BLOCKING_LAUNCH", 0, 1);
     if (!environment("SIM_GPU_SEED").empty()) settings.seed = number("SIM_GPU_SEED", 0);
     settings.weaken = strdup(environment("SIM_GPU_WEAKEN").data());
     settings.resident_blocks = unsigned(number("SIM_GPU_RESIDENT_BLOCKS", 16, 1024));
@@ -67,6 +87,35 @@ void refuse_calls_after_fork() {
                        phase = Phase::forked;
                        driver_mutex.unlock();
                    });
+}
+
+// The real driver keeps a thread of this name and several descriptors until the process ends.
+bool leave_a_thread_and_descriptors() {
+    int ends[2];
+    if (eventfd(0, EFD_CLOEXEC) < 0 || pipe2(ends, O_CLOEXEC) != 0) return false;
+    auto idle = [](void *) -> void * {
+        for (;;) pause();
+    };
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    bool started = pthread_create(&thread, nullptr, idle, nullptr) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    if (started) pthread_setname_np(thread, "cuda00001400006");
+    return started;
+}
+
+CUresult start_driver() {
+    read_settings();
+    auto installed = unsigned(number("SIM_GPU_COUNT", 1, max_devices));
+    if (CUresult refusal = choose_visible_gpus(installed, getenv("CUDA_VISIBLE_DEVICES"))) return refusal;
+    if (!leave_a_thread_and_descriptors()) return CUDA_ERROR_OPERATING_SYSTEM;
+    std::random_device random("/dev/urandom");
+    driver_id = uint64_t(random()) << 32 | random();
+    refuse_calls_after_fork();
+    phase = Phase::ready;
+    return CUDA_SUCCESS;
 }
 
 struct Description {
@@ -104,16 +153,9 @@ void die(const char *format, ...) {
 
 CUresult cuInit(unsigned flags) {
     if (flags != 0) return CUDA_ERROR_INVALID_VALUE;
-    static std::once_flag once;
-    std::call_once(once, [] {
-        read_settings();
-        if (settings.device_count == 0) return;
-        std::random_device random("/dev/urandom");
-        driver_id = uint64_t(random()) << 32 | random();
-        refuse_calls_after_fork();
-        phase = Phase::ready;
-    });
-    if (settings.device_count == 0) return CUDA_ERROR_NO_DEVICE;
+    counters.initialisations++;
+    static const CUresult started = start_driver();
+    if (started != CUDA_SUCCESS) return started;
     return initialized() ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
 }
 
@@ -145,8 +187,13 @@ uint64_t simulated_gpu_count(const char *name) {
         {"instructions", counters.instructions},
         {"system_fences", counters.system_fences},
         {"host_accesses", counters.host_accesses},
+        {"initialisations", counters.initialisations},
+        {"live_chunks", counters.live_chunks},
+        {"chunk_imports", counters.chunk_imports},
+        {"dmabuf_pcie_exports", counters.dmabuf_pcie_exports},
+        {"ipc_bytes_shared_by_accident", counters.ipc_bytes_shared_by_accident},
     };
     for (const auto &[known_name, counter] : known)
         if (known_name == name) return counter;
-    die("there is no counter named \"%s\": simulated_gpu.h lists them", name);
+    die("there is no counter named \"%s\": tests/doubles/cuda/README.md lists them", name);
 }

@@ -13,8 +13,26 @@
 
 #include "cuda_api.h"
 
+// Whether this thread's call holds up other threads' launches, copies and fills until it returns.
+struct BlockingLaunch {
+    bool always;
+    // Set while a blocking free waits, which takes the same lock.
+    static inline thread_local bool this_call;
+
+    operator bool() const { return always || this_call; }
+};
+
 struct Settings {
+    // Of the visible ones.
     int device_count;
+    int compute_major, compute_minor;
+    bool c2c;
+    bool peer_access;
+    bool peer_atomics;
+    bool ipc_ignores_topology;
+    bool free_while_open;
+    bool blocking_free;
+    bool rdma_needs_vmm;
     bool dmabuf;
     bool ipc;
     uint64_t memory;
@@ -23,7 +41,7 @@ struct Settings {
     bool writes_ordered;
     bool can_flush;
     bool one_queue;
-    bool blocking_launch;
+    BlockingLaunch blocking_launch;
     std::optional<uint64_t> seed;
     // Empty if unset.
     const char *weaken;
@@ -34,7 +52,8 @@ extern Settings settings;
 struct Counters {
     std::atomic<uint64_t> bytes_to_device, bytes_to_host, bytes_on_device, copies, flushes, ipc_opens,
         dmabuf_exports, live_allocations, live_ipc_mappings, launches, graph_launches, instructions, system_fences,
-        host_accesses;
+        host_accesses, initialisations, live_chunks, chunk_imports, dmabuf_pcie_exports,
+        ipc_bytes_shared_by_accident;
 };
 extern Counters counters;
 

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "allocation.h"
-#include "stream.h"
+#include "capture.h"
 
 namespace {
 
@@ -15,7 +15,7 @@ struct Export {
     BackingName name;
     uint64_t base, size;
     int64_t owner, fd;
-    uint64_t padding;
+    uint64_t gpu;
     uint64_t checksum;
 
     uint64_t sum() const {
@@ -35,7 +35,9 @@ Allocation &import(Context &context, const Export &exported) {
     size_t offset = exported.base % page_size(), len = pages_around(exported.base, exported.size);
     if (!backing) backing = Backing::import(pid_t(exported.owner), int(exported.fd), exported.name, len);
     CUdeviceptr base = free_device_pages(len, exported.base - offset) + offset;
-    return add_allocation(Kind::imported, context, base, exported.size, backing);
+    Allocation &mapping = add_allocation(Kind::imported, context, base, exported.size, backing);
+    mapping.gpu = Gpu(exported.gpu);
+    return mapping;
 }
 
 }  // namespace
@@ -43,11 +45,14 @@ Allocation &import(Context &context, const Export &exported) {
 CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address) {
     return call([&](Lock &) {
         current_context();
-        const Allocation &memory = allocation_starting_at(address);
+        Allocation &memory = allocation_starting_at(address);
         require(handle && memory.kind == Kind::device);
-        Export exported{memory.backing->name, memory.base, memory.size, getpid(), memory.backing->fd, 0, 0};
+        Export exported{memory.backing->name, memory.base, memory.size, getpid(),
+                        memory.backing->fd, uint64_t(memory.gpu), 0};
         exported.checksum = exported.sum();
         memcpy(handle, &exported, sizeof exported);
+        memory.is_exported = true;
+        count_accidental_sharing(memory.shared_block);
     });
 }
 
@@ -60,6 +65,8 @@ CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *address, CUipcMemHandle handle, unsi
         require(exported.checksum == exported.sum(), CUDA_ERROR_INVALID_HANDLE);
         require(exported.name.driver_id != driver_id, CUDA_ERROR_INVALID_CONTEXT);
         require(settings.ipc, CUDA_ERROR_MAP_FAILED);
+        require(can_access(gpu_of(context.device), Gpu(exported.gpu)) || settings.ipc_ignores_topology,
+                CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
 
         Allocation &mapping = import(context, exported);
         mapping.ipc_references++;
@@ -70,9 +77,10 @@ CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *address, CUipcMemHandle handle, unsi
 
 CUresult cuIpcCloseMemHandle(CUdeviceptr address) {
     return call([&](Lock &lock) {
+        refuse_if_unsafe();
         Context &context = current_context();
         // The documentation does not say that it waits as cuMemFree does, nor that it does not.
-        synchronize(lock, context, work_of(context));
+        wait_as_a_free_does(lock, context);
         Allocation &mapping = allocation_starting_at(address);
         require(mapping.kind == Kind::imported);
         require(mapping.context == &context, CUDA_ERROR_INVALID_CONTEXT);

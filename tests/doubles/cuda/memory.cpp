@@ -1,4 +1,6 @@
 // Allocating, pinning and freeing.
+#include <algorithm>
+
 #include "allocation.h"
 #include "capture.h"
 
@@ -8,22 +10,35 @@ namespace {
 constexpr size_t small_allocation = 1 << 20;
 constexpr size_t small_allocation_offset = 512;
 
-size_t free_memory(const Context &context) {
-    size_t left = settings.memory;
-    for (const auto &[base, allocation] : allocations)
-        if (allocation.context == &context &&
-            (allocation.kind == Kind::device || allocation.kind == Kind::pool))
-            left -= allocation.size;
-    return left;
+// A real driver also carves what is left over from whole blocks out of a block that others share, and an IPC
+// handle opens all of that block. Here the bytes stay apart, and only the sharing is counted.
+constexpr size_t block_len = 2 << 20;
+
+size_t bytes_in_shared_block(const Allocation &allocation) { return allocation.size % block_len; }
+
+void join_a_block(Allocation &added) {
+    static uint64_t last_block = 0;
+    if (bytes_in_shared_block(added) == 0) return;
+    std::map<uint64_t, size_t> used;
+    for (const auto &[base, other] : allocations)
+        if (other.shared_block && other.context == added.context)
+            used[other.shared_block] += bytes_in_shared_block(other);
+    auto roomy = std::find_if(used.begin(), used.end(), [&](const auto &block) {
+        return block.second + bytes_in_shared_block(added) <= block_len;
+    });
+    added.shared_block = roomy == used.end() ? ++last_block : roomy->first;
+    count_accidental_sharing(added.shared_block);
 }
 
 CUdeviceptr allocate_on_device(Kind kind, Context &context, size_t size) {
     require(size > 0);
-    require(size <= free_memory(context), CUDA_ERROR_OUT_OF_MEMORY);
+    require(size <= free_memory(context.device), CUDA_ERROR_OUT_OF_MEMORY);
     size_t offset = size < small_allocation ? small_allocation_offset : 0;
     size_t len = pages_around(offset, size);
     CUdeviceptr base = free_device_pages(len) + offset;
-    return add_allocation(kind, context, base, size, Backing::create(len)).base;
+    Allocation &added = add_allocation(kind, context, base, size, Backing::create(len));
+    if (kind == Kind::device) join_a_block(added);
+    return base;
 }
 
 CUdeviceptr allocate_cpu_accessible(Kind kind, Context &context, size_t size) {
@@ -32,10 +47,9 @@ CUdeviceptr allocate_cpu_accessible(Kind kind, Context &context, size_t size) {
     return add_allocation(kind, context, CUdeviceptr(backing->bytes), size, backing).base;
 }
 
-// Waits for the whole context, not just the work that uses this memory: programs deadlock on that.
 void synchronize_and_release(Lock &lock, Allocation &allocation, const char *by) {
     CUdeviceptr base = allocation.base;
-    synchronize(lock, *allocation.context, work_of(*allocation.context));
+    wait_as_a_free_does(lock, *allocation.context);
     release(allocation_starting_at(base), by);
 }
 
@@ -46,6 +60,30 @@ std::shared_ptr<Stream> pool_stream(CUstream handle) {
 }
 
 }  // namespace
+
+void wait_as_a_free_does(Lock &lock, Context &context) {
+    if (!settings.blocking_free) return synchronize(lock, context, work_of(context));
+    // The wait is a blocking launch of nothing, behind all other work.
+    struct Blocking {
+        Blocking() { BlockingLaunch::this_call = true; }
+        ~Blocking() { BlockingLaunch::this_call = false; }
+    } blocking;
+    Work nothing;
+    nothing.after = work_of(context);
+    end_launch(lock, null_stream(context)->enqueue(std::move(nothing)));
+}
+
+void count_accidental_sharing(uint64_t block) {
+    if (block == 0) return;
+    size_t exports = 0;
+    for (const auto &[base, member] : allocations) exports += member.shared_block == block && member.is_exported;
+    for (auto &[base, member] : allocations) {
+        bool another_is_exported = exports > size_t(member.is_exported);
+        if (member.shared_block != block || !another_is_exported || member.is_exposed_by_accident) continue;
+        member.is_exposed_by_accident = true;
+        counters.ipc_bytes_shared_by_accident += bytes_in_shared_block(member);
+    }
+}
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
     return call([&](Lock &) {

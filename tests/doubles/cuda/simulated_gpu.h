@@ -11,11 +11,7 @@
 extern "C" {
 #endif
 
-/* A counter of this process: "bytes_to_device", "bytes_to_host", "bytes_on_device", "copies",
- * "flushes", "ipc_opens", "dmabuf_exports", "live_allocations", "live_ipc_mappings", "launches",
- * "graph_launches", "instructions", "system_fences" or "host_accesses".
- * A copy counts once it has run, and a kernel once it is queued, from a graph too.
- * Any other name aborts. */
+/* A counter of this process, by a name that README.md lists. Any other name aborts. */
 uint64_t simulated_gpu_count(const char *name);
 
 /* While held, no stream work of this process starts, so a synchronous copy blocks too. */
@@ -26,7 +22,7 @@ void simulated_gpu_hold_copies(int hold);
  *       which still belongs to the driver;
  *    0  if `address` is not device memory;
  *   -1  for device memory that cannot be pinned: managed, from a pool, another process's,
- *       or a range that runs past its allocation. */
+ *       or a range that runs past its allocation or over a hole. */
 int simulated_gpu_backing(uint64_t address, size_t len, int *fd, uint64_t *offset);
 
 /* Returns 1 if `fd` came from cuMemGetHandleForAddressRange, and otherwise 0.

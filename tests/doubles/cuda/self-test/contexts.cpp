@@ -1,4 +1,8 @@
 // Start-up, devices and contexts.
+#include <dlfcn.h>
+
+#include <filesystem>
+#include <fstream>
 #include <thread>
 
 #include "harness.h"
@@ -53,6 +57,53 @@ TEST(attributes_follow_the_settings) {
     CHECK(attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) == 0);
     CHECK(attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) == 0);
     CHECK(attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) == 0);
+}
+
+TEST(the_default_device_is_of_capability_9_on_pcie) {
+    start();
+    CHECK(attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) == 9);
+    CHECK(attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) == 0);
+    CHECK(attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES) == 0);
+    CHECK(attribute(CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED) == 0);
+}
+
+TEST(the_capability_and_the_host_link_follow_the_settings) {
+    set("SIM_GPU_COMPUTE_CAPABILITY", "10.3");
+    set("SIM_GPU_C2C", "1");
+    start();
+    CHECK(attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) == 10);
+    CHECK(attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) == 3);
+    CHECK(attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES) == 1);
+    CHECK(attribute(CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED) == 1);
+}
+
+TEST_ABORTS(a_capability_with_no_dot_aborts, "SIM_GPU_COMPUTE_CAPABILITY is \"90\"") {
+    set("SIM_GPU_COMPUTE_CAPABILITY", "90");
+    cuInit(0);
+}
+
+TEST(init_leaves_a_thread_and_descriptors_for_good) {
+    using Listing = std::filesystem::directory_iterator;
+    auto descriptors = [] { return std::distance(Listing("/proc/self/fd"), Listing()); };
+    auto before = descriptors();
+    CHECK(count("initialisations") == 0);
+    start();
+    OK(cuInit(0));
+    OK(cuDevicePrimaryCtxRelease_v2(0));
+    CHECK(descriptors() == before + 3 && count("initialisations") == 2);
+    int drivers = 0;
+    for (const auto &task : Listing("/proc/self/task")) {
+        std::string name;
+        std::ifstream(task.path() / "comm") >> name;
+        drivers += name == "cuda00001400006";
+    }
+    CHECK(drivers == 1);
+}
+
+TEST(the_toolkits_stub_cannot_be_initialised) {
+    void *stub = dlopen("target/doubles/stubs/libcuda.so", RTLD_NOW);
+    CHECK(stub != nullptr);
+    REFUSED(reinterpret_cast<decltype(&cuInit)>(dlsym(stub, "cuInit"))(0), STUB_LIBRARY);
 }
 
 TEST_ABORTS(a_misspelt_setting_aborts, "SIM_GPU_IPC is \"yes\"") {

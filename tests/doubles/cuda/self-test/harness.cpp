@@ -19,6 +19,7 @@ std::vector<const Test *> &tests() {
 }
 
 void forget_inherited_settings() {
+    unsetenv("CUDA_VISIBLE_DEVICES");
     for (size_t i = 0; environ[i];) {
         std::string entry = environ[i];
         if (entry.rfind("SIM_GPU_", 0) == 0) unsetenv(entry.substr(0, entry.find('=')).c_str());
@@ -61,9 +62,13 @@ void check(bool holds, const char *what, const char *file, int line) {
 }
 
 CUcontext start() {
-    CUcontext context;
     OK(cuInit(0));
-    OK(cuDevicePrimaryCtxRetain(&context, 0));
+    return use_device(0);
+}
+
+CUcontext use_device(CUdevice device) {
+    CUcontext context;
+    OK(cuDevicePrimaryCtxRetain(&context, device));
     OK(cuCtxSetCurrent(context));
     return context;
 }

@@ -39,6 +39,8 @@ inline uint64_t count(const char *name) { return simulated_gpu_count(name); }
 
 // Initialises the driver, and makes the first device's context current.
 CUcontext start();
+// Makes another device's context current.
+CUcontext use_device(CUdevice device);
 CUdeviceptr device_memory(size_t size);
 char *pinned_memory(size_t size, char value);
 CUstream new_stream(unsigned flags = CU_STREAM_NON_BLOCKING);

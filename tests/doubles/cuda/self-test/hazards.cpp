@@ -1,7 +1,9 @@
 // The ways in which a spinning kernel holds up the very call that it is waiting for.
+#include <atomic>
 #include <chrono>
 
 #include "launching.h"
+#include "mapping.h"
 
 namespace {
 
@@ -29,6 +31,28 @@ public:
         std::this_thread::sleep_for(std::chrono::milliseconds(50));
         *released = 1;
         for (std::thread &caller : callers) caller.join();
+    }
+
+    // Waits until `waiting`, on another thread, keeps work out, which only the release may end.
+    void lets_it_block_others(const std::function<CUresult()> &waiting, const std::function<CUresult()> &other) {
+        std::thread waiter = in_context([&] { OK(waiting()); });
+        std::atomic<unsigned> returns{0};
+        std::atomic<bool> is_over{false};
+        std::thread caller = in_context([&] {
+            for (; !is_over; returns++) {
+                OK(other());
+                std::this_thread::sleep_for(std::chrono::milliseconds(1));
+            }
+        });
+        // If nothing blocks the caller, this never ends.
+        for (unsigned seen = ~0u; seen != returns;) {
+            seen = returns;
+            std::this_thread::sleep_for(std::chrono::milliseconds(200));
+        }
+        is_over = true;
+        *released = 1;
+        waiter.join();
+        caller.join();
     }
 
     const CUmodule module = load_samples();
@@ -105,4 +129,39 @@ TEST(loading_code_and_freeing_memory_wait_for_running_kernels) {
         [&] { return cuMemFree_v2(device_memory(1)); },
         [&] { return cuMemFreeHost(pinned<char>()); },
     });
+}
+
+TEST(by_default_other_threads_pass_a_free_that_waits) {
+    start();
+    CUdeviceptr word = zeroed_word();
+    std::thread freeing;
+    {
+        Spinner spinner;
+        freeing = in_context([] { OK(cuMemFree_v2(device_memory(1))); });
+        std::this_thread::sleep_for(std::chrono::milliseconds(50));
+        CUstream other = new_stream();
+        OK(cuMemsetD8Async(word, 1, 4, other));
+        OK(cuStreamSynchronize(other));
+    }
+    freeing.join();
+}
+
+TEST(a_blocking_free_holds_up_other_threads_launches) {
+    set("SIM_GPU_BLOCKING_FREE", "1");
+    start();
+    CUstream other = new_stream();
+    Spinner spinner;
+    spinner.lets_it_block_others([] { return cuMemFree_v2(device_memory(1)); },
+                                 [&] { return launch(spinner.function, 1, 1, other, no_flag, no_flag); });
+}
+
+TEST(where_frees_block_so_does_unmapping_a_chunk) {
+    set("SIM_GPU_BLOCKING_FREE", "1");
+    start();
+    CUdeviceptr word = zeroed_word(), mapped = reserve(1);
+    map_new_chunk(mapped);
+    CUstream other = new_stream();
+    Spinner spinner;
+    spinner.lets_it_block_others([&] { return cuMemUnmap(mapped, granule); },
+                                 [&] { return cuMemsetD8Async(word, 0, 4, other); });
 }

@@ -1,39 +1,18 @@
 // Device memory shared between two processes.
-#include <sys/socket.h>
 #include <unistd.h>
 
-#include "harness.h"
+#include "line.h"
 
 namespace {
 
-// One end of a line between the two processes.
-struct Line {
-    int fd;
-
-    template <class T> void send(const T &value) const {
-        CHECK(write(fd, &value, sizeof value) == sizeof value);
-    }
-    template <class T> T receive() const {
-        T value;
-        CHECK(recv(fd, &value, sizeof value, MSG_WAITALL) == sizeof value);
-        return value;
-    }
-    void wake() const { send('!'); }
-    void wait() const { receive<char>(); }
-};
-
-// Exports eight bytes of 'e' to a new process, which runs `import`.
+// Exports eight bytes of 'e' from the first GPU to a new process, which sees only `visible` and runs `import`.
 struct Exporter {
-    explicit Exporter(void (*import)(CUipcMemHandle, Line)) {
-        int ends[2];
-        CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
-        importer = spawn([&] {
+    explicit Exporter(void (*import)(CUipcMemHandle, Line), const char *visible = "0") {
+        importer = spawn_with_line(line, [&](Line exporter) {
+            set("CUDA_VISIBLE_DEVICES", visible);
             start();
-            Line exporter{ends[1]};
             import(exporter.receive<CUipcMemHandle>(), exporter);
         });
-        close(ends[1]);
-        line = {ends[0]};
 
         start();
         address = device_memory(8);
@@ -159,4 +138,71 @@ TEST(only_the_base_of_plain_device_memory_is_exported) {
     CUipcMemHandle handle;
     for (CUdeviceptr address : {managed, pooled, device_memory(8) + 1})
         REFUSED(cuIpcGetMemHandle(&handle, address), INVALID_VALUE);
+}
+
+TEST(where_a_free_is_allowed_the_bytes_live_on_for_the_importer) {
+    set("SIM_GPU_FREE_WHILE_OPEN", "1");
+    Exporter exporter([](CUipcMemHandle handle, Line line) {
+        CUdeviceptr address = open_handle(handle);
+        line.wake();
+        line.wait();
+        CHECK(read_byte(address) == 'e');
+        OK(cuIpcCloseMemHandle(address));
+        REFUSED(try_open(handle), INVALID_HANDLE);
+    });
+    exporter.line.wait();
+    OK(cuMemFree_v2(exporter.address));
+    CHECK(device_memory(8) == exporter.address);
+    exporter.line.wake();
+    CHECK(join(exporter.importer) == 0);
+}
+
+TEST(a_handle_opens_on_a_peer_that_cannot_see_the_exporters_gpu) {
+    set("SIM_GPU_COUNT", "2");
+    Exporter exporter([](CUipcMemHandle handle, Line) { CHECK(read_byte(open_handle(handle)) == 'e'); }, "1");
+    CHECK(join(exporter.importer) == 0);
+}
+
+TEST(a_handle_does_not_open_on_a_gpu_with_no_peer_access) {
+    set("SIM_GPU_COUNT", "2");
+    set("SIM_GPU_PEER_ACCESS", "0");
+    Exporter exporter([](CUipcMemHandle handle, Line) { REFUSED(try_open(handle), PEER_ACCESS_UNSUPPORTED); },
+                      "1");
+    CHECK(join(exporter.importer) == 0);
+}
+
+TEST(where_opening_ignores_the_topology_the_first_copy_fails) {
+    set("SIM_GPU_COUNT", "2");
+    set("SIM_GPU_PEER_ACCESS", "0");
+    set("SIM_GPU_IPC_IGNORES_TOPOLOGY", "1");
+    auto import = [](CUipcMemHandle handle, Line) {
+        OK(cuMemsetD8_v2(open_handle(handle), 'i', 8));
+        REFUSED(cuCtxSynchronize(), ILLEGAL_ADDRESS);
+    };
+    Exporter exporter(import, "1");
+    CHECK(join(exporter.importer) == 0 && read_byte(exporter.address) == 'e');
+}
+
+TEST(closing_waits_for_unrelated_work) {
+    slow_copies();
+    Exporter exporter([](CUipcMemHandle handle, Line) {
+        CUdeviceptr address = open_handle(handle);
+        OK(cuMemcpyHtoDAsync_v2(device_memory(8), pinned_memory(8, 1), 8, new_stream()));
+        OK(cuIpcCloseMemHandle(address));
+        CHECK(count("copies") == 1);
+    });
+    CHECK(join(exporter.importer) == 0);
+}
+
+TEST(a_handle_exposes_the_rest_of_its_block_unless_it_has_whole_blocks) {
+    start();
+    CUipcMemHandle handle;
+    device_memory(100);
+    OK(cuIpcGetMemHandle(&handle, device_memory(4 << 20)));
+    CHECK(count("ipc_bytes_shared_by_accident") == 0);
+    CUdeviceptr small = device_memory(64 << 10);
+    for (int again = 0; again < 2; again++) OK(cuIpcGetMemHandle(&handle, small));
+    CHECK(count("ipc_bytes_shared_by_accident") == 100);
+    device_memory(7);
+    CHECK(count("ipc_bytes_shared_by_accident") == 107);
 }

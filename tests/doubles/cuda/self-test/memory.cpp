@@ -1,4 +1,6 @@
 // Allocations, their attributes, and their ends.
+#include <thread>
+
 #include "harness.h"
 
 static uint64_t attribute(CUpointer_attribute which, CUdeviceptr address) {
@@ -108,6 +110,23 @@ TEST(a_plain_pointer_fails_one_query_and_zeroes_the_other) {
     REFUSED(cuPointerGetAttribute(place, which, CUdeviceptr(place)), INVALID_VALUE);
     OK(cuPointerGetAttributes(1, &which, &place, CUdeviceptr(place)));
     CHECK(type == 0);
+}
+
+TEST(only_four_attributes_are_given_with_no_context) {
+    start();
+    CUdeviceptr address = device_memory(8);
+    std::thread([&] {
+        for (auto which : {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                           CU_POINTER_ATTRIBUTE_IS_MANAGED, CU_POINTER_ATTRIBUTE_CONTEXT})
+            attribute(which, address);
+        for (auto which : {CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, CU_POINTER_ATTRIBUTE_MAPPED,
+                           CU_POINTER_ATTRIBUTE_RANGE_SIZE, CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE}) {
+            uint64_t value;
+            void *place = &value;
+            REFUSED(cuPointerGetAttribute(place, which, address), INVALID_CONTEXT);
+            REFUSED(cuPointerGetAttributes(1, &which, &place, address), INVALID_CONTEXT);
+        }
+    }).join();
 }
 
 TEST(managed_memory_is_open_to_the_cpu) {

@@ -1,12 +1,12 @@
 // What a NIC sees.
 #include <unistd.h>
 
-#include "harness.h"
+#include "mapping.h"
 
 static const size_t page = getpagesize();
 
-static CUresult export_range(int &fd, CUdeviceptr address, size_t len) {
-    return cuMemGetHandleForAddressRange(&fd, address, len, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
+static CUresult export_range(int &fd, CUdeviceptr address, size_t len, unsigned flags = 0) {
+    return cuMemGetHandleForAddressRange(&fd, address, len, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, flags);
 }
 
 static CUresult flush() {
@@ -84,6 +84,80 @@ TEST_ABORTS(freeing_registered_memory_aborts, "a NIC still has them registered")
     CUdeviceptr address = device_memory(100);
     simulated_gpu_pin(address + 10, 10, +1);
     cuMemFree_v2(address);
+}
+
+TEST(a_gpu_on_pcie_alone_refuses_the_pcie_mapping) {
+    start();
+    int fd;
+    REFUSED(export_range(fd, device_memory(1 << 20), page, CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE),
+            NOT_SUPPORTED);
+}
+
+TEST(a_gpu_with_c2c_offers_the_pcie_mapping) {
+    set("SIM_GPU_C2C", "1");
+    start();
+    int fd;
+    CUdeviceptr address = device_memory(1 << 20);
+    OK(export_range(fd, address, page));
+    OK(export_range(fd, address, page, CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE));
+    REFUSED(export_range(fd, address, page, 2), INVALID_VALUE);
+    CHECK(count("dmabuf_exports") == 2 && count("dmabuf_pcie_exports") == 1);
+}
+
+TEST(a_nic_reaches_across_the_seam_of_two_chunks_but_not_into_a_hole) {
+    start();
+    CUdeviceptr seam = reserve(4) + 2 * granule;
+    for (CUdeviceptr address : {seam, seam - granule}) map_new_chunk(address);
+    int fd;
+    uint64_t offset, len;
+    CHECK(simulated_gpu_backing(seam - 1, 2, &fd, &offset) == 1 && pwrite(fd, "ab", 2, off_t(offset)) == 2);
+    CHECK(read_byte(seam - 1) == 'a' && read_byte(seam) == 'b');
+    OK(export_range(fd, seam - page, 2 * page));
+    CHECK(simulated_gpu_dmabuf(fd, &offset, &len) == 1 && len == 2 * page);
+    CHECK(pwrite(fd, "cd", 2, off_t(offset + page - 1)) == 2);
+    CHECK(read_byte(seam - 1) == 'c' && read_byte(seam) == 'd');
+
+    CHECK(simulated_gpu_backing(seam, granule + 1, &fd, &offset) == -1);
+    REFUSED(export_range(fd, seam, granule + page), INVALID_VALUE);
+    OK(cuMemUnmap(seam, granule));
+    map_new_chunk(seam);
+    CHECK(simulated_gpu_backing(seam - 1, 2, &fd, &offset) == 1);
+}
+
+TEST(a_chunk_reaches_a_nic_only_if_it_was_made_to_and_its_descriptor_is_no_dmabuf) {
+    start();
+    CUdeviceptr address = reserve(1);
+    CUmemAllocationProp properties = shareable_on(0);
+    properties.gpuDirectRDMACapable = 0;
+    ChunkHandle chunk = new_chunk(properties);
+    map_and_open(address, chunk);
+    int fd;
+    uint64_t offset, len;
+    CHECK(simulated_gpu_backing(address, 1, &fd, &offset) == -1);
+    REFUSED(export_range(fd, address, page), INVALID_VALUE);
+    CHECK(simulated_gpu_dmabuf(export_chunk(chunk), &offset, &len) == 0);
+}
+
+TEST_ABORTS(unmapping_a_registered_chunk_aborts, "while a NIC still has them registered") {
+    start();
+    CUdeviceptr address = reserve(1);
+    map_new_chunk(address);
+    simulated_gpu_pin(address + 10, 10, +1);
+    cuMemUnmap(address, granule);
+}
+
+TEST(where_rdma_needs_vmm_plain_memory_claims_to_be_capable_and_is_not) {
+    set("SIM_GPU_RDMA_NEEDS_VMM", "1");
+    start();
+    CUdeviceptr plain = device_memory(1 << 20), mapped = reserve(1);
+    map_new_chunk(mapped);
+    int fd, capable = 0;
+    uint64_t offset;
+    OK(cuPointerGetAttribute(&capable, CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE, plain));
+    CHECK(capable && simulated_gpu_backing(plain, page, &fd, &offset) == -1);
+    REFUSED(export_range(fd, plain, page), INVALID_VALUE);
+    CHECK(simulated_gpu_backing(mapped, page, &fd, &offset) == 1);
+    OK(export_range(fd, mapped, page));
 }
 
 TEST(flushes_are_counted) {

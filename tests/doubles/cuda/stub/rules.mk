@@ -1,0 +1,7 @@
+# A stub of the driver, as the CUDA toolkit ships one. A program that opens libcuda.so may get it.
+
+target/doubles/stubs/libcuda.so: tests/doubles/cuda/stub/stub.cpp tests/doubles/cuda/cuda_api.h
+	@mkdir -p $(@D)
+	$(CXX) -std=c++17 -Wall -Wextra -Werror -fPIC -shared -Wl,-soname,libcuda.so.1 -o $@ $<
+
+cuda-double: target/doubles/stubs/libcuda.so
