@@ -1,19 +1,17 @@
-// Modules and their functions. PTX is never run: it only names the host build of its source.
+// Modules of PTX, and their kernels.
 #pragma once
 
-#include <string>
+#include <memory>
 
 #include "context.h"
-#include "device/calls.h"
+#include "ptx/program.h"
 
-constexpr unsigned max_threads_per_block = 1024;
+using ptx::max_threads_per_block;
 
 struct Function {
     Context *context;
     CUmodule module;
-    std::string name;
-    const simulated_gpu::Entry *entry;
-    unsigned max_threads;
+    std::shared_ptr<const ptx::Program> program;
 };
 
 // Refuses one whose module has been unloaded.

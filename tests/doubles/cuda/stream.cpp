@@ -11,6 +11,8 @@
 
 namespace {
 
+constexpr int least_priority = 0, greatest_priority = -5;
+
 // A destroyed stream stays here until its queue is empty.
 auto &streams = *new std::vector<std::shared_ptr<Stream>>;
 // Notified when work finishes or the hold ends.
@@ -51,8 +53,8 @@ Marks awaited_work(Stream &stream) {
 
 }  // namespace
 
-std::shared_ptr<Stream> Stream::start(Context &context, Type type) {
-    auto stream = std::make_shared<Stream>(context, type);
+std::shared_ptr<Stream> Stream::start(Context &context, Type type, int priority) {
+    auto stream = std::make_shared<Stream>(context, type, priority);
     SignalsBlocked blocked;
     std::thread(&Stream::serve, stream).detach();
     return streams.emplace_back(stream);
@@ -186,12 +188,26 @@ CUresult query(const std::function<bool()> &done) {
     return CUDA_ERROR_NOT_READY;
 }
 
-CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) { return cuStreamCreateWithPriority(stream, flags, 0); }
+
+CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority) {
     return call([&](Lock &) {
         require(stream && (flags & ~CU_STREAM_NON_BLOCKING) == 0);
-        *stream =
-            Stream::start(current_context(), flags ? Stream::Type::non_blocking : Stream::Type::blocking)
-                ->handle;
+        auto type = flags ? Stream::Type::non_blocking : Stream::Type::blocking;
+        priority = std::clamp(priority, greatest_priority, least_priority);
+        *stream = Stream::start(current_context(), type, priority)->handle;
+    });
+}
+
+CUresult cuStreamGetPriority(CUstream handle, int *priority) {
+    return call([&](Lock &) { out(priority) = look_up_stream(handle)->priority; });
+}
+
+CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
+    return call([&](Lock &) {
+        current_context();
+        if (least) *least = least_priority;
+        if (greatest) *greatest = greatest_priority;
     });
 }
 

@@ -32,8 +32,8 @@ class Stream : public std::enable_shared_from_this<Stream> {
 public:
     enum class Type { null, blocking, non_blocking };
 
-    static std::shared_ptr<Stream> start(Context &context, Type type);
-    Stream(Context &context, Type type) : context(context), type(type) {}
+    static std::shared_ptr<Stream> start(Context &context, Type type, int priority = 0);
+    Stream(Context &context, Type type, int priority) : context(context), type(type), priority(priority) {}
 
     // Returns the mark that follows the work.
     Mark enqueue(Work work);
@@ -47,6 +47,8 @@ public:
 
     Context &context;
     const Type type;
+    // A lower number gets a free place on the GPU first.
+    const int priority;
     const CUstream handle = new_handle<CUstream>();
     bool destroyed = false;
 

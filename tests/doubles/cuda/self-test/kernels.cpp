@@ -1,6 +1,4 @@
 // Modules, launches, and what a kernel's threads see.
-#include <sys/resource.h>
-
 #include "kernels/samples.h"
 #include "launching.h"
 
@@ -12,12 +10,6 @@ TEST(a_module_has_only_the_kernels_of_its_ptx) {
         REFUSED(cuModuleGetFunction(&function, module, absent), NOT_FOUND);
     CHECK(kernel("add", module) == kernel("add", module));
     REFUSED(cuModuleLoadData(&module, "not PTX"), INVALID_IMAGE);
-}
-
-TEST_ABORTS(ptx_with_no_host_build_aborts, "has no host build of this PTX") {
-    start();
-    CUmodule module;
-    cuModuleLoadData(&module, (sample_ptx() + "// changed").c_str());
 }
 
 TEST(a_function_ends_with_its_module_or_context) {
@@ -114,7 +106,7 @@ TEST(threads_that_have_ended_hold_up_no_barrier) {
     CHECK(read_word(stayed) == 64);
 }
 
-TEST_ABORTS(threads_at_different_barriers_abort, "kernel diverge wait at different barriers") {
+TEST_ABORTS(threads_at_different_barriers_abort, "kernel diverge has threads that wait at different barriers") {
     start();
     run("diverge", 1, 2);
 }
@@ -122,40 +114,45 @@ TEST_ABORTS(threads_at_different_barriers_abort, "kernel diverge wait at differe
 TEST(a_missing_barrier_shows) {
     start();
     CUdeviceptr saw_first_thread = zeroed_word();
-    run("forget_barrier", 2, 2, saw_first_thread);
+    run("forget_barrier", 2, 64, saw_first_thread);
     CHECK(read_word(saw_first_thread) == 1);
 }
 
-TEST(a_sleeping_thread_lets_the_rest_of_its_block_run) {
+TEST(functions_have_frames_and_take_pointers_to_any_memory) {
     start();
-    auto *token = pinned<unsigned>();
-    run("relay", 1, 256, token);
-    CHECK(*token == 256);
+    Mixed mixed{'a', 1000, {1, 2, 4}};
+    auto *sums = pinned<unsigned>(64);
+    void *parameters[] = {&mixed, &sums};
+    OK(cuLaunchKernel(kernel("call_functions"), 1, 1, 1, 64, 1, 1, 64 * 4, nullptr, parameters, nullptr));
+    OK(cuCtxSynchronize());
+    constexpr unsigned odd_sums[] = {1021, 1047, 1030, 1055};
+    for (unsigned n = 0; n < 64; n++) CHECK(sums[n] == (n % 2 ? odd_sums[n % 8 / 2] : 3 * n * (n - 1) / 2));
 }
 
-TEST(a_sleeping_kernel_gives_up_the_cpu) {
+TEST(lanes_shuffle_and_vote) {
     start();
-    Flag running = pinned<unsigned>(), released = pinned<unsigned>();
-    OK(launch(kernel("raise_then_await"), 1, 32, nullptr, running, released));
-    await(running);
-    auto sleeps = [] {
-        rusage usage;
-        getrusage(RUSAGE_SELF, &usage);
-        return usage.ru_nvcsw;
-    };
-    // This thread never sleeps, so the test hangs unless the kernel's does.
-    for (long before = sleeps(); sleeps() < before + 20;) {}
-    *released = 1;
-    OK(cuCtxSynchronize());
+    auto *results = pinned<WarpResults>(64);
+    run("use_the_warp", 1, 64, results);
+    for (unsigned n = 0; n < 64; n++) {
+        const WarpResults &got = results[n];
+        const unsigned lane = n % 32, own = 100 + n;
+        CHECK(got.from_third == 100 + n / 8 * 8 + 3 && got.from_neighbour == 100 + (n ^ 1));
+        CHECK(got.from_below == (lane % 16 < 2 ? own : own - 2) && got.from_above == (lane < 27 ? own + 5 : own));
+        CHECK(got.ballot == 0x22222222 && got.alike == 0xFFu << lane / 8 * 8);
+        CHECK(got.all == (lane < 16) && !got.any);
+    }
 }
 
-TEST(kernels_on_two_streams_run_at_once) {
+TEST(lanes_part_at_a_branch_and_meet_again) {
     start();
-    CUfunction function = kernel("raise_then_await");
-    CUdeviceptr first = zeroed_word(), second = zeroed_word();
-    OK(launch(function, 1, 32, new_stream(), first, second));
-    OK(launch(function, 1, 32, new_stream(), second, first));
-    OK(cuCtxSynchronize());
+    auto *masks = pinned<unsigned>(64);
+    run("converge", 1, 32, masks);
+    for (unsigned lane = 0; lane < 32; lane++) CHECK(masks[lane] == lane % 2 * 0xAAAAAAAA && masks[32 + lane] == ~0u);
+}
+
+TEST_ABORTS(a_warp_barrier_that_a_lane_never_reaches_aborts, "kernel leave_a_lane_waiting is in deadlock") {
+    start();
+    run("leave_a_lane_waiting", 1, 2);
 }
 
 TEST(a_trap_ends_every_kernel_and_poisons_the_context) {

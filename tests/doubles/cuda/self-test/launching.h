@@ -1,4 +1,4 @@
-// Launching the kernels of kernels/samples.cu.
+// Launching the kernels of kernels/*.cu, which `make doubles` compiles.
 #pragma once
 
 #include <cstring>
@@ -6,20 +6,26 @@
 #include <sstream>
 #include <thread>
 
-#include "../device/calls.h"
 #include "harness.h"
 
-inline std::string sample_ptx() {
-    std::ostringstream text;
-    CHECK(bool(text << std::ifstream("tests/doubles/cuda/self-test/kernels/samples.ptx").rdbuf()));
-    return text.str();
-}
+struct dim3 {
+    constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+    unsigned x, y, z;
+};
 
-inline CUmodule load_samples() {
+inline CUmodule load_text(const std::string &ptx) {
     CUmodule module;
-    OK(cuModuleLoadData(&module, sample_ptx().c_str()));
+    OK(cuModuleLoadData(&module, ptx.c_str()));
     return module;
 }
+
+inline CUmodule load(const std::string &name) {
+    std::ostringstream text;
+    CHECK(bool(text << std::ifstream("target/doubles/kernels/" + name + ".ptx").rdbuf()));
+    return load_text(text.str());
+}
+
+inline CUmodule load_samples() { return load("samples"); }
 
 inline CUfunction kernel(const char *name, CUmodule module = load_samples()) {
     CUfunction function;
@@ -35,9 +41,13 @@ CUresult launch(CUfunction function, dim3 grid, dim3 block, CUstream stream, Val
 }
 
 // Launches on the NULL stream, and waits.
-template <class... Values> void run(const char *name, dim3 grid, dim3 block, Values... values) {
-    OK(launch(kernel(name), grid, block, nullptr, values...));
+template <class... Values> void run(CUfunction function, dim3 grid, dim3 block, Values... values) {
+    OK(launch(function, grid, block, nullptr, values...));
     OK(cuCtxSynchronize());
+}
+
+template <class... Values> void run(const char *sample, dim3 grid, dim3 block, Values... values) {
+    run(kernel(sample), grid, block, values...);
 }
 
 template <class T> T *pinned(size_t count = 1) {

@@ -35,14 +35,6 @@ TEST(a_kernel_reaches_memory_whose_free_is_queued_behind_it) {
     OK(cuCtxSynchronize());
 }
 
-TEST(a_pointer_can_be_translated_again_and_back) {
-    start();
-    CUdeviceptr word = zeroed_word();
-    auto *address = pinned<size_t>();
-    run("translate_twice", 1, 1, word, address);
-    CHECK(read_word(word) == 7 && *address == word + 4);
-}
-
 TEST(memory_may_come_and_go_while_a_kernel_runs) {
     start();
     CUdeviceptr word = zeroed_word();
@@ -59,9 +51,14 @@ TEST(memory_may_come_and_go_while_a_kernel_runs) {
     OK(cuCtxSynchronize());
 }
 
-TEST_CRASHES(an_address_that_is_not_translated_crashes) {
+TEST_ABORTS(a_kernel_cannot_reach_past_its_shared_memory, "out of bounds") {
     start();
-    run("forget_to_translate", 1, 1, zeroed_word());
+    run("overrun_shared_memory", 1, 1, 8, zeroed_word());
+}
+
+TEST_ABORTS(an_access_cannot_straddle_the_end_of_an_allocation, "cannot reach 16 bytes") {
+    start();
+    run("copy_vectors", 1, 1, device_memory(8), device_memory(16), 1);
 }
 
 TEST_ABORTS(a_kernel_cannot_reach_pageable_memory, "that host memory is not pinned") {
