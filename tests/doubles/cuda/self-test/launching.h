@@ -19,13 +19,13 @@ inline CUmodule load_text(const std::string &ptx) {
     return module;
 }
 
-inline CUmodule load(const std::string &name) {
+inline std::string sample_ptx(const std::string &name = "samples") {
     std::ostringstream text;
     CHECK(bool(text << std::ifstream("target/doubles/kernels/" + name + ".ptx").rdbuf()));
-    return load_text(text.str());
+    return text.str();
 }
 
-inline CUmodule load_samples() { return load("samples"); }
+inline CUmodule load_samples() { return load_text(sample_ptx()); }
 
 inline CUfunction kernel(const char *name, CUmodule module = load_samples()) {
     CUfunction function;
