@@ -1,4 +1,4 @@
-# The simulated CUDA driver and its self-test. Paths are relative to the repository root.
+# The simulated CUDA driver, the runtime beside it, and their self-tests. Paths are relative to the repository root.
 
 CUDA_DOUBLE := tests/doubles/cuda
 CUDA_DOUBLE_BUILD := target/doubles/cuda
@@ -23,6 +23,18 @@ target/doubles/libcuda.so.1: $(call cuda_double_objects,ptx/*.cpp *.cpp) $(CUDA_
 $(CUDA_DOUBLE_BUILD)/self-test/run: $(call cuda_double_objects,self-test/*.cpp) target/doubles/libcuda.so.1
 	$(CXX) -pthread -o $@ $^
 
+# A program asks for each symbol with the library's name as its version.
+CUDA_RUNTIMES := target/doubles/libcudart.so.12 target/doubles/libcudart.so.13
+$(call cuda_double_objects,runtime/*.cpp): CUDA_DOUBLE_FLAGS += -Wno-missing-declarations
+$(CUDA_RUNTIMES): $(call cuda_double_objects,runtime/*.cpp) target/doubles/libcuda.so.1
+	echo '$(@F) { global: cuda[A-Z]*; __cuda*; local: *; };' >$(CUDA_DOUBLE_BUILD)/$(@F).map
+	$(CXX) -shared -pthread -o $@ $^ -Wl,-soname,$(@F),--version-script,$(CUDA_DOUBLE_BUILD)/$(@F).map,-z,defs
+
+RUNTIME_SELF_TESTS := $(addprefix $(CUDA_DOUBLE_BUILD)/runtime/self-test-,nvcc nvcc-13)
+$(RUNTIME_SELF_TESTS): $(CUDA_DOUBLE_BUILD)/runtime/self-test-%: $(CUDA_DOUBLE)/runtime/self-test.cu
+	@mkdir -p $(@D)
+	scripts/ptx $* -arch=sm_75 -cudart shared --no-compress -Werror all-warnings -Xcompiler -Wall,-Wextra,-Werror -o $@ $<
+
 # The PTX of the tests' kernels is not checked in. tests/**/kernels/NAME.cu becomes target/doubles/kernels/NAME.ptx.
 TEST_KERNEL_SOURCES := $(shell find tests -name target -prune -o -regex '.*/kernels/[^/]*\.cu' -print)
 TEST_KERNELS := $(patsubst %.cu,target/doubles/kernels/%.ptx,$(notdir $(TEST_KERNEL_SOURCES)))
@@ -34,8 +46,12 @@ $(TEST_KERNELS): target/doubles/kernels/%.ptx: %.cu scripts/ptx
 
 -include $(wildcard $(CUDA_DOUBLE_BUILD)/*.d $(CUDA_DOUBLE_BUILD)/*/*.d $(TEST_KERNELS:.ptx=.d))
 
-.PHONY: cuda-double check-cuda-double
-cuda-double: target/doubles/libcuda.so.1 $(TEST_KERNELS)
+.PHONY: cuda-double check-cuda-double check-cuda-example
+cuda-double: target/doubles/libcuda.so.1 $(CUDA_RUNTIMES) $(TEST_KERNELS)
 
-check-cuda-double: $(CUDA_DOUBLE_BUILD)/self-test/run cuda-double
+check-cuda-double: $(CUDA_DOUBLE_BUILD)/self-test/run $(RUNTIME_SELF_TESTS) cuda-double
 	LD_LIBRARY_PATH=target/doubles $<
+	for program in $(RUNTIME_SELF_TESTS); do LD_LIBRARY_PATH=target/doubles SIM_GPU_COUNT=2 $$program || exit; done
+
+check-cuda-example: cuda-double target/doubles/libstrict-nic.so test-programs
+	scripts/check-cuda-example "$(or $(CARGO_TARGET_DIR),target)/debug"
