@@ -220,3 +220,18 @@ fn an_export_says_which_address_it_cannot_share_and_why() {
         assert_eq!(count(c"live_chunks"), 3);
     });
 }
+
+#[test]
+fn a_stream_of_the_highest_priority_outranks_a_plain_one() {
+    simulated(&[], || {
+        let gpu = Gpu::open(0).unwrap();
+        let (mut lowest, mut highest, mut given) = (0, 0, 0);
+        let stream = Stream::with_highest_priority(&gpu).unwrap();
+        // SAFETY: the results are writable, and the stream is live.
+        let asked = gpu.in_context(|| unsafe {
+            call!(cuCtxGetStreamPriorityRange(&mut lowest, &mut highest))?;
+            call!(cuStreamGetPriority(stream.raw(), &mut given))
+        });
+        assert!(asked.is_ok() && given == highest && given < lowest, "{asked:?}, {given}");
+    });
+}
