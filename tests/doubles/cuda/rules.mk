@@ -13,12 +13,10 @@ $(CUDA_DOUBLE_BUILD)/%.o: $(CUDA_DOUBLE)/%.cpp $(CUDA_DOUBLE)/rules.mk
 	@mkdir -p $(@D)
 	$(CXX) $(CUDA_DOUBLE_FLAGS) -MMD -MP -c -o $@ $<
 
-# cudarc asks for libcuda.so first, so without that link a real driver would win.
 # Stream threads may outlive a dlclose, hence nodelete.
 target/doubles/libcuda.so.1: $(call cuda_double_objects,ptx/*.cpp *.cpp) $(CUDA_DOUBLE)/exports.map
 	$(CXX) -shared -pthread -o $@ $(filter %.o,$^) -ldl \
 		-Wl,-soname,libcuda.so.1,--version-script,$(CUDA_DOUBLE)/exports.map,-z,defs,-z,nodelete
-	ln -sf libcuda.so.1 target/doubles/libcuda.so
 
 $(CUDA_DOUBLE_BUILD)/self-test/run: $(call cuda_double_objects,self-test/*.cpp) target/doubles/libcuda.so.1
 	$(CXX) -pthread -o $@ $^

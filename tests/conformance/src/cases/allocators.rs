@@ -4,8 +4,9 @@
 
 use std::ptr;
 
-use cudarc::driver::sys::{self, CUdeviceptr, CUresult};
+use cudarc::driver::sys::{self, CUdeviceptr};
 use persica::{Error, Mechanism, Memory, Transport};
+use persica_kernel_shim::cuda::call;
 
 use super::support::{KIB, MIB, assert_fails, assert_holds, payload};
 use crate::case;
@@ -25,25 +26,20 @@ fn paths(path: &Path) -> bool {
     path.is_one_of(&["gpu_ipc", "gpu_staged_tcp", "lab_gpu_dmabuf"])
 }
 
-#[track_caller]
-fn check(result: CUresult) {
-    assert_eq!(result, CUresult::CUDA_SUCCESS);
-}
-
 /// Runs `work` in the primary context of this rank's GPU, and gives it the ordinal.
 fn on_own_gpu(rank: &Rank, work: impl FnOnce(i32) -> Outcome) -> Outcome {
     let (ordinal, mut device, mut context) = (rank.job().local_gpu()?.try_into()?, 0, ptr::null_mut());
     // SAFETY: the job has started the driver, and the outputs are ours.
     unsafe {
-        check(sys::cuDeviceGet(&mut device, ordinal));
-        check(sys::cuDevicePrimaryCtxRetain(&mut context, device));
-        check(sys::cuCtxPushCurrent_v2(context));
+        call!(cuDeviceGet(&mut device, ordinal))?;
+        call!(cuDevicePrimaryCtxRetain(&mut context, device))?;
+        call!(cuCtxPushCurrent_v2(context))?;
     }
     work(ordinal)?;
     // SAFETY: these undo the above.
     unsafe {
-        check(sys::cuCtxPopCurrent_v2(&mut context));
-        check(sys::cuDevicePrimaryCtxRelease_v2(device));
+        call!(cuCtxPopCurrent_v2(&mut context))?;
+        call!(cuDevicePrimaryCtxRelease_v2(device))?;
     }
     Ok(())
 }
@@ -78,10 +74,10 @@ fn memory_from_a_stream_ordered_pool_can_be_a_region(rank: &Rank) -> Outcome {
     // SAFETY: the memory is ours, and is freed after its region.
     on_own_gpu(rank, |_| unsafe {
         let mut start = 0;
-        check(sys::cuMemAllocAsync(&mut start, 3 * LEN, ptr::null_mut()));
-        check(sys::cuStreamSynchronize(ptr::null_mut()));
+        call!(cuMemAllocAsync(&mut start, 3 * LEN, ptr::null_mut()))?;
+        call!(cuStreamSynchronize(ptr::null_mut()))?;
         assert_works(rank, start, false)?;
-        check(sys::cuMemFree_v2(start));
+        call!(cuMemFree_v2(start))?;
         Ok(())
     })
 }
@@ -90,13 +86,9 @@ fn managed_memory_can_be_a_region(rank: &Rank) -> Outcome {
     // SAFETY: as above.
     on_own_gpu(rank, |_| unsafe {
         let mut start = 0;
-        check(sys::cuMemAllocManaged(
-            &mut start,
-            3 * LEN,
-            sys::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32,
-        ));
+        call!(cuMemAllocManaged(&mut start, 3 * LEN, sys::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32,))?;
         assert_works(rank, start, false)?;
-        check(sys::cuMemFree_v2(start));
+        call!(cuMemFree_v2(start))?;
         Ok(())
     })
 }
@@ -111,22 +103,22 @@ fn a_region_may_span_the_chunks_of_a_reserved_range_but_no_hole(rank: &Rank) -> 
         let mut properties = sys::CUmemAllocationProp { type_, location, ..std::mem::zeroed() };
         properties.allocFlags.gpuDirectRDMACapable = (!rank.path.is_local()).into();
         let (mut start, mut chunk) = (0, 0);
-        check(sys::cuMemAddressReserve(&mut start, 3 * CHUNK, 0, 0, 0));
+        call!(cuMemAddressReserve(&mut start, 3 * CHUNK, 0, 0, 0))?;
         let at = |offset: usize| start + offset as u64;
         for offset in [0, CHUNK] {
-            check(sys::cuMemCreate(&mut chunk, CHUNK, &properties, 0));
-            check(sys::cuMemMap(at(offset), CHUNK, 0, chunk, 0));
-            check(sys::cuMemRelease(chunk));
+            call!(cuMemCreate(&mut chunk, CHUNK, &properties, 0))?;
+            call!(cuMemMap(at(offset), CHUNK, 0, chunk, 0))?;
+            call!(cuMemRelease(chunk))?;
         }
         let flags = sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-        check(sys::cuMemSetAccess(start, 2 * CHUNK, &sys::CUmemAccessDesc { location, flags }, 1));
+        call!(cuMemSetAccess(start, 2 * CHUNK, &sys::CUmemAccessDesc { location, flags }, 1))?;
 
         assert_works(rank, at(CHUNK - 3 * LEN / 2 - 1), true)?;
         let gpu = Memory::Gpu(ordinal.try_into()?);
         assert_fails!(rank.job().register_raw(start as *mut u8, 2 * CHUNK + 1, gpu), Error::Invalid { .. });
 
-        check(sys::cuMemUnmap(start, 2 * CHUNK));
-        check(sys::cuMemAddressFree(start, 3 * CHUNK));
+        call!(cuMemUnmap(start, 2 * CHUNK))?;
+        call!(cuMemAddressFree(start, 3 * CHUNK))?;
         Ok(())
     })
 }

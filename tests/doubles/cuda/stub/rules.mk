@@ -4,4 +4,9 @@ target/doubles/stubs/libcuda.so: tests/doubles/cuda/stub/stub.cpp tests/doubles/
 	@mkdir -p $(@D)
 	$(CXX) -std=c++17 -Wall -Wextra -Werror -fPIC -shared -Wl,-soname,libcuda.so.1 -o $@ $<
 
-cuda-double: target/doubles/stubs/libcuda.so
+# Beside the driver too, so that every test meets it. This replaces a link, and must not write through it.
+.PHONY: cuda-stub
+cuda-stub: target/doubles/stubs/libcuda.so target/doubles/libcuda.so.1
+	@ln -sfn stubs/libcuda.so target/doubles/libcuda.so
+
+cuda-double: cuda-stub
