@@ -1,7 +1,8 @@
 // Persica from a running CUDA kernel. It needs sm_70 and C++14, and links with nothing.
 //
 // The host makes twins of a stream, regions, handles and chains, and passes them to the kernel. Each call takes
-// a scope: `Thread`, the default, or `Block`, where every thread of the block makes the same call.
+// a scope: `Thread`, the default, or `Warp` or `Block`, where every thread of that group makes the same call.
+// Between GPUs of one host, the calling threads do the work themselves. All else goes to the host's proxy.
 //
 //     extern "C" __global__ void send(persica::Stream stream, persica::Local from, persica::Remote to,
 //                                     persica::Remote arrived, size_t len) {
@@ -18,7 +19,8 @@
 #ifndef PERSICA_CUH
 #define PERSICA_CUH
 
-#include "persica_mailbox.cuh"
+#include "persica/chains.cuh"
+#include "persica/waits.cuh"
 
 namespace persica {
 
@@ -35,7 +37,7 @@ enum class Status : unsigned {
     // A twin is stale, a range does not fit, or the like.
     failed = 3,
     // This rank has left the job.
-    closed = mailbox::status_closed,
+    closed = detail::status_closed,
 };
 
 // The place `bytes` further on.
@@ -58,77 +60,96 @@ inline __device__ Until at_most(uint64_t value) { return {1, value}; }
 inline __device__ Until equal(uint64_t value) { return {2, value}; }
 inline __device__ Until not_equal(uint64_t value) { return {3, value}; }
 
-namespace mailbox {
+// What an atomic does to its word. `compare_swap` stores the operand if the word is as expected.
+enum class Op : unsigned { fetch = 1, swap, compare_swap, add, bit_and, bit_or, bit_xor };
 
-template <class Scope> __device__ void tell(Stream stream, Request request) {
-    request.stream = stream.id;
-    post<Scope>(Link(stream.mailbox, stream.counters), request);
+namespace detail {
+
+template <class T> struct Same {
+    using Type = T;
+};
+
+template <class Scope, class T>
+__device__ Status change_as(Stream stream, Kind kind, Remote word, Op op, T operand, T expected, T *old) {
+    static_assert((sizeof(T) == 4 || sizeof(T) == 8) && T(1) / 2 == 0, "an atomic acts on 32 or 64 bits of integer");
+    Call call(stream, kind);
+    call.request = {kind, 0, 0, 0, {}, {}, word, sizeof(T), Word(op), Word(operand), Word(expected)};
+    Scope::sync();
+    const unsigned status = Scope::index() == 0 ? change(call) : 0;
+    if (old == nullptr) return Status::ok;
+    *old = T(Scope::share(status == 0 ? call.answer : 0));
+    return Status(Scope::share(status));
 }
 
-template <class Scope> __device__ Status ask(Stream stream, Request request, uint64_t *value = nullptr) {
-    request.stream = stream.id;
-    request.senders = stream.senders;
-    request.timeout = stream.timeout;
-    request.deadline = stream.deadline;
-    return static_cast<Status>(ask<Scope>(Link(stream.mailbox, stream.counters), request, value));
-}
-
-inline __device__ Request request(Kind kind, Local local = {}, Remote remote = {}, Word len = 0, Remote word = {},
-                                  Word how = 0, Word value = 0) {
-    return {kind, 0, 0, local, remote, len, word, how, value, 0, 0, 0};
-}
-
-} // namespace mailbox
+} // namespace detail
 
 // Copies `len` bytes. The source must stay unchanged until a flush.
 template <class Scope = Thread> __device__ void put(Stream stream, Local from, Remote to, size_t len) {
-    mailbox::tell<Scope>(stream, mailbox::request(mailbox::put, from, to, len));
+    detail::transfer<Scope, detail::put>(stream, from, to, len, {}, 0, 0);
 }
 
 // Fetches `len` bytes. They are there after a flush of either kind.
 template <class Scope = Thread> __device__ void get(Stream stream, Remote from, Local into, size_t len) {
-    mailbox::tell<Scope>(stream, mailbox::request(mailbox::get, into, from, len));
+    detail::transfer<Scope, detail::get>(stream, into, from, len, {}, 0, 0);
 }
 
 // Updates a signal, once every earlier put of this stream to that rank is in place.
 template <class Scope = Thread> __device__ void signal(Stream stream, Remote word, Update update) {
-    mailbox::tell<Scope>(stream, mailbox::request(mailbox::signal, {}, {}, 0, word, update.how, update.value));
+    detail::transfer<Scope, detail::signal>(stream, {}, {}, 0, word, update.how, update.value);
 }
 
 // A put and then a signal to the same rank, sent as one.
 template <class Scope = Thread>
 __device__ void put_signal(Stream stream, Local from, Remote to, size_t len, Remote word, Update update) {
-    mailbox::tell<Scope>(stream, mailbox::request(mailbox::put_signal, from, to, len, word, update.how, update.value));
+    detail::transfer<Scope, detail::put_signal>(stream, from, to, len, word, update.how, update.value);
+}
+
+// Changes an aligned word of 32 or 64 bits, as wide as `operand`. Like a put, it is complete after a flush.
+template <class Scope = Thread, class T>
+__device__ void atomic(Stream stream, Remote word, Op op, T operand, typename detail::Same<T>::Type expected = 0) {
+    detail::change_as<Scope, T>(stream, detail::atomic, word, op, operand, expected, nullptr);
+}
+
+// Changes a word as wide as `*old`, waits for that, and gives what the word was before.
+template <class Scope = Thread, class T>
+__device__ Status fetch_atomic(Stream stream, Remote word, T *old, Op op, typename detail::Same<T>::Type operand = 0,
+                               typename detail::Same<T>::Type expected = 0) {
+    return detail::change_as<Scope, T>(stream, detail::fetch_atomic, word, op, operand, expected, old);
 }
 
 // Starts a prepared chain. Its signals cover its own puts, and the stream's flushes wait for it.
 template <class Scope = Thread> __device__ void start(Stream stream, Chain chain) {
-    mailbox::tell<Scope>(stream, mailbox::request(mailbox::start, {chain.id, 0}));
+    detail::Call call(stream, detail::start);
+    call.request.local.id = chain.id;
+    detail::run_chain<Scope>(call, 0, 1, [] { return true; });
 }
 
-// Makes later puts and signals to each rank land after the earlier ones to that rank. It does not wait.
+// Makes later puts, atomics and signals to each rank land after the earlier ones to that rank. It does not wait.
 template <class Scope = Thread> __device__ void fence(Stream stream) {
-    mailbox::tell<Scope>(stream, mailbox::request(mailbox::fence));
+    Scope::sync();
+    if (Scope::index() == 0) detail::order_writes(stream);
 }
 
 // Waits until every earlier operation is complete: puts are in their targets' memory, and gets in ours.
 template <class Scope = Thread> __device__ Status flush(Stream stream) {
-    return mailbox::ask<Scope>(stream, mailbox::request(mailbox::flush));
+    return Status(detail::complete<Scope>(stream, detail::flush));
 }
 
 // Waits only until the sources of earlier puts may be written again, and earlier gets have landed.
 template <class Scope = Thread> __device__ Status flush_local(Stream stream) {
-    return mailbox::ask<Scope>(stream, mailbox::request(mailbox::flush_local));
+    return Status(detail::complete<Scope>(stream, detail::flush_local));
 }
 
 // Waits until one of this rank's signals is as wanted, and gives its value unless `value` is null.
 template <class Scope = Thread> __device__ Status wait(Stream stream, Local word, Until until, uint64_t *value = nullptr) {
-    return mailbox::ask<Scope>(stream, mailbox::request(mailbox::wait, word, {}, 0, {}, until.how, until.value), value);
+    return Status(detail::wait_for<Scope>(stream, word, until.how, until.value, value));
 }
 
 // The nth such wait on a set of signals, from host or GPU, returns once all of them are n or more.
 template <class Scope = Thread> __device__ Status wait_next(Stream stream, Local signals) {
-    return mailbox::ask<Scope>(stream, mailbox::request(mailbox::wait_next, signals));
+    detail::Call call(stream, detail::wait_next);
+    call.request.local = signals;
+    return Status(detail::wait_the_long_way<Scope>(call));
 }
 
 } // namespace persica

@@ -1,6 +1,6 @@
 //! Socket calls on memory that is not a Rust slice, and the passing of file descriptors.
 //!
-//! No call blocks, allocates or raises `SIGPIPE`: one that would have to wait fails with
+//! No call blocks or raises `SIGPIPE`: one that would have to wait fails with
 //! [`io::ErrorKind::WouldBlock`]. They bypass glibc's wrappers, which are cancellation points and cost
 //! two atomic operations each in a process with threads.
 
@@ -107,16 +107,50 @@ pub fn receive_byte(fd: BorrowedFd<'_>) -> io::Result<Option<(u8, Option<OwnedFd
     let mut byte = [0];
     let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
     let message = retry_on_intr(|| recvmsg(fd, &mut [IoSliceMut::new(&mut byte)], &mut control, flags))?;
-    // The kernel drops a descriptor that it cannot install, and says so only with this flag.
     if message.flags.contains(ReturnFlags::CTRUNC) {
-        let advice = limits::open_files_advice();
-        return Err(io::Error::other(format!("cannot receive a file descriptor: {advice}")));
+        return Err(dropped_descriptor());
     }
     let attached = control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
         _ => None,
     });
     Ok((message.bytes > 0).then_some((byte[0], attached)))
+}
+
+/// The most descriptors that Linux passes in one message.
+pub const MAX_FILES: usize = 253;
+
+/// Sends at most [`MAX_FILES`] descriptors on a Unix socket, with one byte that counts them.
+pub fn send_files(fd: BorrowedFd<'_>, files: &[BorrowedFd<'_>]) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FILES))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if files.len() > MAX_FILES || !control.push(SendAncillaryMessage::ScmRights(files)) {
+        return Err(io::ErrorKind::InvalidInput.into());
+    }
+    retry_on_intr(|| sendmsg(fd, &[IoSlice::new(&[files.len() as u8])], &mut control, SEND_FLAGS))?;
+    Ok(())
+}
+
+/// Receives one byte, and adds to `files` as many descriptors as it counts, or an error for each that did not arrive.
+/// False at the end of the stream.
+pub fn receive_files(fd: BorrowedFd<'_>, files: &mut impl Extend<io::Result<OwnedFd>>) -> io::Result<bool> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FILES))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let mut count = [0];
+    let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+    let message = retry_on_intr(|| recvmsg(fd, &mut [IoSliceMut::new(&mut count)], &mut control, flags))?;
+    let rights = control.drain().filter_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(descriptors) => Some(descriptors),
+        _ => None,
+    });
+    let mut arrived = rights.flatten();
+    files.extend((0..count[0]).map(|_| arrived.next().ok_or_else(dropped_descriptor)));
+    Ok(message.bytes > 0)
+}
+
+/// The kernel drops a descriptor that it cannot install.
+fn dropped_descriptor() -> io::Error {
+    io::Error::other(format!("cannot receive a file descriptor: {}", limits::open_files_advice()))
 }
 
 #[inline]

@@ -1,27 +1,97 @@
 // The runtime's own kernels. `make ptx` compiles them.
 #include "persica.cuh"
 
-using namespace persica;
+using persica::Block;
+using namespace persica::detail;
 
-// These are the sizes that runtime/src/gpu/mailbox.rs counts on.
-static_assert(sizeof(mailbox::CopyEntry) == 128 && sizeof(mailbox::RequestEntry) == 128, "16 words an entry");
-static_assert(offsetof(mailbox::Mailbox, copies) == 256 && sizeof(mailbox::Counters) <= 64 << 10, "the layout");
+// What runtime/src/gpu/layout.rs counts on.
+static_assert(sizeof(Job) == 96 && sizeof(JobEntry) == 112 && sizeof(Cell) == 160 && sizeof(Ring) == 32896, "sizes");
+static_assert(offsetof(Mailbox, jobs_published) == 384 << 10 && offsetof(Mailbox, jobs) == (384 << 10) + 384, "mailbox");
+static_assert(offsetof(State, entries) == 128 << 10 && sizeof(Entry) == 64 && sizeof(StreamEntry) == 64, "state");
 
 struct Drain {
-    mailbox::Word mailbox, counters, limit;
+    Word mailbox, state, first, jobs_a_block;
 };
 
-// Carries out the copies that no waiting kernel has claimed. It never waits.
+// Carries out the jobs that no waiting kernel has claimed. The blocks take them in turn, and never wait.
 extern "C" __global__ void __launch_bounds__(256) persica_drain(Drain drain) {
-    mailbox::drain<Block>(mailbox::Link(drain.mailbox, drain.counters), drain.limit);
+    Call call({drain.mailbox, drain.state}, flush);
+    for (Word turn = 0; turn < drain.jobs_a_block; turn++) {
+        const Word number = call.job = drain.first + turn * gridDim.x + blockIdx.x;
+        Word event = 0;
+        if (threadIdx.x == 0) {
+            const Word published = load(mailbox_of(call.stream).jobs_published);
+            event = published < number || published == is_closed ? is_closed : claim(state_of(call.stream), number);
+        }
+        event = Block::share(event);
+        if (event == is_closed) return;
+        if (event != 0) carry_out<Block>(call);
+    }
 }
 
 struct StreamCall {
-    Stream stream;
-    mailbox::Request request;
+    persica::Stream stream;
+    Request request;
+    // The signals whose next round a chain's start goes on to wait for, unless the id is 0.
+    persica::Local arrivals;
+    // Which of the state's counts its blocks use.
+    Word count;
 };
 
-// One call in stream order: it holds the stream until the runtime replies.
-extern "C" __global__ void __launch_bounds__(256) persica_stream_call(StreamCall call) {
-    mailbox::ask<Block>(call.stream, call.request);
+// True in the last block of the launch to get here, which has then seen what all the others stored.
+static __device__ bool is_last_block(const StreamCall &launch) {
+    if (gridDim.x == 1) return true;
+    unsigned before = 0;
+    if (threadIdx.x == 0)
+        asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2; // order: blocks_before_last"
+                     : "=r"(before)
+                     : "l"(&state_of(launch.stream).finished_blocks[launch.count % launch_count]), "r"(gridDim.x - 1)
+                     : "memory");
+    return Block::share(before) == gridDim.x - 1;
+}
+
+// Each block checks the whole transfer and copies its share. Returns whether this is the last.
+static __device__ bool share_transfer(const StreamCall &launch, Call &call) {
+    Way way = Way::finished;
+    if (threadIdx.x == 0) way = begin_transfer<Block>(call);
+    way = Way(Block::share(Word(way)));
+    if (way == Way::by_threads) {
+        const Word len = call.request.len, share = (len / gridDim.x / 512 + 1) * 512;
+        const Word skip = min(len, blockIdx.x * share);
+        move_part<Block>(call, skip, min(share, len - skip));
+    }
+    if (!is_last_block(launch)) return false;
+    if (way != Way::finished && threadIdx.x == 0) end_transfer(call);
+    return true;
+}
+
+// One call in stream order. It holds the stream until its sources are read and its gets have landed.
+extern "C" __global__ void __launch_bounds__(256, 4) persica_stream_call(StreamCall launch) {
+    Call call(launch.stream, Kind(launch.request.kind));
+    call.request = launch.request;
+    const Kind kind = Kind(launch.request.kind);
+    if (kind == wait || kind == wait_next) {
+        wait_the_long_way<Block>(call);
+    } else {
+        if (kind == start) {
+            if (!run_chain<Block>(call, blockIdx.x, gridDim.x, [&] { return is_last_block(launch); })) return;
+        } else if (has_data(kind) || has_signal(kind)) {
+            if (!share_transfer(launch, call)) return;
+        } else if (threadIdx.x == 0) {
+            if (kind == atomic) change(call);
+            if (kind == fence) order_writes(launch.stream);
+        }
+        // A signal, an atomic and a fence have no source.
+        const Kind how_far = kind == flush ? flush : flush_local;
+        if ((kind == flush || kind == start || has_data(kind)) &&
+            Block::share(threadIdx.x == 0 && flush_needs_proxy(launch.stream, how_far)))
+            flush_by_proxy<Block>(call, how_far);
+        if (launch.arrivals.id != 0) {
+            call.request = {wait_next, 0, 0, call.request.launch, launch.arrivals};
+            wait_the_long_way<Block>(call);
+        }
+    }
+    // The proxy stays awake until it has heard of a launch that it expects.
+    if (threadIdx.x == 0 && call.request.launch != 0 && is_healthy(launch.stream))
+        store(at<Ring>(load(entry_of(launch.stream).ring))->launched, call.request.launch);
 }

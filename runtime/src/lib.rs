@@ -52,7 +52,7 @@ pub use api::region::{Memory, Region, Span};
 pub use api::signal::{Signal, Signals, Wait};
 pub use api::stream::Stream;
 pub use base::atomic::{Atomic, Word};
-pub use base::counters::Counters;
+pub use base::counters::{Counters, CpuWork};
 pub use base::error::{Error, Result};
 pub use base::path::{Mechanism, Path};
 pub use base::settings::{Setting, Settings, Transport};

@@ -28,6 +28,6 @@ pub use graph::Graph;
 pub use kernel::{Kernel, Module};
 pub use mapped::{Chunk, MappedMemory};
 pub use memory::{DeviceMemory, IPC_BLOCK, IpcHandle, IpcMapping, PinnedMemory};
-pub use pointer::{Pointer, describe, ordinal_of_address};
-pub use stream::{Event, Stream, relax_capture_mode};
+pub use pointer::{Pointer, ordinal_of_address};
+pub use stream::{Event, Stream};
 pub use visible::visible_pci_addresses;

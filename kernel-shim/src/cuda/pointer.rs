@@ -31,14 +31,6 @@ pub fn ordinal_of_address(address: u64) -> Result<Option<usize>> {
     Ok(query(Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)?.map(|ordinal| ordinal as usize))
 }
 
-/// As [`Gpu::describe`], on the GPU that holds the first byte.
-pub fn describe(address: u64, len: usize) -> Result<Option<Pointer>> {
-    match ordinal_of_address(address)? {
-        Some(ordinal) => Gpu::open(ordinal)?.describe(address, len),
-        None => Ok(None),
-    }
-}
-
 impl Gpu {
     /// Describes a range, or gives `None` unless all of it is device or managed memory, of any GPU.
     pub fn describe(&self, address: u64, len: usize) -> Result<Option<Pointer>> {

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{CUevent, CUevent_flags, CUresult, CUstream, CUstream_flags, CUstreamCaptureMode};
+use cudarc::driver::sys::{CUevent, CUevent_flags, CUresult, CUstream, CUstream_flags};
 
 use super::Gpu;
 use super::driver::{Result, call, log_failed_release};
@@ -151,12 +151,4 @@ impl Drop for Event {
         // SAFETY: the event is ours, and is not used again.
         log_failed_release(self.gpu.in_context(|| unsafe { call!(cuEventDestroy_v2(self.raw)) }));
     }
-}
-
-/// Lets the calling thread allocate and synchronise while another thread captures a graph, which would
-/// otherwise fail and spoil that capture.
-pub fn relax_capture_mode() -> Result<()> {
-    let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-    // SAFETY: `mode` is readable and writable, and receives the thread's previous mode.
-    unsafe { call!(cuThreadExchangeStreamCaptureMode(&mut mode)) }
 }

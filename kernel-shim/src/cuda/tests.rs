@@ -139,10 +139,11 @@ fn with_no_peer_access_a_gpu_reaches_only_itself_and_a_failed_import_leaves_noth
 #[test]
 fn memory_is_described_on_a_thread_with_no_context() {
     simulated(&[("SIM_GPU_COUNT", "2")], || {
-        let memory = DeviceMemory::zeroed(&Gpu::open(1).unwrap(), 8).unwrap();
+        let gpu = Gpu::open(1).unwrap();
+        let memory = DeviceMemory::zeroed(&gpu, 8).unwrap();
         let expected = Pointer { ordinal: 1, managed: false, rdma_capable: true, ipc_capable: true };
-        assert_eq!(describe(memory.address(), 8), Ok(Some(expected)));
-        assert_eq!(describe((&raw const memory).addr() as u64, 8), Ok(None));
+        assert_eq!(gpu.describe(memory.address(), 8), Ok(Some(expected)));
+        assert_eq!(gpu.describe((&raw const memory).addr() as u64, 8), Ok(None));
     });
 }
 

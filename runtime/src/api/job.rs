@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use persica_kernel_shim::cuda;
 
 use crate::api::member::Member;
 use crate::collective::job::Collectives;
 use crate::{
-    Counters, Error, Handle, Heap, JobId, Memory, Queue, Region, Result, Settings, Signals, Stream, Team,
-    Wait,
+    Counters, CpuWork, Error, Handle, Heap, JobId, Memory, Queue, Region, Result, Settings, Signals, Stream,
+    Team, Wait,
 };
 
 /// This process's place among a fixed set of ranks. A process may hold several.
@@ -84,9 +85,10 @@ impl Job {
         self.member.directory.is_local(rank)
     }
 
-    /// The CUDA ordinal of this rank's GPU: `PERSICA_GPU`, or else the ranks of a host take its GPUs in turn.
+    /// The CUDA ordinal of this rank's GPU: the first that it has used, or else `PERSICA_GPU`, or else the calling
+    /// thread's current one. Failing those, the ranks of a host take its GPUs in turn.
     ///
-    /// A rank uses one GPU in a job. Once it has used another than this, that one is returned.
+    /// A rank may use other GPUs too.
     pub fn local_gpu(&self) -> Result<usize> {
         self.member.local_gpu()
     }
@@ -108,6 +110,9 @@ impl Job {
     /// has been dropped, which waits until every other rank has let go or been cut off. No Rust reference to
     /// them is used while an operation may be writing them. A CUDA IPC mapping cannot be revoked: if a rank
     /// of this host is lost to a timeout, GPU memory that it had attached must stay allocated and unused.
+    ///
+    /// After the drop, GPU memory may be used again at once. CUDA also wants memory from `cuMemAlloc` unmapped before
+    /// it is freed, which the ranks of this host that have used it do in [`close_mappings`](Self::close_mappings).
     #[allow(unsafe_code)]
     pub unsafe fn register_raw(&self, start: *mut u8, len: usize, memory: Memory) -> Result<Region> {
         if start.is_null() || start.addr().checked_add(len).is_none() {
@@ -132,7 +137,16 @@ impl Job {
 
     /// Collective: makes `count` signals on this rank, all zero, and learns where the other ranks' are.
     pub fn signals(&self, count: usize) -> Result<Signals> {
-        Signals::new(self, count)
+        self.signals_in(count, Memory::Host)
+    }
+
+    /// Collective: like [`signals`](Self::signals), in `memory`, which may differ among the ranks.
+    ///
+    /// Signals in GPU memory are for waits on that GPU. Other GPUs of the host and NICs update them, and kernels read
+    /// them, with no CPU in between. A thread can wait for one too, slowly. They take no atomics, and a
+    /// [set](crate::Update::Set) must not race with another rank's update.
+    pub fn signals_in(&self, count: usize, memory: Memory) -> Result<Signals> {
+        Signals::new(self, count, memory)
     }
 
     /// The team of all ranks. Its calls are ordered among themselves, and not with the job's own.
@@ -159,23 +173,43 @@ impl Job {
         Queue::new(&self.member)
     }
 
-    /// Makes a CUDA stream on this rank's GPU, on which to communicate in stream order or from kernels.
-    ///
-    /// From then on, this rank's GPU copies are made by kernels and not by the copy engines.
+    /// Makes a CUDA stream on this rank's GPU, on which to communicate in stream order or from kernels. It has the
+    /// highest priority.
     pub fn stream(&self) -> Result<Stream> {
-        Stream::new(&self.member, self.member.own_gpu()?.new_stream()?)
+        self.stream_on(self.local_gpu()?)
     }
 
-    /// Like [`stream`](Self::stream), on the caller's own `CUstream` or `cudaStream_t`. Call it before any
-    /// capture begins.
+    /// Like [`stream`](Self::stream), on the GPU with this CUDA ordinal.
+    pub fn stream_on(&self, gpu: usize) -> Result<Stream> {
+        let device = self.member.gpu(gpu)?;
+        Stream::new(&self.member, device.new_stream()?, device)
+    }
+
+    /// Like [`stream`](Self::stream), on the caller's own `CUstream` or `cudaStream_t`, and so on its GPU. Call it
+    /// before any capture begins.
     ///
     /// # Safety
-    /// `raw` is null, for the default stream, or a stream in the primary context of this rank's GPU, which is
-    /// the context that the CUDA runtime uses. It outlives the result.
+    /// `raw` is null, for the default stream of this rank's GPU, or a stream in a GPU's primary context, which is the
+    /// context that the CUDA runtime uses. It outlives the result.
     #[allow(unsafe_code)]
     pub unsafe fn stream_from_raw(&self, raw: *mut std::ffi::c_void) -> Result<Stream> {
+        let own = self.local_gpu()?;
         // SAFETY: the caller's promise is passed on.
-        Stream::new(&self.member, unsafe { self.member.own_gpu()?.borrow_stream(raw) })
+        let found = if raw.is_null() { Ok(None) } else { unsafe { cuda::ordinal_of_stream(raw) } };
+        let device = self
+            .member
+            .gpu(found.map_err(|error| Error::system("find a stream's GPU", error))?.unwrap_or(own))?;
+        // SAFETY: as above, and the stream is of that GPU.
+        Stream::new(&self.member, unsafe { device.borrow_stream(raw) }, device)
+    }
+
+    /// Closes this rank's mappings of GPU memory whose handles or regions have been dropped. Like `cudaFree`, it may
+    /// wait for running kernels.
+    ///
+    /// Allocating or dropping a GPU region from [`alloc`](Self::alloc) does this too, and so does leaving. Until then,
+    /// the owner cannot give that memory back.
+    pub fn close_mappings(&self) {
+        self.member.close_mappings();
     }
 
     /// Waits until `condition` has an answer, as [`Signal::wait_with`](crate::Signal::wait_with) does for a word.
@@ -197,9 +231,14 @@ impl Job {
 
     /// What this rank has sent so far: one entry for each rank and path that it has used, in the order of ranks.
     ///
-    /// Loads and stores through [`Handle::as_ptr`] are not counted.
+    /// Loads and stores through [`Handle::as_ptr`] are not counted, nor what streams and kernels do by themselves.
     pub fn counters(&self) -> Vec<Counters> {
         self.member.counters()
+    }
+
+    /// What this rank's CPU has done so far for its GPUs and for other ranks.
+    pub fn cpu_work(&self) -> CpuWork {
+        self.member.progress.peek().cpu_work()
     }
 
     /// Collective: returns once every rank has called it.

@@ -1,24 +1,24 @@
 //! This rank's place in a job. Every public object holds it, and the rank leaves when the last one goes.
 
 use std::io::Write;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
+use super::gpus::Gpus;
 use crate::base::counters::Ledger;
 use crate::base::twin::Tag;
 use crate::bootstrap::{self, Channel, ConnectionManager, Directory, Listeners, NoLink, Operator};
 use crate::transport::verbs::nic::{self, Rails};
 use crate::worker::Engine;
 use crate::worker::progress::{EventBell, Patience, Progress, ProgressThread};
-use crate::{Counters, Error, Result, Settings, Transport, gpu, transport};
+use crate::{Counters, Error, Result, Settings, Transport, transport};
 
 /// What the connection manager's threads share with the program's.
 pub(crate) struct Core {
     pub(crate) progress: Arc<Progress>,
     pub(crate) settings: Settings,
-    pub(crate) tag: Tag,
     pub(crate) directory: Arc<Directory>,
     /// The RDMA ports, or why none is used.
     pub(crate) nic: Result<Rails, String>,
@@ -29,8 +29,7 @@ pub(crate) struct Member {
     /// How many collective calls have finished here.
     pub(crate) collectives: AtomicU64,
     pub(crate) stores: Mutex<Ledger>,
-    gpu: OnceLock<gpu::Device>,
-    opening_gpu: Mutex<()>,
+    pub(super) gpus: Gpus,
     helper: Option<ProgressThread>,
 }
 
@@ -49,19 +48,15 @@ impl Member {
         let (directory, listeners) = bootstrap::join(&settings)?;
         let nic = open_nic(&settings, &directory)?;
         let refused = |error| Error::io("start the progress engine", &error);
-        let tag = Tag::fresh();
-        let engine = Engine::new(&directory, &settings, tag, nic.as_ref().ok()).map_err(refused)?;
+        let engine = Engine::new(&directory, &settings, Tag::fresh(), nic.as_ref().ok()).map_err(refused)?;
         let crowded = directory.local_size() > directory.cores_nearby();
         let bell = EventBell::new().map_err(refused)?;
         let progress =
             Arc::new(Progress::new(engine, bell, crowded, Patience::new(directory.rank(), &settings)));
         let helper = Some(ProgressThread::start(&progress).map_err(refused)?);
-        let core = Arc::new(Core { progress, settings, tag, directory: Arc::new(directory), nic });
-        let (collectives, gpu, opening_gpu) = (AtomicU64::new(0), OnceLock::new(), Mutex::new(()));
-        Ok((
-            Arc::new(Self { core, collectives, stores: Mutex::default(), gpu, opening_gpu, helper }),
-            listeners,
-        ))
+        let core = Arc::new(Core { progress, settings, directory: Arc::new(directory), nic });
+        let (collectives, gpus) = (AtomicU64::new(0), Gpus::default());
+        Ok((Arc::new(Self { core, collectives, stores: Mutex::default(), gpus, helper }), listeners))
     }
 
     /// Starts to take connections, and waits until this rank's neighbours are watching it.
@@ -96,43 +91,6 @@ impl Member {
         let _ =
             std::io::stderr().write_all(String::from_iter(self.counters().into_iter().map(line)).as_bytes());
     }
-
-    pub(crate) fn local_gpu(&self) -> Result<usize> {
-        match self.gpu.get() {
-            Some(device) => Ok(device.ordinal()),
-            None => gpu::local_ordinal(&self.settings, self.directory.local_rank()),
-        }
-    }
-
-    pub(crate) fn own_gpu(&self) -> Result<&gpu::Device> {
-        self.gpu(self.local_gpu()?)
-    }
-
-    /// This rank's GPU, which the first call chooses.
-    pub(crate) fn gpu(&self, ordinal: usize) -> Result<&gpu::Device> {
-        let device = match self.gpu.get() {
-            Some(device) => device,
-            None => self.open_gpu(ordinal)?,
-        };
-        if device.ordinal() != ordinal {
-            let in_use = device.ordinal();
-            let reason = format!(
-                "a rank uses one GPU in a job, and this one uses GPU {in_use}. PERSICA_GPU chooses it"
-            );
-            return Err(Error::NoGpu { gpu: ordinal, reason });
-        }
-        Ok(device)
-    }
-
-    fn open_gpu(&self, ordinal: usize) -> Result<&gpu::Device> {
-        let _alone = self.opening_gpu.lock();
-        if let Some(device) = self.gpu.get() {
-            return Ok(device);
-        }
-        let (device, staging) = gpu::Device::open(ordinal, self.nic.as_ref().ok())?;
-        self.progress.enter().start_staging(staging);
-        Ok(self.gpu.get_or_init(|| device))
-    }
 }
 
 /// The outer error ends the join; the inner one only explains why RDMA is not used.
@@ -157,6 +115,7 @@ impl Drop for Member {
             let error = Error::PeerLeft { rank: self.directory.rank() };
             self.progress.enter().abandon("it panicked".into(), error);
         } else {
+            self.give_back_gpu_memory();
             self.progress.enter().leave(self.collectives.load(Ordering::Relaxed));
             let awaited = || "the ranks that it has links to, to let it leave".into();
             self.progress.wait_for(awaited, |engine| engine.has_left().then_some(()));
@@ -165,9 +124,8 @@ impl Drop for Member {
         if self.settings.summary {
             self.print_summary();
         }
-        let (threads, unmappers) = self.progress.peek().dismantle();
-        drop(threads);
-        unmappers.into_iter().for_each(|unmapper| unmapper.join());
+        let threads_and_memory = self.progress.peek().dismantle();
+        drop(threads_and_memory);
     }
 }
 

@@ -2,6 +2,8 @@
 
 pub(crate) mod block;
 pub(crate) mod chain;
+mod gpu_signal;
+mod gpus;
 pub(crate) mod handle;
 pub(crate) mod job;
 pub(crate) mod member;

@@ -1,20 +1,19 @@
 //! Registered host or GPU memory.
 
 use std::ops::{Bound, RangeBounds};
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use persica_kernel_shim::Window;
 use persica_kernel_shim::verbs::Access;
 
+use super::gpus::PATIENCE;
 use crate::api::handle::{self, RegionName};
 use crate::api::member::Member;
+use crate::gpu::{Device, Purpose};
 use crate::memory::{Cursor, Extent, SharedPages, Storage};
 use crate::{Block, Error, Handle, LocalBlock, Result, Signal, twin};
-
-/// How long dropping a region waits to free memory that Persica owns. After that, a later call frees it.
-const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Where a region lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +40,7 @@ struct Lease {
     member: Arc<Member>,
     number: u64,
     patience: Option<Duration>,
+    twin: OnceLock<u64>,
 }
 
 /// A range of a local region: the source of a put, or the destination of a get.
@@ -66,13 +66,22 @@ impl Region {
         let overdue = member.progress.peek().reclaim_overdue();
         drop(overdue);
         let storage = match memory {
-            Memory::Gpu(ordinal) => member.gpu(ordinal)?.allocate(len)?,
+            Memory::Gpu(ordinal) => member.allocate_on_gpu(ordinal, len, Purpose::Data)?,
             Memory::Host => Storage::shared(
                 SharedPages::zeroed(len, alignment)
                     .map_err(|error| Error::system(format!("allocate {len} bytes of host memory"), error))?,
             ),
         };
         Self::new(member, storage, memory, Some(PATIENCE))
+    }
+
+    pub(crate) fn of_gpu_signals(member: &Arc<Member>, len: usize, gpu: usize) -> Result<Self> {
+        Self::new(
+            member,
+            member.allocate_on_gpu(gpu, len, Purpose::Signals)?,
+            Memory::Gpu(gpu),
+            Some(PATIENCE),
+        )
     }
 
     pub(crate) fn adopt(member: &Arc<Member>, bytes: Vec<u8>) -> Result<Self> {
@@ -88,8 +97,13 @@ impl Region {
         len: usize,
         memory: Memory,
     ) -> Result<Self> {
+        let gpu = if let Memory::Gpu(ordinal) = memory { Some(ordinal) } else { None };
         // SAFETY: with no limit on its patience, the region's drop outlasts the storage.
-        Self::new(member, unsafe { Storage::borrowed(address, len, memory != Memory::Host) }, memory, None)
+        let mut storage = unsafe { Storage::borrowed(address, len, gpu) };
+        if let Some(gpu) = gpu {
+            member.gpu(gpu)?.expose(&mut storage, member.nic.as_ref(), &member.settings)?;
+        }
+        Self::new(member, storage, memory, None)
     }
 
     fn new(
@@ -98,22 +112,20 @@ impl Region {
         memory: Memory,
         patience: Option<Duration>,
     ) -> Result<Self> {
-        match (memory, &member.nic) {
-            (Memory::Gpu(ordinal), nic) => {
-                member.gpu(ordinal)?.expose(&mut storage, nic.as_ref(), &member.settings)?
-            }
-            // Whether an empty range can be registered depends on the NIC, and no byte needs it.
-            (Memory::Host, Ok(nic)) if storage.len() > 0 => {
-                let action = format!("register {} bytes with {nic}", storage.len());
-                storage
-                    .register(nic, Access::Remote)
-                    .map_err(|error| Error::system(action, nic.explain(error)))?;
-            }
-            (Memory::Host, _) => {}
+        // Whether an empty range can be registered depends on the NIC, and no byte needs it.
+        if let (Memory::Host, Ok(nic), 1..) = (memory, &member.nic, storage.len()) {
+            let action = format!("register {} bytes with {nic}", storage.len());
+            storage
+                .register(nic, Access::Remote)
+                .map_err(|error| Error::system(action, nic.explain(error)))?;
         }
         let storage = Arc::new(storage);
         let number = member.progress.peek().add_region(&storage)?;
-        Ok(Self { storage, memory, lease: Lease { member: Arc::clone(member), number, patience } })
+        Ok(Self {
+            storage,
+            memory,
+            lease: Lease { member: Arc::clone(member), number, patience, twin: OnceLock::new() },
+        })
     }
 
     /// The length in bytes.
@@ -167,14 +179,15 @@ impl Region {
 
     /// The twin of the place `offset` bytes into the region, for kernels.
     pub fn twin(&self, offset: usize) -> twin::Region {
-        twin::Region { id: self.member().tag.id(self.lease.number), offset: offset as u64 }
+        let name = || self.member().name_twin(|engine| engine.twin_of_region(self.lease.number));
+        twin::Region { id: *self.lease.twin.get_or_init(name), offset: offset as u64 }
     }
 
     /// Copies the bytes at `offset` into `into`.
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
         let span = Span { region: self, offset, len: into.len() };
         let Some(window) = span.window()? else {
-            return self.member().own_gpu()?.read(&span.extent()?, into);
+            return self.device()?.read(&span.extent()?, into);
         };
         window.read(into);
         Ok(())
@@ -184,7 +197,7 @@ impl Region {
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
         let span = Span { region: self, offset, len: bytes.len() };
         let Some(window) = span.window()? else {
-            return self.member().own_gpu()?.write(bytes, &span.extent()?);
+            return self.device()?.write(bytes, &span.extent()?);
         };
         window.write(bytes);
         Ok(())
@@ -203,7 +216,12 @@ impl Region {
     /// The aligned 64-bit word at `offset` of a host region, as a signal to wait on.
     #[inline]
     pub fn signal(&self, offset: usize) -> Result<Signal<'_>> {
-        Ok(Signal::new(self, self.word(offset)?))
+        Ok(Signal::new(self, offset, Some(self.word(offset)?)))
+    }
+
+    /// The GPU that holds a region of GPU memory.
+    pub(crate) fn device(&self) -> Result<Arc<Device>> {
+        self.member().gpu(self.storage.gpu().unwrap_or_default())
     }
 
     pub(crate) fn name(&self) -> RegionName {
@@ -256,10 +274,20 @@ impl Drop for Lease {
     fn drop(&mut self) {
         let progress = &self.member.progress;
         progress.enter().retire(self.number);
+        if let Some(&twin) = self.twin.get() {
+            progress.enter().forget_twin(twin);
+            self.member.wait_for_erasure(twin);
+        }
         // The memory is freed here, outside the engine's lock.
         let awaited = || format!("the ranks that have attached region {} to let go of it", self.number);
-        if progress.wait(self.patience, awaited, |engine| engine.reclaim(self.number)).is_none() {
-            progress.peek().reclaim_later(self.number);
+        match progress.wait(self.patience, awaited, |engine| engine.reclaim(self.number)) {
+            // Freeing waits for the GPU's kernels anyway.
+            Some(storage) if storage.on_gpu() && self.patience.is_some() => {
+                drop(storage);
+                self.member.close_mappings();
+            }
+            Some(_) => {}
+            None => progress.peek().reclaim_later(self.number),
         }
     }
 }

@@ -3,9 +3,11 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use super::gpu_signal;
+use super::stream::Launch;
 use crate::api::member::Member;
 use crate::base::signal::SPACING;
-use crate::gpu::mailbox::{Request, kind};
+use crate::gpu::layout::{ROUNDS_LEN, Request, kind};
 use crate::worker::Engine;
 use crate::worker::progress::name_ranks;
 use crate::{Error, Handle, Job, Memory, Place, Region, Result, Stream, Until, twin};
@@ -70,31 +72,41 @@ impl<'a> Wait<'a> {
     }
 
     #[inline]
-    fn limit(&self) -> Option<Duration> {
+    pub(super) fn limit(&self) -> Option<Duration> {
         let until_deadline = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         [self.timeout, until_deadline].into_iter().flatten().min()
     }
 }
 
-/// An aligned 64-bit word of one of this rank's host regions.
+/// An aligned 64-bit word of one of this rank's host regions, or one of its signals [on a GPU](Job::signals_in).
 ///
 /// Whoever sees a value that an operation gave it also sees every earlier put of that queue to this rank.
 #[derive(Clone, Copy)]
 pub struct Signal<'a> {
     region: &'a Region,
-    word: &'a AtomicU64,
+    offset: usize,
+    /// There is none on a GPU.
+    word: Option<&'a AtomicU64>,
 }
 
 impl<'a> Signal<'a> {
     #[inline]
-    pub(crate) fn new(region: &'a Region, word: &'a AtomicU64) -> Self {
-        Self { region, word }
+    pub(crate) fn new(region: &'a Region, offset: usize, word: Option<&'a AtomicU64>) -> Self {
+        Self { region, offset, word }
     }
 
-    /// The value now.
+    /// The value now. On a GPU it takes a copy, and is 0 if that GPU has failed: [`test`](Self::test) gives the error.
     #[inline]
     pub fn value(self) -> u64 {
-        self.word.load(Ordering::Acquire)
+        self.read().unwrap_or(0)
+    }
+
+    #[inline]
+    fn read(self) -> Result<u64> {
+        match self.word {
+            Some(word) => Ok(word.load(Ordering::Acquire)),
+            None => gpu_signal::value(self.region, self.offset, None),
+        }
     }
 
     /// Waits until the value is as wanted, and returns it.
@@ -108,28 +120,28 @@ impl<'a> Signal<'a> {
     /// Like [`wait`](Self::wait), within limits. Fails if a sender is lost, or once all senders have left.
     #[inline]
     pub fn wait_with(self, until: Until, wait: Wait<'_>) -> Result<u64> {
-        let arrived = || Some(self.value()).filter(|&value| until.holds(value));
-        wait.until(self.region.member(), arrived, || {
-            format!("a signal to be {until:?}; it is {}", self.value())
-        })
+        let Some(word) = self.word else { return gpu_signal::wait(self.region, self.offset, until, wait) };
+        let value = || word.load(Ordering::Acquire);
+        let arrived = || Some(value()).filter(|&value| until.holds(value));
+        wait.until(self.region.member(), arrived, || format!("a signal to be {until:?}; it is {}", value()))
     }
 
     /// Enqueues a wait, within the [stream's limits](Stream::limit_waits). Later work on it sees the data.
     pub fn wait_on(self, until: Until, stream: &Stream) -> Result<()> {
-        stream.check_job(self.region.member())?;
-        let (how, value) = until.encode();
-        stream.enqueue(Request { kind: kind::WAIT, local: self.twin(), how, value, ..Request::default() })
+        let (needs_proxy, (how, value)) = (stream.check_wait(self.region)?, until.encode());
+        let request = Request { kind: kind::WAIT, local: self.twin(), how, value, ..Request::default() };
+        stream.enqueue(Launch::new(request, needs_proxy))
     }
 
     /// The twin on which a kernel waits.
     pub fn twin(self) -> twin::Region {
-        self.region.twin(self.word.as_ptr().addr() - self.region.as_ptr().addr())
+        self.region.twin(self.offset)
     }
 
     /// Does any pending work once, and returns the value if it is as wanted. For loops that poll.
     pub fn test(self, until: Until) -> Result<Option<u64>> {
         let blame = self.region.member().progress.look(|engine| engine.blame(None));
-        match (self.value(), blame) {
+        match (self.read()?, blame) {
             (value, _) if until.holds(value) => Ok(Some(value)),
             (_, blame) => blame.map_or(Ok(None), Err),
         }
@@ -142,23 +154,31 @@ impl std::fmt::Debug for Signal<'_> {
     }
 }
 
-/// Some signals on every rank, from [`Job::signals`].
+/// Some signals on every rank, from [`Job::signals`] or [`Job::signals_in`].
 #[derive(Debug)]
 pub struct Signals {
     handles: Vec<Handle>,
-    region: Region,
+    pub(super) region: Region,
 }
 
 impl Signals {
-    pub(crate) fn new(job: &Job, count: usize) -> Result<Self> {
-        let region = job.alloc(count.saturating_mul(SPACING), Memory::Host)?;
+    pub(crate) fn new(job: &Job, count: usize, memory: Memory) -> Result<Self> {
+        let len = count.saturating_mul(SPACING);
+        let region = match memory {
+            Memory::Host => job.alloc(len, memory)?,
+            Memory::Gpu(gpu) => Region::of_gpu_signals(&job.member, len.saturating_add(ROUNDS_LEN), gpu)?,
+        };
         Ok(Self { handles: job.exchange(&region)?, region })
     }
 
     /// This rank's signal `index`, to wait on.
     #[inline]
     pub fn get(&self, index: usize) -> Result<Signal<'_>> {
-        self.region.signal(offset(index, self.region.len(), self.region.member().directory.rank())?)
+        let offset = offset(index, self.region.len(), self.region.member().directory.rank())?;
+        match self.region.memory() {
+            Memory::Host => self.region.signal(offset),
+            Memory::Gpu(_) => Ok(Signal::new(&self.region, offset, None)),
+        }
     }
 
     /// Signal `index` of `rank`, to set or add to.
@@ -177,22 +197,31 @@ impl Signals {
 
     /// Like [`wait_next`](Self::wait_next), within limits. A wait that fails here does not count.
     pub fn wait_next_with(&self, wait: Wait<'_>) -> Result<u64> {
-        let rounds = &self.region.storage().rounds;
-        let round = rounds.fetch_add(1, Ordering::Relaxed) + 1;
+        let round = self.count_rounds(1)? + 1;
         // One timeout holds for all of them together.
         let deadline = wait.limit().and_then(|limit| Instant::now().checked_add(limit));
         let wait = Wait { timeout: None, deadline, ..wait };
-        for offset in (0..self.region.len()).step_by(SPACING) {
-            let arrived = self.region.signal(offset)?.wait_with(Until::AtLeast(round), wait);
-            arrived.inspect_err(|_| _ = rounds.fetch_sub(1, Ordering::Relaxed))?;
+        for index in 0..self.region.len() / SPACING {
+            let arrived = self.get(index)?.wait_with(Until::AtLeast(round), wait);
+            arrived.inspect_err(|_| _ = self.count_rounds(1_u64.wrapping_neg()))?;
         }
         Ok(round)
     }
 
+    fn count_rounds(&self, addend: u64) -> Result<u64> {
+        match self.region.memory() {
+            Memory::Host => Ok(self.region.storage().rounds.fetch_add(addend, Ordering::Relaxed)),
+            Memory::Gpu(_) => gpu_signal::count_rounds(&self.region, addend),
+        }
+    }
+
     /// Enqueues a wait for the next round. It is counted as it runs, so a graph that holds it can be replayed.
     pub fn wait_next_on(&self, stream: &Stream) -> Result<()> {
-        stream.check_job(self.region.member())?;
-        stream.enqueue(Request { kind: kind::WAIT_NEXT, local: self.twin(), ..Request::default() })
+        let needs_proxy = stream.check_wait(&self.region)?;
+        stream.enqueue(Launch::new(
+            Request { kind: kind::WAIT_NEXT, local: self.twin(), ..Request::default() },
+            needs_proxy,
+        ))
     }
 
     /// The twin with which a kernel waits for the next round.

@@ -1,23 +1,49 @@
 //! Communication in the order of a CUDA stream.
 //!
-//! Each call launches one small kernel, which posts a request and holds the stream until the reply comes.
-//! Its arguments hold no count, so a captured graph can be replayed.
+//! Each call launches one kernel, which does what a kernel's own call would: it moves what its GPU has mapped, and
+//! hands the rest to the proxy. Its arguments hold no address or count, so a captured graph can be replayed, and is
+//! checked each time.
 
 use std::ffi::c_void;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use persica_kernel_shim::cuda;
 
 use crate::api::member::Member;
-use crate::api::transfer::{Direction, Transfer};
-use crate::gpu::mailbox::{Request, kind};
-use crate::{Error, Place, Result, Span, Update, Wait, twin};
+use crate::api::transfer::{Direction, Method, Transfer};
+use crate::base::atomic::Change;
+use crate::base::twin::Tag;
+use crate::gpu::Device;
+use crate::gpu::layout::{Request, kind};
+use crate::worker::StreamState;
+use crate::{Atomic, Error, Place, Region, Result, Span, Update, Wait, Word, twin};
+
+/// What one block copies in one go: four pieces of 16 bytes a thread.
+const BYTES_A_BLOCK: usize = 16 << 10;
+
+/// One call, as its kernel gets it.
+pub(crate) struct Launch {
+    pub(crate) request: Request,
+    /// The signals for whose next round it goes on to wait.
+    pub(crate) arrivals: Option<twin::Region>,
+    /// How many blocks it can keep busy.
+    pub(crate) blocks: usize,
+    /// Only a forecast, by which the proxy stays awake.
+    pub(crate) needs_proxy: bool,
+}
+
+impl Launch {
+    pub(crate) fn new(request: Request, needs_proxy: bool) -> Self {
+        Self { request, arrivals: None, blocks: 1, needs_proxy }
+    }
+}
 
 /// How long a thread that waits for the stream runs the engine, before it leaves that to the progress thread.
 const DRIVE_FOR: Duration = Duration::from_millis(20);
 
-/// A CUDA stream on this rank's GPU, with a queue of its own, from [`Job::stream`](crate::Job::stream).
+/// A CUDA stream on one of this rank's GPUs, with a queue of its own, from [`Job::stream`](crate::Job::stream).
 ///
 /// Its calls only enqueue. Each runs when the stream gets to it, and sees what earlier work on the stream
 /// wrote. Later work runs once its sources are read and its gets have landed. Calls may be captured into a
@@ -29,21 +55,31 @@ const DRIVE_FOR: Duration = Duration::from_millis(20);
 /// Dropping it ends the waits that are not yet satisfied, and waits for the rest of the stream's work.
 pub struct Stream {
     cuda: cuda::Stream,
-    number: u64,
+    device: Arc<Device>,
     twin: twin::Stream,
-    failure: Arc<OnceLock<Error>>,
+    state: Arc<StreamState>,
+    launches: AtomicU64,
+    /// Whether the proxy may have had work from it, which a flush then has to ask about.
+    has_used_proxy: AtomicBool,
     member: Arc<Member>,
 }
 
 impl Stream {
-    pub(crate) fn new(member: &Arc<Member>, cuda: cuda::Stream) -> Result<Self> {
-        let (mailbox, failure) = (member.own_gpu()?.mailbox(), Arc::new(OnceLock::new()));
-        let (number, last_plain_copy) = member.progress.enter().open_stream(mailbox, Arc::clone(&failure));
+    pub(crate) fn new(member: &Arc<Member>, cuda: cuda::Stream, device: Arc<Device>) -> Result<Self> {
+        let (mailbox, state) = (device.mailbox(), Arc::default());
+        let ring =
+            mailbox.take_ring().map_err(|error| Error::system("pin host memory for a stream", error))?;
+        let (twin, last_plain_copy) =
+            member.progress.enter().open_stream(mailbox.addresses(), ring, Arc::clone(&state))?;
         let awaited = || "its GPU to finish earlier copies".into();
         member.progress.wait_for(awaited, |engine| engine.has_copied(last_plain_copy).then_some(()));
-        let (addresses, id) = (mailbox.addresses(), member.tag.id(number));
-        let twin = twin::Stream { addresses, id, senders: 0, timeout: u64::MAX, deadline: u64::MAX };
-        Ok(Self { cuda, number, twin, failure, member: Arc::clone(member) })
+        let attachments = member.progress.peek().twinned_attachments();
+        for attachment in attachments {
+            attachment.map_for(member, device.ordinal());
+        }
+        member.progress.wake_proxy();
+        let (launches, has_used_proxy) = (AtomicU64::new(0), AtomicBool::new(false));
+        Ok(Self { cuda, device, twin, state, launches, has_used_proxy, member: Arc::clone(member) })
     }
 
     /// The `CUstream`, which is also a `cudaStream_t`.
@@ -65,11 +101,17 @@ impl Stream {
 
     /// Enqueues a [`Queue::signal`](crate::Queue::signal). It covers this stream's puts, but not its chains'.
     pub fn signal(&self, signal: Place<'_>, update: Update) -> Result<()> {
-        self.enqueue(self.with_signal(
-            Request { kind: kind::SIGNAL, ..Request::default() },
-            signal,
-            update,
-        )?)
+        let launch = Launch::new(Request { kind: kind::SIGNAL, ..Request::default() }, false);
+        self.enqueue(self.with_signal(launch, signal, update)?)
+    }
+
+    /// Enqueues a [`Queue::atomic`](crate::Queue::atomic).
+    pub fn atomic<T: Word>(&self, place: Place<'_>, atomic: Atomic<T>) -> Result<()> {
+        let Change { verb, len, operand: value, expected } = atomic.into();
+        place.check_word(&self.member, len.into())?;
+        let (word, len, how) = (place.twin()?, len.into(), verb as u64);
+        let request = Request { kind: kind::ATOMIC, word, len, how, value, expected, ..Request::default() };
+        self.enqueue(Launch::new(request, !self.reaches_word(place)))
     }
 
     /// Enqueues a [`Queue::get`](crate::Queue::get).
@@ -79,12 +121,12 @@ impl Stream {
 
     /// Enqueues a [`Queue::fence`](crate::Queue::fence).
     pub fn fence(&self) -> Result<()> {
-        self.enqueue(Request { kind: kind::FENCE, ..Request::default() })
+        self.enqueue_ordering(kind::FENCE)
     }
 
     /// Enqueues a wait until the stream's earlier operations and chains are complete at their targets.
     pub fn flush(&self) -> Result<()> {
-        self.enqueue(Request { kind: kind::FLUSH, ..Request::default() })
+        self.enqueue_ordering(kind::FLUSH)
     }
 
     /// Sets the limits of the waits for signals that are enqueued, and of the twins made, from now on.
@@ -92,19 +134,20 @@ impl Stream {
     /// A timeout counts from when the wait starts to run.
     pub fn limit_waits(&mut self, wait: Wait<'_>) -> Result<()> {
         wait.check(&self.member)?;
-        self.twin = self.member.progress.peek().limit_waits(self.number, self.twin, wait);
+        self.twin = self.member.progress.peek().limit_waits(self.twin, wait);
         Ok(())
     }
 
     /// The twin through which kernels communicate. They may run on any stream of this GPU.
     pub fn twin(&self) -> twin::Stream {
+        self.has_used_proxy.store(true, Ordering::Relaxed);
         self.member.progress.wake_proxy();
         self.twin
     }
 
     /// The stream's failure so far, if it has one. It does not wait.
     pub fn check(&self) -> Result<()> {
-        self.failure.get().cloned().map_or(Ok(()), Err)
+        self.state.failure.get().cloned().map_or(Ok(()), Err)
     }
 
     /// Waits until all work on the stream has run, and then [checks](Self::check) it.
@@ -117,6 +160,8 @@ impl Stream {
         }
         self.member.progress.wake_proxy();
         self.cuda.synchronize().map_err(failed)?;
+        // A kernel need not wait for its last calls, and one of those may fail.
+        self.member.progress.look(|_| Some(()));
         self.check()
     }
 
@@ -126,44 +171,94 @@ impl Stream {
         direction: Direction,
         local: Span<'_>,
         remote: Place<'_>,
-    ) -> Result<Request> {
-        Transfer::check(&self.member, direction, local.into(), remote.into())?.method()?;
-        let (len, local) = (local.len as u64, local.region.twin(local.offset));
-        Ok(Request { kind, local, remote: remote.twin()?, len, ..Request::default() })
+    ) -> Result<Launch> {
+        let (method, _) = Transfer::check(&self.member, direction, local.into(), remote.into())?.method()?;
+        let is_direct = method == Method::GpuCopy && local.region.storage().gpu() == Some(self.gpu());
+        let (len, here, there) = (local.len as u64, local.region.twin(local.offset), remote.twin()?);
+        let request = Request { kind, local: here, remote: there, len, ..Request::default() };
+        let blocks = if is_direct { local.len.div_ceil(BYTES_A_BLOCK) } else { 1 };
+        Ok(Launch { blocks, ..Launch::new(request, !is_direct) })
     }
 
-    fn with_signal(&self, request: Request, signal: Place<'_>, update: Update) -> Result<Request> {
+    fn with_signal(&self, launch: Launch, signal: Place<'_>, update: Update) -> Result<Launch> {
         signal.check_signal(&self.member)?;
-        let (how, value) = update.encode();
-        Ok(Request { signal: signal.twin()?, how, value, ..request })
+        let (word, (how, value)) = (signal.twin()?, update.encode());
+        let needs_proxy = launch.needs_proxy || !self.reaches_word(signal);
+        Ok(Launch { request: Request { word, how, value, ..launch.request }, needs_proxy, ..launch })
+    }
+
+    fn reaches_word(&self, place: Place<'_>) -> bool {
+        let mapping = place.handle.attached().and_then(|attachment| attachment.mapping(self.gpu()));
+        mapping.is_some_and(|(_, rights)| rights.takes_atomics)
+    }
+
+    pub(crate) fn gpu(&self) -> usize {
+        self.device.ordinal()
+    }
+
+    /// Checks that it can wait for signals of `region`, and says whether that needs the proxy.
+    pub(crate) fn check_wait(&self, region: &Region) -> Result<bool> {
+        self.check_job(region.member())?;
+        match region.storage().gpu() {
+            Some(other) if other != self.gpu() => Err(Error::signal_on_another_gpu(self.gpu(), other)),
+            gpu => Ok(gpu.is_none() || self.twin.deadline != u64::MAX),
+        }
     }
 
     pub(crate) fn check_job(&self, member: &Arc<Member>) -> Result<()> {
         if Arc::ptr_eq(&self.member, member) { Ok(()) } else { Err(Error::of_another_job("stream")) }
     }
 
-    pub(crate) fn enqueue(&self, request: Request) -> Result<()> {
+    pub(crate) fn enqueue(
+        &self,
+        Launch { mut request, arrivals, blocks, needs_proxy }: Launch,
+    ) -> Result<()> {
         self.check()?;
-        self.member.own_gpu()?.enqueue(&self.cuda, self.twin(), request)
+        // The proxy carries out a call whose twin has no slot, and would do so for every block.
+        let ids = [request.local.id, request.remote.id, request.word.id];
+        let blocks = if ids.into_iter().all(|id| id == 0 || Tag::slot(id) != 0) { blocks } else { 1 };
+        if needs_proxy {
+            self.has_used_proxy.store(true, Ordering::Relaxed);
+            // What is captured runs at some other time, or never.
+            if self.cuda.is_capturing() == Ok(false) {
+                request.launch = self.launches.fetch_add(1, Ordering::Relaxed) + 1;
+            }
+            self.member.progress.wake_proxy();
+        }
+        self.device.enqueue(&self.cuda, self.twin, request, arrivals, blocks)?;
+        self.state.launched.fetch_max(request.launch, Ordering::Relaxed);
+        Ok(())
+    }
+
+    fn enqueue_ordering(&self, kind: u64) -> Result<()> {
+        self.enqueue(Launch::new(
+            Request { kind, ..Request::default() },
+            self.has_used_proxy.load(Ordering::Relaxed),
+        ))
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        self.member.progress.enter().end_waits(self.number);
+        let (progress, id) = (&self.member.progress, self.twin.id);
+        progress.enter().end_waits(id);
         // A stream that is being captured has nothing of that to run, and asking it would spoil the capture.
         if self.cuda.is_capturing() == Ok(false) {
             let _ = self.synchronize();
         }
         // A kernel need not wait for its last requests, so some may still be in the ring.
-        let last = self.member.progress.enter().last_possible_request();
-        let awaited = || "the work of a stream that is being dropped".into();
-        self.member.progress.wait_for(awaited, |engine| engine.close_stream(self.number, last).then_some(()));
+        let (awaited, mut last) = (|| "the work of a stream that is being dropped".into(), None);
+        progress.wait_for(awaited, |engine| engine.has_taken(id, &mut last).then_some(()));
+        progress.enter().close_stream(id);
+        self.member.wait_for_erasure(id);
     }
 }
 
 impl std::fmt::Debug for Stream {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Stream").field("raw", &self.as_raw()).field("failure", &self.failure.get()).finish()
+        f.debug_struct("Stream")
+            .field("raw", &self.as_raw())
+            .field("failure", &self.state.failure.get())
+            .finish()
     }
 }

@@ -137,13 +137,13 @@ impl<'a> Transfer<'a> {
 
     /// Attaches the handle, and chooses.
     pub(crate) fn method(&self) -> Result<(Method, &'a Arc<Attachment>)> {
-        let (attachment, storage) = (self.handle.attachment()?, self.region.storage());
+        let (attachment, storage) = (self.handle.attachment_for(self.region)?, self.region.storage());
         let must_be_direct = self.region.member().settings.gpu_path == GpuPath::Direct;
         if must_be_direct {
             attachment.demand_direct(storage)?;
         }
         let [local, remote] = self.widths();
-        let method = match attachment.reach(storage.on_gpu()) {
+        let method = match attachment.reach(storage.gpu()) {
             Reach::Ipc(_) => Method::GpuCopy,
             Reach::Nic(..) => {
                 // What is staged reaches the NIC from a slot, with no gaps.
@@ -181,10 +181,10 @@ impl<'a> Transfer<'a> {
         let reach = if method == Method::Packed {
             Reach::Relay
         } else {
-            attachment.reach(self.region.storage().on_gpu())
+            attachment.reach(self.region.storage().gpu())
         };
         let (local, remote) =
-            (self.extent()?, Target { at: self.remote, reach, ..attachment.target(0, false) });
+            (self.extent()?, Target { at: self.remote, reach, ..attachment.target(0, None) });
         Ok(match self.direction {
             Direction::Put => Operation::Bytes { from: local, to: remote },
             Direction::Get => Operation::Other(Step::Get { from: remote, into: local }),

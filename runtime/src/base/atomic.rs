@@ -64,7 +64,7 @@ pub enum Atomic<T> {
     Xor(T),
 }
 
-/// Numbered as on the wire, and as `Job` in `persica_mailbox.cuh`.
+/// Numbered as on the wire, and as `Verb` in `persica/layout.cuh`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Verb {
     Fetch = 1,
@@ -74,12 +74,19 @@ pub(crate) enum Verb {
     And,
     Or,
     Xor,
+    /// For a signal in GPU memory, which has two words.
+    SetSignal,
+    AddSignal,
 }
 
 impl Verb {
     pub(crate) fn numbered(number: u8) -> Option<Self> {
         let all = [Self::Fetch, Self::Swap, Self::CompareSwap, Self::Add, Self::And, Self::Or, Self::Xor];
-        all.into_iter().find(|&verb| verb as u8 == number)
+        all.into_iter().chain([Self::SetSignal, Self::AddSignal]).find(|&verb| verb as u8 == number)
+    }
+
+    pub(crate) fn is_for_gpu_signals(self) -> bool {
+        matches!(self, Self::SetSignal | Self::AddSignal)
     }
 }
 
@@ -119,6 +126,11 @@ impl From<Update> for Change {
 }
 
 impl Change {
+    pub(crate) fn of_gpu_signal(update: Update) -> Self {
+        let verb = if matches!(update, Update::Set(_)) { Verb::SetSignal } else { Verb::AddSignal };
+        Self { verb, ..update.into() }
+    }
+
     #[inline]
     pub(crate) fn len(self) -> usize {
         self.len.into()
@@ -131,11 +143,11 @@ impl Change {
             ($word:expr, $operand:expr, $expected:expr) => {
                 match self.verb {
                     Verb::Fetch => $word.load(SeqCst),
-                    Verb::Swap => $word.swap($operand, SeqCst),
+                    Verb::Swap | Verb::SetSignal => $word.swap($operand, SeqCst),
                     Verb::CompareSwap => {
                         $word.compare_exchange($expected, $operand, SeqCst, SeqCst).unwrap_or_else(|old| old)
                     }
-                    Verb::Add => $word.fetch_add($operand, SeqCst),
+                    Verb::Add | Verb::AddSignal => $word.fetch_add($operand, SeqCst),
                     Verb::And => $word.fetch_and($operand, SeqCst),
                     Verb::Or => $word.fetch_or($operand, SeqCst),
                     Verb::Xor => $word.fetch_xor($operand, SeqCst),

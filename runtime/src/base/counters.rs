@@ -38,6 +38,17 @@ impl fmt::Display for Counters {
     }
 }
 
+/// What this rank's CPU has done that a GPU or a NIC does by itself on the best paths, from
+/// [`Job::cpu_work`](crate::Job::cpu_work).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CpuWork {
+    /// The requests that this rank's streams and kernels have posted to its proxy.
+    pub host_requests: u64,
+    /// The parts of puts, gets, signals and atomics that it has carried out as their target.
+    pub target_cpu_operations: u64,
+}
+
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Count {
     operations: u64,
@@ -66,6 +77,8 @@ const MECHANISMS: [Mechanism; 5] =
 pub(crate) struct Traffic {
     counts: [Count; MECHANISMS.len()],
     pub(crate) staged_bytes: u64,
+    /// The peer's requests that this rank has taken.
+    pub(crate) served: u64,
 }
 
 impl Traffic {

@@ -235,7 +235,21 @@ impl Error {
 
     #[cold]
     pub(crate) fn word_on_gpu() -> Self {
-        Self::invalid("signals and atomic views need a host region, and this one is on a GPU")
+        Self::invalid(
+            "signals and atomic views need a host region, and this one is on a GPU. `Job::signals_in` makes signals there",
+        )
+    }
+
+    #[cold]
+    pub(crate) fn signal_on_another_gpu(stream: usize, signal: usize) -> Self {
+        Self::invalid(format!("a stream of GPU {stream} cannot wait for a signal on GPU {signal}"))
+    }
+
+    #[cold]
+    pub(crate) fn too_many_twins() -> Self {
+        Self::invalid(
+            "a GPU's table has no room for another stream or set of signals: too many objects have twins",
+        )
     }
 
     #[cold]

@@ -40,7 +40,7 @@ use crate::base::settings::{Launcher, Secret};
 use crate::{Error, Result, Settings, Transport};
 
 /// The version of everything that ranks say to each other.
-pub(crate) const PROTOCOL_VERSION: u32 = 1;
+pub(crate) const PROTOCOL_VERSION: u32 = 2;
 
 /// Meets the other ranks that `settings` or a launcher describe. If there are none, this is a job of one rank.
 pub(crate) fn join(settings: &Settings) -> Result<(Directory, Listeners)> {

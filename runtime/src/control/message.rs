@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::membership::Departure;
 use crate::api::handle::RegionName;
 use crate::collective::team::TeamId;
-use crate::memory::{IpcExport, Keys};
+use crate::memory::{Export, Flush, Keys};
 use crate::worker::TeamMessage;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -25,11 +25,13 @@ pub(crate) enum ControlMessage {
     Retire {
         region: u64,
     },
-    /// To a rank that is leaving: the sender will not use its CUDA IPC mapping again, but cannot close it yet.
-    StillMapped {
-        region: u64,
-    },
+    /// The sender will not use the region again. If it `is_mapped` there by CUDA IPC, its memory must stay allocated.
     Detach {
+        region: u64,
+        is_mapped: bool,
+    },
+    /// The sender has closed such a mapping.
+    Unmapped {
         region: u64,
     },
     /// One round of an exchange of handles.
@@ -52,19 +54,25 @@ pub(crate) struct Grant {
     pub(crate) name: RegionName,
     /// The region's address modulo 8, which decides where its aligned words are.
     pub(crate) skew: u8,
+    pub(crate) is_gpu_signals: bool,
     pub(crate) way: Way,
+    /// How many descriptors have been passed ahead of the message, whatever the way.
+    pub(crate) files: usize,
     /// How the way came about, or why there is no better one.
     pub(crate) reason: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Way {
-    /// A memfd has been passed ahead of the control message.
+    /// Its memfd.
     File,
-    Ipc(IpcExport),
+    Gpu(Export),
     Nic {
         keys: Keys,
-        needs_flush: bool,
+        /// The ordinal of the GPU that holds it, and when that needs a flush.
+        gpu: Option<(usize, Flush)>,
+        /// Whether the NIC may add to its signals.
+        takes_adds: bool,
     },
     Relay,
 }

@@ -19,7 +19,7 @@ impl Guarded {
         let bytes = [vec![guard; GUARD], vec![0; len], vec![guard; GUARD]].concat();
         let whole = Arc::new(Storage::vector(bytes));
         // SAFETY: the bytes are inside `whole`, which the storage keeps alive.
-        let inside = unsafe { Storage::borrowed(whole.address() + GUARD as u64, len, false) };
+        let inside = unsafe { Storage::borrowed(whole.address() + GUARD as u64, len, None) };
         Self { storage: Arc::new(inside.owned_by(Arc::clone(&whole))), whole, guard }
     }
 

@@ -1,7 +1,10 @@
-//! The thread that gets published copies carried out: by the GPU's copy engines, or by a finite kernel.
+//! Gets one GPU's copies and other jobs carried out: by its copy engines, or by kernels.
 //!
-//! A CUDA call can block for as long as someone's kernel runs. Here that holds up only copies, and not even
-//! those in the mailbox if that kernel is waiting for them.
+//! A CUDA call can block for as long as someone's kernel runs, so a thread makes them. There that holds up only
+//! copies, and not even those in the mailbox if that kernel is waiting for them.
+//!
+//! A copy cannot be taken back from the copy engines, and CUDA may queue it behind a kernel that is waiting for it.
+//! So while the GPU has streams, the engines get a copy only if they have just finished another, or else a probe.
 
 #![allow(unsafe_code)]
 
@@ -12,9 +15,13 @@ use std::time::{Duration, Instant};
 
 use persica_kernel_shim::cuda::{self, Event, Gpu, Kernel, Stream};
 
-use super::mailbox::{self, COPY_COUNT, Mailbox};
-use super::ring::CopyRing;
+use super::mailbox::JOB_COUNT;
+use super::ring::JobRing;
+use super::{Job, Mailbox};
 use crate::{Error, Result};
+
+/// For how long the copy engines count as free after a copy, and a kernel as waiting after its last sign.
+const FRESH_FOR: Duration = Duration::from_micros(200);
 
 /// How many copies are with the copy engines at once.
 const IN_FLIGHT: u64 = 16;
@@ -28,25 +35,29 @@ const NAP: Duration = Duration::from_micros(50);
 /// How long a copy is left to a kernel that is waiting anyway, which spares a launch.
 const HEAD_START: Duration = Duration::from_micros(20);
 
-/// The most blocks in a launch, each of which takes one copy at a time, and the most copies that one takes.
+/// The most blocks in a launch, each of which takes one job at a time, and the most jobs that one takes.
 const BLOCKS: u64 = 128;
-const COPIES_A_BLOCK: u64 = 256;
+const JOBS_A_BLOCK: u64 = 256;
 
 /// The target, the source and the length.
-type Plain<'a> = CopyRing<'a, 3>;
+type Plain<'a> = JobRing<'a, 3>;
 
-/// A copy's number among those of its kind.
-#[derive(Clone, Copy)]
-pub(super) enum Receipt {
-    Engines(u64),
-    Kernels(u64),
+/// Who carries out a copy with no gaps.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Lane {
+    Engines,
+    Kernels,
 }
 
+/// A job's number among those of its lane.
+#[derive(Clone, Copy)]
+pub(super) struct Receipt(pub(super) Lane, pub(super) u64);
+
 struct Shared {
+    plain_published: AtomicU64,
     plain: Box<[AtomicU64]>,
     mailbox: Arc<Mailbox>,
-    /// How many copies have been published in the mailbox, and whether the latest is likely to be claimed.
-    for_kernels: AtomicU64,
+    /// Whether the latest job in the mailbox is likely to be claimed.
     is_awaited: AtomicBool,
     failure: OnceLock<String>,
     stop: AtomicBool,
@@ -54,14 +65,30 @@ struct Shared {
 
 impl Shared {
     fn plain(&self) -> Plain<'_> {
-        CopyRing(&self.plain)
+        JobRing { published: &self.plain_published, entries: &self.plain }
     }
 }
 
 pub(super) struct Copier {
     shared: Arc<Shared>,
-    for_engines: u64,
     thread: Option<JoinHandle<()>>,
+    pub(super) streams: usize,
+    /// Whether a kernel is waiting for a reply, and so looking for jobs.
+    pub(super) has_asker: bool,
+    /// When a kernel that waits for a signal in GPU memory last gave a sign, and when the engines last finished a
+    /// copy. Each is forgotten once it is no longer fresh.
+    watcher_seen: Option<Instant>,
+    engines_seen: Option<Instant>,
+    probe: Option<Receipt>,
+    /// Whether CUDA has been told to run everything in one line, so that no copy can pass a kernel.
+    is_serial: bool,
+}
+
+fn cuda_is_serial() -> bool {
+    let is_one = |name: &&str| std::env::var(name).is_ok_and(|value| value.trim() == "1");
+    ["CUDA_DEVICE_MAX_CONNECTIONS", "CUDA_DEVICE_MAX_COPY_CONNECTIONS", "CUDA_LAUNCH_BLOCKING"]
+        .iter()
+        .any(is_one)
 }
 
 impl Copier {
@@ -70,9 +97,9 @@ impl Copier {
         let lanes = || Ok((Engines::new(gpu)?, Kernels::new(gpu, drain)?));
         let (mut engines, mut kernels) = lanes().map_err(|error: cuda::Error| refused(&error))?;
         let shared = Arc::new(Shared {
-            plain: (0..COPY_COUNT * Plain::ENTRY_WORDS).map(|_| AtomicU64::new(0)).collect(),
+            plain_published: AtomicU64::new(0),
+            plain: (0..JOB_COUNT * Plain::ENTRY_WORDS).map(|_| AtomicU64::new(0)).collect(),
             mailbox: Arc::clone(mailbox),
-            for_kernels: AtomicU64::new(0),
             is_awaited: AtomicBool::new(false),
             failure: OnceLock::new(),
             stop: AtomicBool::new(false),
@@ -85,54 +112,106 @@ impl Copier {
                 let _ = theirs.failure.set(error.to_string());
             }
         });
-        Ok(Self { shared, for_engines: 0, thread: Some(thread.map_err(|error| refused(&error))?) })
+        Ok(Self {
+            shared,
+            thread: Some(thread.map_err(|error| refused(&error))?),
+            streams: 0,
+            has_asker: false,
+            watcher_seen: None,
+            engines_seen: None,
+            probe: None,
+            is_serial: cuda_is_serial(),
+        })
+    }
+
+    pub(super) fn gpu(&self) -> usize {
+        self.shared.mailbox.gpu()
+    }
+
+    fn has_waiter(&self) -> bool {
+        self.has_asker || self.watcher_seen.is_some()
+    }
+
+    /// `None` until a probe has come back, or a kernel has turned up that could be holding it.
+    pub(super) fn lane(&mut self) -> Option<Lane> {
+        if self.streams > 0 && (self.is_serial || self.has_waiter()) {
+            return Some(Lane::Kernels);
+        }
+        if self.streams == 0 || self.engines_seen.is_some() {
+            return Some(Lane::Engines);
+        }
+        if self.probe.is_none() {
+            let [from, to] = self.shared.mailbox.probe_addresses();
+            // SAFETY: the mailbox outlives the thread, and nothing else uses the target.
+            self.probe = Some(unsafe { self.give_to_engines(to, from, size_of::<u64>()) });
+        }
+        None
+    }
+
+    /// Brings what [`Self::lane`] goes by up to date.
+    pub(super) fn look(&mut self, now: Instant) {
+        if self.shared.mailbox.take_sign_of_waiter() {
+            self.watcher_seen = Some(now);
+        }
+        for seen in [&mut self.watcher_seen, &mut self.engines_seen] {
+            seen.take_if(|seen| now - *seen > FRESH_FOR);
+        }
+        if self.probe.is_some_and(|probe| self.collect(probe, now)) {
+            self.probe = None;
+        }
     }
 
     /// # Safety
     /// Both ranges stay valid until the copy is done, the copier has failed, or it is dropped.
     pub(super) unsafe fn give_to_engines(&mut self, to: u64, from: u64, len: usize) -> Receipt {
-        self.for_engines += 1;
-        self.shared.plain().publish(self.for_engines, [to, from, len as u64]);
+        let number = self.shared.plain().publish([to, from, len as u64]);
         self.wake();
-        Receipt::Engines(self.for_engines)
+        Receipt(Lane::Engines, number)
     }
 
+    /// A job that `is_short` is left for a while to a kernel that is waiting anyway.
+    ///
     /// # Safety
-    /// As above, for the memory that `copy` names.
-    pub(super) unsafe fn give_to_kernels(&mut self, copy: mailbox::Copy, is_awaited: bool) -> Receipt {
-        let number = self.shared.for_kernels.load(Ordering::Relaxed) + 1;
-        self.shared.mailbox.publish(number, copy);
-        self.shared.is_awaited.store(is_awaited, Ordering::Relaxed);
-        self.shared.for_kernels.store(number, Ordering::Release);
+    /// As above, for the memory that `job` names.
+    pub(super) unsafe fn give_to_kernels(&mut self, job: Job, is_short: bool) -> Receipt {
+        self.shared.is_awaited.store(is_short && self.has_waiter(), Ordering::Relaxed);
+        let number = self.shared.mailbox.jobs().publish(job.0);
         self.wake();
-        Receipt::Kernels(number)
+        Receipt(Lane::Kernels, number)
     }
 
     fn wake(&self) {
-        self.thread.iter().for_each(|thread| thread.thread().unpark());
-    }
-
-    pub(super) fn is_done(&self, receipt: Receipt) -> bool {
-        match receipt {
-            Receipt::Engines(number) => self.shared.plain().is_done(number),
-            Receipt::Kernels(number) => self.shared.mailbox.copies().is_done(number),
+        if let Some(thread) = &self.thread {
+            thread.thread().unpark();
         }
     }
 
-    /// After a failure: keeps later kernels from claiming copies whose memory is about to be let go.
-    pub(super) fn withdraw(&self) {
-        self.shared.mailbox.copies().withdraw();
+    /// Whether the job is done. Those of the kernels are collected in order.
+    pub(super) fn collect(&mut self, Receipt(lane, number): Receipt, now: Instant) -> bool {
+        match lane {
+            Lane::Engines if self.shared.plain().is_done(number) => self.engines_seen = Some(now),
+            Lane::Kernels if self.shared.mailbox.jobs().is_done(number) => {
+                self.shared.mailbox.count_done(number)
+            }
+            _ => return false,
+        }
+        true
     }
 
     pub(super) fn failure(&self) -> Option<&str> {
         self.shared.failure.get().map(String::as_str)
+    }
+
+    /// Ends every wait on this GPU, and keeps kernels from claiming further jobs.
+    pub(super) fn close(&self) {
+        self.shared.mailbox.close();
     }
 }
 
 impl Drop for Copier {
     fn drop(&mut self) {
         // A waiting kernel could hold up the thread for ever.
-        self.shared.mailbox.close();
+        self.close();
         self.shared.stop.store(true, Ordering::Relaxed);
         self.wake();
         let _ = self.thread.take().map(JoinHandle::join);
@@ -147,8 +226,6 @@ enum State {
 }
 
 fn run(shared: &Shared, engines: &mut Engines, kernels: &mut Kernels) -> cuda::Result<()> {
-    // Otherwise a graph capture on any other thread would forbid the calls below.
-    cuda::relax_capture_mode()?;
     let mut last_work = Instant::now();
     while !shared.stop.load(Ordering::Relaxed) {
         match engines.step(shared.plain())?.max(kernels.step(shared)?) {
@@ -198,22 +275,28 @@ struct Kernels {
     stream: Stream,
     drain: Kernel,
     is_running: bool,
-    /// How many copies are known to be done, and since when the next has been.
+    /// How many jobs are known to be done, and since when the next has been.
     finished: u64,
     since: Option<Instant>,
 }
 
 impl Kernels {
     fn new(gpu: &Arc<Gpu>, drain: Kernel) -> cuda::Result<Self> {
-        Ok(Self { stream: Stream::new(gpu)?, drain, is_running: false, finished: 0, since: None })
+        Ok(Self {
+            stream: Stream::with_highest_priority(gpu)?,
+            drain,
+            is_running: false,
+            finished: 0,
+            since: None,
+        })
     }
 
     fn step(&mut self, shared: &Shared) -> cuda::Result<State> {
-        let published = shared.for_kernels.load(Ordering::Acquire);
-        if self.finished == published {
+        let published = shared.mailbox.jobs().count();
+        if self.finished >= published {
             return Ok(State::Idle);
         }
-        if shared.mailbox.copies().is_done(self.finished + 1) {
+        if shared.mailbox.jobs().is_done(self.finished + 1) {
             (self.finished, self.since) = (self.finished + 1, None);
             return Ok(State::Moved);
         }
@@ -225,11 +308,10 @@ impl Kernels {
         }
         // More copies are likely to follow while it starts.
         let blocks = (2 * (published - self.finished)).clamp(8, BLOCKS) as u32;
-        let [mailbox, counters] = shared.mailbox.addresses();
+        let [mailbox, state] = shared.mailbox.addresses();
+        let drain = [mailbox, state, self.finished + 1, JOBS_A_BLOCK];
         // SAFETY: that is the kernel's parameter, and whoever published a copy keeps its memory valid.
-        unsafe {
-            self.drain.launch(&self.stream, blocks, super::THREADS, &[mailbox, counters, COPIES_A_BLOCK])
-        }?;
+        unsafe { self.drain.launch(&self.stream, blocks, super::THREADS, &drain) }?;
         self.is_running = true;
         Ok(State::Waiting)
     }
@@ -240,12 +322,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_withdrawn_copy_is_neither_offered_nor_done() {
-        let words: [_; 12] = std::array::from_fn(|_| AtomicU64::new(0));
-        let ring = CopyRing::<1>(&words);
-        (1..=4).for_each(|copy| ring.publish(copy, [copy]));
+    fn a_closed_ring_offers_no_job_and_finishes_none() {
+        let (published, words): (_, [_; 12]) =
+            (AtomicU64::new(0), std::array::from_fn(|_| AtomicU64::new(0)));
+        let ring = JobRing::<1> { published: &published, entries: &words };
+        assert_eq!([1, 2, 3].map(|job| ring.publish([job])), [1, 2, 3]);
         ring.finish(1);
-        ring.withdraw();
-        assert!((1..=4).all(|copy| ring.description(copy).is_none() && ring.is_done(copy) == (copy == 1)));
+        ring.close();
+        let late = ring.publish([4]);
+        assert!(
+            [1, 2, 3, late]
+                .iter()
+                .all(|&job| ring.description(job).is_none() && ring.is_done(job) == (job == 1))
+        );
     }
 }

@@ -1,51 +1,33 @@
-//! This rank's GPU, and everything that is asked of CUDA on the caller's own thread.
+//! One of this rank's GPUs, and everything that is asked of CUDA on the caller's own thread.
 
 #![allow(unsafe_code)]
 
-use std::hash::{BuildHasher, RandomState};
-use std::os::fd::AsFd;
-use std::sync::{Arc, LazyLock};
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use persica_kernel_shim::Window;
-use persica_kernel_shim::cuda::{
-    self, DeviceMemory, Gpu, IpcHandle, IpcMapping, Kernel, Module, Pointer, Stream,
-};
-use persica_kernel_shim::topology::{Location, Sysfs};
-use persica_kernel_shim::verbs::{Access, Registration};
+use persica_kernel_shim::cuda::{self, Gpu, Kernel, Module, Pointer, Stream};
 
-use super::mailbox::Request;
-use super::{Mailbox, Staging};
+use super::allocator::{self, Allocator};
+use super::copier::Copier;
+use super::layout::Request;
+use super::{Mailbox, Mapping, Staging, choice, registration, sharing};
 use crate::base::settings::GpuPath;
-use crate::memory::{Extent, GpuFacts, IpcExport, Storage};
+use crate::memory::{Export, Extent, GpuFacts, Storage};
 use crate::transport::verbs::nic::Rails;
 use crate::{Error, Result, Settings, twin};
 
 pub(crate) const STAGED_BY_SETTING: &str = "PERSICA_GPU_PATH is staged";
 
-/// The GPU that a rank uses unless it names another.
-pub(crate) fn local_ordinal(settings: &Settings, local_rank: usize) -> Result<usize> {
-    let count = device_count(settings.gpu.unwrap_or(0))?;
-    Ok(settings.gpu.unwrap_or(local_rank % count))
-}
+/// So many blocks of a call on a stream fit a multiprocessor at once.
+const BLOCKS_A_MULTIPROCESSOR: usize = 4;
 
-pub(crate) fn location(settings: &Settings, local_rank: usize) -> Option<Location> {
-    let ordinal = local_ordinal(settings, local_rank).ok()?;
-    Sysfs::system().pci_location(&cuda::properties(ordinal).ok()?.pci_address)
-}
-
-/// How many GPUs there are, provided that `gpu` is one of them.
-fn device_count(gpu: usize) -> Result<usize> {
-    let count = cuda::device_count().map_err(|error| Error::NoGpu { gpu, reason: error.to_string() })?;
-    if gpu >= count {
-        return Err(Error::NoGpu { gpu, reason: format!("this process sees {count} GPUs, numbered from 0") });
-    }
-    Ok(count)
-}
-
-/// Tells processes apart, which their ids do not across containers.
-fn process_token() -> u64 {
-    static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-    SEED.hash_one(std::process::id())
+/// What a region of GPU memory holds.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    Data,
+    Signals,
 }
 
 pub(crate) struct Device {
@@ -54,15 +36,25 @@ pub(crate) struct Device {
     stream: Stream,
     mailbox: Arc<Mailbox>,
     stream_call: Kernel,
+    launches: AtomicU64,
+    allocator: Allocator,
+    /// Whether the NICs take memory from `cuMemMap` where they refuse that from `cuMemAlloc`, once that is known.
+    nics_need_mapped: OnceLock<bool>,
 }
 
 /// The parameter of `persica_stream_call`.
 #[repr(C)]
-struct StreamCall(twin::Stream, Request);
+struct StreamCall {
+    stream: twin::Stream,
+    request: Request,
+    arrivals: twin::Region,
+    count: u64,
+}
 
 impl Device {
-    pub(crate) fn open(ordinal: usize, nic: Option<&Rails>) -> Result<(Self, Staging)> {
-        device_count(ordinal)?;
+    /// Also gives the GPU's part of staging. With `needs_slots`, that has the slots, which serve every GPU.
+    pub(crate) fn open(ordinal: usize, nic: Option<&Rails>, needs_slots: bool) -> Result<(Self, Staging)> {
+        choice::device_count(ordinal)?;
         let unusable = |error: cuda::Error| Error::NoGpu { gpu: ordinal, reason: error.to_string() };
         let gpu = Gpu::open(ordinal).map_err(unusable)?;
         // Loading a kernel later could wait for one that is waiting for it.
@@ -76,159 +68,145 @@ impl Device {
                 reason: format!("Persica's kernels cannot be loaded: {error}. {needs}"),
             }
         })?;
-        let (stream, mailbox) =
-            (Stream::new(&gpu).map_err(unusable)?, Arc::new(Mailbox::new(&gpu).map_err(unusable)?));
-        let staging = Staging::start(&gpu, nic, &mailbox, drain)?;
-        Ok((Self { gpu, stream, mailbox, stream_call }, staging))
+        let stream = Stream::new(&gpu).map_err(unusable)?;
+        let mailbox = Arc::new(Mailbox::new(&gpu).map_err(unusable)?);
+        let slots = if needs_slots { Staging::pin_slots(&gpu, nic)? } else { Vec::new() };
+        let staging = Staging::new(Copier::start(&gpu, &mailbox, drain)?, slots);
+        let device = Self {
+            gpu,
+            stream,
+            mailbox,
+            stream_call,
+            launches: AtomicU64::new(0),
+            allocator: Allocator::default(),
+            nics_need_mapped: OnceLock::new(),
+        };
+        Ok((device, staging))
     }
 
     pub(crate) fn mailbox(&self) -> &Arc<Mailbox> {
         &self.mailbox
     }
 
+    pub(crate) fn ordinal(&self) -> usize {
+        self.gpu.ordinal()
+    }
+
+    /// Its calls get the next free place on the GPU, ahead of a compute kernel's pending blocks.
     pub(crate) fn new_stream(&self) -> Result<Stream> {
-        Stream::new(&self.gpu).map_err(|error| Error::system("create a CUDA stream", error))
+        Stream::with_highest_priority(&self.gpu).map_err(|error| Error::system("create a CUDA stream", error))
     }
 
     /// # Safety
-    /// As for [`Job::stream_from_raw`](crate::Job::stream_from_raw).
+    /// `raw` is null or a stream of this GPU's primary context, and outlives the result.
     pub(crate) unsafe fn borrow_stream(&self, raw: *mut std::ffi::c_void) -> Stream {
         // SAFETY: the caller's promise is passed on.
         unsafe { Stream::borrowed(&self.gpu, raw) }
     }
 
-    pub(crate) fn enqueue(&self, stream: &Stream, twin: twin::Stream, request: Request) -> Result<()> {
-        // SAFETY: that is the kernel's parameter. It uses the mailbox, whose freeing waits for kernels, and
-        // what the engine holds for published copies.
-        unsafe { self.stream_call.launch(stream, 1, super::THREADS, &StreamCall(twin, request)) }
+    /// Launches one call, on at most `blocks` blocks. It goes on to wait for the next round of `arrivals`, if any.
+    pub(crate) fn enqueue(
+        &self,
+        on: &Stream,
+        stream: twin::Stream,
+        request: Request,
+        arrivals: Option<twin::Region>,
+        blocks: usize,
+    ) -> Result<()> {
+        let most = BLOCKS_A_MULTIPROCESSOR * self.gpu.properties().multiprocessors.max(1) as usize;
+        let count = self.launches.fetch_add(1, Ordering::Relaxed);
+        let call = StreamCall { stream, request, arrivals: arrivals.unwrap_or_default(), count };
+        // SAFETY: that is the kernel's parameter. It uses the mailbox, whose freeing waits for kernels, and what the
+        // engine holds for the table's entries and for published jobs.
+        unsafe { self.stream_call.launch(on, blocks.clamp(1, most) as u32, super::THREADS, &call) }
             .map_err(|error| Error::system("enqueue work on a CUDA stream", error))
     }
 
-    pub(crate) fn ordinal(&self) -> usize {
-        self.gpu.ordinal()
+    /// Allocates `len` zeros, with every direct way to them that there is.
+    pub(crate) fn allocate(
+        &self,
+        len: usize,
+        purpose: Purpose,
+        nic: Result<&Rails, &String>,
+        settings: &Settings,
+    ) -> Result<Storage> {
+        let allocate = |is_mapped: bool| {
+            let storage = match is_mapped {
+                true => allocator::allocate_mapped(&self.gpu, len),
+                false => self.allocator.allocate(&self.gpu, len),
+            };
+            let action = || format!("allocate {len} bytes on GPU {}", self.ordinal());
+            let mut storage = storage.map_err(|error| Error::system(action(), error))?;
+            self.open_ways(&mut storage, purpose, nic, settings).map(|()| storage)
+        };
+        let mut storage = allocate(self.nics_need_mapped.get() == Some(&true))?;
+        let wants_nic = nic.is_ok() && settings.gpu_path != GpuPath::Staged;
+        if wants_nic && self.nics_need_mapped.get().is_none() {
+            let better = (!storage.is_registered()).then(|| allocate(true).ok()).flatten();
+            let better = better.filter(Storage::is_registered);
+            self.nics_need_mapped.get_or_init(|| better.is_some());
+            storage = better.unwrap_or(storage);
+        }
+        warn_if_unregistered(&storage, wants_nic);
+        Ok(storage)
     }
 
-    pub(crate) fn allocate(&self, len: usize) -> Result<Storage> {
-        let memory = DeviceMemory::zeroed(&self.gpu, len).map_err(|error| {
-            Error::system(format!("allocate {len} bytes on GPU {}", self.ordinal()), error)
-        })?;
-        Ok(Storage::device(memory, len))
-    }
-
-    /// Checks that `storage` is memory of this GPU, and opens every direct way to it that there is.
+    /// Checks that the caller's `storage` is memory of this GPU, and opens every direct way to it that there is.
     pub(crate) fn expose(
         &self,
         storage: &mut Storage,
         nic: Result<&Rails, &String>,
         settings: &Settings,
     ) -> Result<()> {
+        self.open_ways(storage, Purpose::Data, nic, settings)?;
+        warn_if_unregistered(storage, nic.is_ok() && settings.gpu_path != GpuPath::Staged);
+        Ok(())
+    }
+
+    fn open_ways(
+        &self,
+        storage: &mut Storage,
+        purpose: Purpose,
+        nic: Result<&Rails, &String>,
+        settings: &Settings,
+    ) -> Result<()> {
+        let pointer = self.describe(storage)?;
+        // Otherwise a synchronous copy of the caller's can return before it has landed, and overwrite ours.
+        if let Err(error) = self.gpu.set_sync_memops(storage.address()) {
+            tracing::debug!(%error, "copies to this memory are not made synchronous");
+        }
+        let (export, registered) = if settings.gpu_path == GpuPath::Staged {
+            (Err(STAGED_BY_SETTING.into()), STAGED_BY_SETTING.into())
+        } else {
+            let register = |nic| registration::register(&self.gpu, storage, &pointer, purpose, nic);
+            let registered =
+                nic.map_err(String::clone).and_then(register).map_or_else(|why| why, String::from);
+            (sharing::export(&self.gpu, storage, &pointer), registered)
+        };
+        let is_signals = purpose == Purpose::Signals;
+        storage.facts = Some(GpuFacts {
+            flush: registration::flush_for(self.gpu.properties(), settings),
+            export,
+            registered,
+            is_signals,
+            nics_add: is_signals && nic.is_ok_and(registration::has_atomics),
+        });
+        Ok(())
+    }
+
+    fn describe(&self, storage: &Storage) -> Result<Pointer> {
         let (address, len, ordinal) = (storage.address(), storage.len(), self.ordinal());
-        let pointer = cuda::describe(address, len.max(1))
+        (self.gpu.describe(address, len.max(1)))
             .map_err(|error| Error::system(format!("look up the GPU address {address:#x}"), error))?
             .filter(|pointer| pointer.ordinal == ordinal)
             .ok_or_else(|| {
                 Error::invalid(format!("the {len} bytes at {address:#x} are not memory of GPU {ordinal}"))
-            })?;
-        // Otherwise a synchronous copy of the caller's can return before it has landed, and overwrite ours.
-        if let Err(error) = self.gpu.set_sync_memops(address) {
-            tracing::debug!(%error, "copies to this memory are not made synchronous");
-        }
-        let (ipc, registered) = if settings.gpu_path == GpuPath::Staged {
-            (Err(STAGED_BY_SETTING.into()), STAGED_BY_SETTING.into())
-        } else {
-            let registered = nic.map_or_else(String::clone, |nic| {
-                self.register(storage, &pointer, nic)
-                    .map_or_else(|reason| warn_of_staging(len, reason), String::from)
-            });
-            (self.export(address, &pointer), registered)
-        };
-        let needs_flush = settings.always_flush || !self.gpu.properties().writes_ordered;
-        storage.facts = Some(GpuFacts { needs_flush, ipc, registered });
-        Ok(())
-    }
-
-    /// Says how the NIC reaches the memory, or why it does not.
-    fn register(
-        &self,
-        storage: &mut Storage,
-        pointer: &Pointer,
-        nic: &Rails,
-    ) -> Result<&'static str, String> {
-        // Registering managed memory can succeed, but pins pages on the host.
-        if pointer.managed || !pointer.rdma_capable {
-            return Err(
-                "CUDA does not offer this kind of memory to a NIC; cuMemAlloc gives one that it does".into(),
-            );
-        }
-        let how = match self.register_dmabuf(storage, nic) {
-            Ok(()) => "registered by dma-buf",
-            // Several modules offer peer memory, and a container may hide them all, so the attempt decides.
-            Err(no_dmabuf) => match storage.register(nic, Access::Remote) {
-                Ok(()) => "registered through nvidia-peermem",
-                Err(error) => {
-                    let advice = match Sysfs::system().peermem_loaded() {
-                        true => "`nvidia-smi -q` shows whether the GPU's BAR1 is full",
-                        false => "try `modprobe nvidia-peermem`",
-                    };
-                    return Err(format!(
-                        "no dma-buf ({no_dmabuf}) and no nvidia-peermem ({error}; {advice})"
-                    ));
-                }
-            },
-        };
-        nic.check_reach_of_gpu(storage).inspect_err(|_| storage.deregister()).map(|()| how)
-    }
-
-    fn register_dmabuf(&self, storage: &mut Storage, nic: &Rails) -> Result<(), String> {
-        if !self.gpu.properties().dmabuf {
-            return Err("the GPU's driver has none: it needs NVIDIA's open kernel modules".into());
-        }
-        if let Some(nic) = nic.iter().find(|nic| !nic.device.supports_dmabuf()) {
-            return Err(format!("{} cannot register one", nic.device.name()));
-        }
-        let (start, len) = (storage.address(), storage.len().max(1));
-        let (file, offset) = self.gpu.export_dmabuf(start, len).map_err(|error| error.to_string())?;
-        let registered = storage.register_with(nic, |device, address, len| {
-            Registration::dmabuf(
-                device,
-                file.as_fd(),
-                offset + (address - start),
-                len,
-                address,
-                Access::Remote,
-            )
-        });
-        registered.map_err(|error| error.to_string())
-    }
-
-    fn export(&self, address: u64, pointer: &Pointer) -> Result<IpcExport, String> {
-        if !pointer.ipc_capable {
-            return Err("CUDA IPC shares only memory from cuMemAlloc".into());
-        }
-        let (handle, offset) = self.gpu.export_ipc(address).map_err(|error| error.to_string())?;
-        Ok(IpcExport {
-            handle: handle.0.to_vec(),
-            offset,
-            process: process_token(),
-            address,
-            ordinal: self.ordinal(),
-        })
+            })
     }
 
     /// Maps another rank's memory, or says why not.
-    pub(crate) fn import(&self, export: &IpcExport, len: usize) -> Result<Storage, String> {
-        if export.process == process_token() {
-            // Peer access is the program's to turn on: it would change every allocation of the process.
-            let is_reached = export.ordinal == self.ordinal();
-            return is_reached
-                .then(|| Storage::imported(export, None, len))
-                .ok_or_else(|| "the ranks share a process, but not a GPU".into());
-        }
-        let handle =
-            IpcHandle(export.handle.as_slice().try_into().map_err(|_| "the CUDA IPC handle is damaged")?);
-        let mapping =
-            IpcMapping::open(&self.gpu, &handle).map_err(|error| warn_of_staging(len, error.to_string()))?;
-        Ok(Storage::imported(export, Some(mapping), len))
+    pub(crate) fn import(&self, export: &Export, files: &[OwnedFd], len: usize) -> Result<Mapping, String> {
+        sharing::import(&self.gpu, export, files, len)
     }
 
     pub(crate) fn read(&self, from: &Extent, into: &mut [u8]) -> Result<()> {
@@ -253,13 +231,18 @@ impl Device {
             .and(self.stream.synchronize())
             .map_err(|error| Error::system(format!("copy {len} bytes on GPU {}", self.ordinal()), error))
     }
+
+    /// A slow path is never silent, but a program with a thousand regions is not told a thousand times.
+    pub(crate) fn warn_of_staging(len: usize, reason: &str) {
+        static LAST: parking_lot::Mutex<String> = parking_lot::Mutex::new(String::new());
+        if reason != STAGED_BY_SETTING && std::mem::replace(&mut *LAST.lock(), reason.to_owned()) != reason {
+            tracing::warn!("{len} bytes of GPU memory will be staged through the host: {reason}");
+        }
+    }
 }
 
-/// A slow path is never silent, but a program with a thousand regions is not told a thousand times.
-fn warn_of_staging(len: usize, reason: String) -> String {
-    static LAST: parking_lot::Mutex<String> = parking_lot::Mutex::new(String::new());
-    if std::mem::replace(&mut *LAST.lock(), reason.clone()) != reason {
-        tracing::warn!("{len} bytes of GPU memory will be staged through the host: {reason}");
+fn warn_if_unregistered(storage: &Storage, wants_nic: bool) {
+    if let Some(facts) = storage.facts.as_ref().filter(|_| wants_nic && !storage.is_registered()) {
+        Device::warn_of_staging(storage.len(), &facts.registered);
     }
-    reason
 }

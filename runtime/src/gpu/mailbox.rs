@@ -1,155 +1,244 @@
-//! The memory that the engine shares with kernels, laid out as `persica_mailbox.cuh` has it.
+//! The memory that the runtime shares with the kernels of one GPU, laid out as `persica/layout.cuh` has it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use persica_kernel_shim::cuda::{self, DeviceMemory, Gpu, PinnedMemory};
-use zerocopy::{FromBytes, IntoBytes};
+use parking_lot::Mutex;
+use persica_kernel_shim::cuda::{self, DeviceMemory, Gpu, IPC_BLOCK, PinnedMemory};
 
-use super::requests::RequestRing;
-use super::ring::CopyRing;
-use crate::base::atomic::Change;
-use crate::memory::Extent;
-use crate::twin;
+use super::cells::Cells;
+use super::job::Job;
+use super::layout::{Question, Status, Unit};
+use super::protocol_1;
+use super::ring::JobRing;
+use super::units::UnitRing;
+use crate::base::twin::Tag;
+use crate::memory::ledger::{Ledger, Taken};
+use crate::memory::{Cursor, Extent, Storage};
 
-pub(crate) const PROTOCOL: u32 = 1;
-pub(super) const COPY_COUNT: usize = 512;
-const REQUEST_COUNT: usize = 1024;
+pub(super) const JOB_COUNT: usize = 512;
 const CELL_COUNT: usize = 8192;
-const COUNTERS_LEN: usize = 64 << 10;
 
-const COPY_WORDS: usize = size_of::<Copy>() / size_of::<u64>();
-const REQUEST_WORDS: usize = size_of::<Request>() / size_of::<u64>();
-type Copies<'a> = CopyRing<'a, COPY_WORDS>;
-type Requests<'a> = RequestRing<'a, REQUEST_WORDS>;
+type Jobs<'a> = JobRing<'a, { Job::WORDS }>;
+type Questions<'a> = Cells<'a, { size_of::<Question>() / size_of::<u64>() }>;
 
-/// Where each part starts, in words.
-const CLOSED: usize = 0;
-const REQUESTS_TAKEN: usize = 16;
-const COPIES: usize = 32;
-const REQUESTS: usize = COPIES + COPY_COUNT * Copies::ENTRY_WORDS;
-const CELLS: usize = REQUESTS + REQUEST_COUNT * Requests::ENTRY_WORDS;
-const END: usize = CELLS + CELL_COUNT * Requests::CELL_WORDS;
+/// Where each part of the pinned memory starts, in words.
+const REFUSED_STREAM: usize = 1;
+const REFUSED_PROTOCOL: usize = 2;
+const JOBS_PUBLISHED: usize = (384 << 10) / size_of::<u64>();
+const JOBS_DONE: usize = JOBS_PUBLISHED + 1;
+const CHAINS: usize = JOBS_PUBLISHED + 16;
+const HAS_WAITER: usize = CHAINS + 16;
+const JOBS: usize = HAS_WAITER + 16;
+const DOORBELLS: usize = JOBS + JOB_COUNT * Jobs::ENTRY_WORDS;
+const CELLS: usize = DOORBELLS + CELL_COUNT;
+const END: usize = CELLS + CELL_COUNT * Questions::CELL_WORDS;
 
-/// What a kernel is asked to do: move bytes, which is job 0, or carry out an atomic.
-#[derive(IntoBytes)]
-#[repr(C)]
-pub(super) struct Copy {
-    job: u64,
-    len: u64,
-    to: [u64; 6],
-    from: [u64; 6],
-}
+/// Where each part of the GPU memory starts, in bytes. It fills its blocks, so that CUDA IPC shares none of it.
+const ENTRIES: usize = 128 << 10;
+const ENTRY_LEN: usize = 64;
+const CHAIN_TABLES: usize = ENTRIES + Tag::SLOTS * ENTRY_LEN;
+const STATE_LEN: usize = 3 * IPC_BLOCK;
 
-impl Copy {
-    pub(super) fn bytes(to: &Extent, from: &Extent) -> Self {
-        let side = |extent: &Extent| {
-            let at = extent.cursor();
-            let gaps = at
-                .pattern
-                .map_or([0; 4], |rows| [rows.width.get(), rows.rows.get(), rows.row_pitch, rows.plane_pitch]);
-            let [width, rows, row_pitch, plane_pitch] = gaps.map(|size| size as u64);
-            [
-                extent.storage().address() + at.start as u64,
-                at.position as u64,
-                width,
-                rows,
-                row_pitch,
-                plane_pitch,
-            ]
-        };
-        Self { job: 0, len: to.len().min(from.len()) as u64, to: side(to), from: side(from) }
-    }
+/// The words of a stream's ring.
+const TAKEN: usize = 0;
+const ALERTS: usize = 1;
+const LAUNCHED: usize = 2;
+const UNITS: usize = 16;
+const RING_WORDS: usize = UNITS + 2 * StreamRing::CAPACITY as usize;
 
-    pub(super) fn atomic(word: &Extent, change: Change, old: &Extent) -> Self {
-        let (to, from) =
-            ([word.address(), change.operand, 0, 0, 0, 0], [old.address(), change.expected, 0, 0, 0, 0]);
-        Self { job: change.verb as u64, len: change.len.into(), to, from }
-    }
-}
-
-/// What a kernel asks for. Each kind uses only some of the fields.
-#[derive(Clone, Copy, Default, FromBytes)]
-#[repr(C)]
-pub(crate) struct Request {
-    /// With the protocol's version in the upper half.
-    pub(crate) kind: u64,
-    pub(crate) stream: u64,
-    /// One more than the number of the cell that awaits a reply, or 0.
-    pub(crate) cell: u64,
-    /// Or a chain.
-    pub(crate) local: twin::Region,
-    pub(crate) remote: twin::Handle,
-    pub(crate) len: u64,
-    pub(crate) signal: twin::Handle,
-    /// An update, or what a wait wants.
-    pub(crate) how: u64,
-    pub(crate) value: u64,
-    pub(crate) senders: u64,
-    pub(crate) timeout: u64,
-    pub(crate) deadline: u64,
-}
-
-pub(crate) mod kind {
-    pub(crate) const PUT: u64 = 1;
-    pub(crate) const GET: u64 = 2;
-    pub(crate) const SIGNAL: u64 = 3;
-    pub(crate) const PUT_SIGNAL: u64 = 4;
-    pub(crate) const START: u64 = 5;
-    pub(crate) const FENCE: u64 = 6;
-    pub(crate) const FLUSH: u64 = 7;
-    pub(crate) const FLUSH_LOCAL: u64 = 8;
-    pub(crate) const WAIT: u64 = 9;
-    pub(crate) const WAIT_NEXT: u64 = 10;
-}
+/// Pinning memory may wait for running kernels, so it is done for several streams at once.
+const RINGS_AT_ONCE: usize = 8;
 
 pub(crate) struct Mailbox {
+    gpu: Arc<Gpu>,
     shared: PinnedMemory,
-    counters: DeviceMemory,
+    state: Arc<Storage>,
+    chain_tables: Mutex<Ledger>,
+    /// Freeing pinned memory waits for running kernels, so rings are kept. The one that has rested longest is first.
+    spare_rings: Mutex<Vec<(Arc<PinnedMemory>, usize)>>,
 }
 
 impl Mailbox {
     pub(super) fn new(gpu: &Arc<Gpu>) -> cuda::Result<Self> {
-        let shared = PinnedMemory::new(gpu, END * size_of::<u64>())?;
-        Ok(Self { shared, counters: DeviceMemory::zeroed(gpu, COUNTERS_LEN)? })
+        let state = DeviceMemory::zeroed(gpu, STATE_LEN)?;
+        Ok(Self {
+            gpu: Arc::clone(gpu),
+            shared: PinnedMemory::new(gpu, END * size_of::<u64>())?,
+            state: Arc::new(Storage::device(state, gpu.ordinal(), STATE_LEN)),
+            chain_tables: Mutex::new(Ledger::new(STATE_LEN - CHAIN_TABLES)),
+            spare_rings: Mutex::default(),
+        })
     }
 
-    /// Those of the mailbox and of the kernels' counters.
+    pub(crate) fn gpu(&self) -> usize {
+        self.gpu.ordinal()
+    }
+
+    /// Those of the pinned memory and of the GPU memory.
     pub(crate) fn addresses(&self) -> [u64; 2] {
-        [self.shared.window().address(), self.counters.address()]
+        [self.shared.window().address(), self.state.address()]
+    }
+
+    /// Of a word of pinned memory and one of GPU memory, between which a copy changes nothing that matters.
+    pub(super) fn probe_addresses(&self) -> [u64; 2] {
+        [self.shared.window().address(), self.state.address() + (ENTRIES - size_of::<u64>()) as u64]
     }
 
     fn words(&self) -> &[AtomicU64] {
         self.shared.window().words()
     }
 
-    pub(super) fn copies(&self) -> Copies<'_> {
-        CopyRing(&self.words()[COPIES..REQUESTS])
+    pub(super) fn jobs(&self) -> Jobs<'_> {
+        JobRing { published: &self.words()[JOBS_PUBLISHED], entries: &self.words()[JOBS..DOORBELLS] }
     }
 
-    pub(super) fn publish(&self, number: u64, copy: Copy) {
-        self.copies().publish(number, zerocopy::transmute!(copy));
+    /// Spares kernels a look at the jobs up to this one.
+    pub(super) fn count_done(&self, job: u64) {
+        self.words()[JOBS_DONE].store(job, Ordering::Relaxed);
     }
 
-    pub(crate) fn requests(&self) -> Requests<'_> {
-        let words = self.words();
-        RequestRing {
-            taken: &words[REQUESTS_TAKEN],
-            entries: &words[REQUESTS..CELLS],
-            cells: &words[CELLS..],
+    /// Whether a kernel has been waiting for a signal in GPU memory since the last call.
+    pub(super) fn take_sign_of_waiter(&self) -> bool {
+        let sign = &self.words()[HAS_WAITER];
+        let is_there = sign.load(Ordering::Relaxed) != 0;
+        if is_there {
+            sign.store(0, Ordering::Relaxed);
         }
+        is_there
     }
 
-    pub(crate) fn next_request(&self) -> Option<(u64, Request)> {
-        self.requests().peek().map(|(ticket, words)| (ticket, zerocopy::transmute!(words)))
+    pub(super) fn entry_address(&self, id: u64) -> u64 {
+        self.state.address() + (ENTRIES + usize::from(Tag::slot(id)) * ENTRY_LEN) as u64
     }
 
-    pub(crate) fn last_possible_request(&self) -> u64 {
-        self.words()[REQUESTS_TAKEN].load(Ordering::Relaxed) + REQUEST_COUNT as u64
+    /// Takes bits of [`under_way`](super::layout::under_way).
+    pub(crate) fn show_chains(&self, under_way: u64) {
+        self.words()[CHAINS].store(under_way, Ordering::Release);
     }
 
-    /// Ends every wait on the GPU, now and later. No reply will come any more.
-    pub(crate) fn close(&self) {
-        self.words()[CLOSED].store(1, Ordering::Release);
+    fn questions(&self) -> Questions<'_> {
+        Cells { doorbells: &self.words()[DOORBELLS..CELLS], cells: &self.words()[CELLS..] }
+    }
+
+    /// The cell and the question of a ticket, once it has come.
+    pub(crate) fn question(&self, ticket: u64) -> Option<(usize, Question)> {
+        self.questions().question(ticket).map(|(cell, words)| (cell, zerocopy::transmute!(words)))
+    }
+
+    pub(crate) fn reply(&self, cell: usize, status: Status, value: u64) {
+        self.questions().reply(cell, status as u8, value);
+    }
+
+    /// If a kernel of another protocol has called, gives `refuse` the id of its stream and that protocol.
+    pub(crate) fn turn_away_stranger(&self, refuse: impl Fn(u64, u32)) -> bool {
+        let said = &self.words()[REFUSED_STREAM..=REFUSED_PROTOCOL];
+        if let [stream @ (1..), protocol @ (1..)] = [0, 1].map(|index| said[index].load(Ordering::Relaxed)) {
+            said[0].store(0, Ordering::Relaxed);
+            refuse(stream, protocol as u32);
+            return true;
+        }
+        protocol_1::turn_away(self.words(), |stream| refuse(stream, 1))
+    }
+
+    /// Ends every wait on the GPU, now and later. No reply will come any more, and no job may be claimed.
+    pub(super) fn close(&self) {
+        self.jobs().close();
+        protocol_1::close(self.words());
+    }
+
+    /// `len` bytes of GPU memory for a chain's table, unless other chains have taken it all.
+    pub(crate) fn take_room(self: &Arc<Self>, len: usize) -> Option<Room> {
+        let offset = self.chain_tables.lock().take(Taken { len, alignment: 1 })?;
+        let bytes = Extent::new(&self.state, Cursor::dense(CHAIN_TABLES + offset), len)?;
+        Some(Room { mailbox: Arc::clone(self), offset, bytes })
+    }
+
+    /// An empty ring. It may call CUDA.
+    pub(crate) fn take_ring(self: &Arc<Self>) -> cuda::Result<StreamRing> {
+        if self.spare_rings.lock().is_empty() {
+            let memory =
+                Arc::new(PinnedMemory::new(&self.gpu, RINGS_AT_ONCE * RING_WORDS * size_of::<u64>())?);
+            self.spare_rings.lock().extend((0..RINGS_AT_ONCE).map(|index| (Arc::clone(&memory), index)));
+        }
+        let mut spare = self.spare_rings.lock();
+        if spare.is_empty() {
+            drop(spare);
+            return self.take_ring();
+        }
+        let (memory, index) = spare.remove(0);
+        let ring = StreamRing { mailbox: Arc::clone(self), memory, index };
+        for word in ring.words() {
+            word.store(0, Ordering::Relaxed);
+        }
+        Ok(ring)
+    }
+}
+
+/// GPU memory for one chain's table.
+pub(crate) struct Room {
+    mailbox: Arc<Mailbox>,
+    offset: usize,
+    pub(crate) bytes: Extent,
+}
+
+impl Drop for Room {
+    fn drop(&mut self) {
+        self.mailbox.chain_tables.lock().release(self.offset);
+    }
+}
+
+/// The pinned memory of one stream.
+pub(crate) struct StreamRing {
+    mailbox: Arc<Mailbox>,
+    memory: Arc<PinnedMemory>,
+    index: usize,
+}
+
+impl StreamRing {
+    pub(crate) const CAPACITY: u64 = 2048;
+
+    fn words(&self) -> &[AtomicU64] {
+        &self.memory.window().words()[self.index * RING_WORDS..][..RING_WORDS]
+    }
+
+    fn units(&self) -> UnitRing<'_> {
+        UnitRing { taken: &self.words()[TAKEN], words: &self.words()[UNITS..] }
+    }
+
+    pub(crate) fn gpu(&self) -> usize {
+        self.mailbox.gpu()
+    }
+
+    pub(crate) fn address(&self) -> u64 {
+        self.words().as_ptr().addr() as u64
+    }
+
+    pub(crate) fn taken(&self) -> u64 {
+        self.units().taken()
+    }
+
+    pub(crate) fn peek(&self) -> Option<Unit> {
+        self.units().peek().map(Unit)
+    }
+
+    pub(crate) fn take(&self) {
+        self.units().take();
+    }
+
+    /// Has the waits on the GPU ask whether they may go on. It takes a bit for each set of senders.
+    pub(crate) fn alert(&self, sets: u64) {
+        self.words()[ALERTS].store(sets, Ordering::Relaxed);
+    }
+
+    /// The latest launch that has ended without a question.
+    pub(crate) fn quiet_launch(&self) -> u64 {
+        self.words()[LAUNCHED].load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for StreamRing {
+    fn drop(&mut self) {
+        self.mailbox.spare_rings.lock().push((Arc::clone(&self.memory), self.index));
     }
 }

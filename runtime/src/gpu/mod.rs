@@ -1,15 +1,28 @@
-//! GPU memory: making regions of it, and copying to and from it without the engine calling CUDA.
+//! GPU memory: making regions of it, sharing it, and copying to and from it without the engine calling CUDA.
 
+mod allocator;
+mod cells;
+mod choice;
 mod copier;
 mod device;
-pub(crate) mod mailbox;
-mod requests;
+mod job;
+pub(crate) mod layout;
+mod mailbox;
+mod protocol_1;
+mod registration;
 mod ring;
+mod sharing;
 mod staging;
+mod table;
+mod units;
 
-pub(crate) use device::{Device, STAGED_BY_SETTING, local_ordinal, location};
-pub(crate) use mailbox::Mailbox;
+pub(crate) use choice::{local_ordinal, location};
+pub(crate) use device::{Device, Purpose, STAGED_BY_SETTING};
+pub(crate) use job::Job;
+pub(crate) use mailbox::{Mailbox, Room, StreamRing};
+pub(crate) use sharing::{Mapping, Rights};
 pub(crate) use staging::{Pool, Staging};
+pub(crate) use table::{Description, Table};
 
 /// The threads in a block of the runtime's kernels.
 const THREADS: u32 = 256;

@@ -1,56 +1,65 @@
-//! A ring in which the engine publishes copies, and in which they are marked done.
+//! A ring in which the engine publishes jobs for a GPU, and in which they are marked done.
 //!
-//! Copies are numbered from 1, and copy `n` uses entry `n % capacity`. The engine is the only publisher,
-//! and reuses an entry only after it has seen that entry's copy done. Copies may finish in any order.
-//! Kernels claim them by raising a count from `n - 1` to `n`: see `persica_mailbox.cuh`.
+//! Jobs are numbered from 1, and job `n` uses entry `n % capacity`. The engine is the only publisher, and reuses an
+//! entry only after it has seen that entry's job done. Jobs may finish in any order. Kernels claim them among
+//! themselves: see `persica/jobs.cuh`.
 
 use crate::base::sync::{AtomicU64, Ordering};
 
-/// The words of an entry: the number of the copy that it describes, that of the last one done, and `N` more.
-const PUBLISHED: usize = 0;
-const DONE: usize = 1;
+/// The words of an entry: the number of the last job done in it, one that aligns the rest, and `N` more.
+const DONE: usize = 0;
 const DESCRIPTION: usize = 2;
 
-#[derive(Clone, Copy)]
-pub(crate) struct CopyRing<'a, const N: usize>(pub(crate) &'a [AtomicU64]);
+/// In place of the count, once no job may be claimed any more.
+const CLOSED: u64 = u64::MAX;
 
-impl<'a, const N: usize> CopyRing<'a, N> {
+#[derive(Clone, Copy)]
+pub(crate) struct JobRing<'a, const N: usize> {
+    pub(crate) published: &'a AtomicU64,
+    pub(crate) entries: &'a [AtomicU64],
+}
+
+impl<'a, const N: usize> JobRing<'a, N> {
     pub(crate) const ENTRY_WORDS: usize = DESCRIPTION + N;
 
-    fn entry(self, copy: u64) -> &'a [AtomicU64] {
-        let capacity = (self.0.len() / Self::ENTRY_WORDS) as u64;
-        &self.0[(copy % capacity) as usize * Self::ENTRY_WORDS..][..Self::ENTRY_WORDS]
+    fn entry(self, job: u64) -> &'a [AtomicU64] {
+        let capacity = (self.entries.len() / Self::ENTRY_WORDS) as u64;
+        &self.entries[(job % capacity) as usize * Self::ENTRY_WORDS..][..Self::ENTRY_WORDS]
     }
 
-    pub(crate) fn publish(self, copy: u64, description: [u64; N]) {
-        let entry = self.entry(copy);
-        for (word, value) in entry[DESCRIPTION..].iter().zip(description) {
-            word.store(value, Ordering::Relaxed);
+    /// Returns the job's number. In a closed ring it is never done.
+    pub(crate) fn publish(self, description: [u64; N]) -> u64 {
+        let job = self.published.load(Ordering::Relaxed).saturating_add(1);
+        if job != CLOSED {
+            for (word, value) in self.entry(job)[DESCRIPTION..].iter().zip(description) {
+                word.store(value, Ordering::Relaxed);
+            }
+            // Release: covers the description, and the bytes that the engine has put in a slot.
+            self.published.store(job, Ordering::Release);
         }
-        // Release: covers the description, and the bytes that the engine has put in a slot.
-        entry[PUBLISHED].store(copy, Ordering::Release);
+        job
     }
 
-    pub(crate) fn description(self, copy: u64) -> Option<[u64; N]> {
-        let entry = self.entry(copy);
-        (entry[PUBLISHED].load(Ordering::Acquire) == copy)
-            .then(|| std::array::from_fn(|index| entry[DESCRIPTION + index].load(Ordering::Relaxed)))
+    /// How many jobs there are to claim, done or not.
+    pub(crate) fn count(self) -> u64 {
+        Some(self.published.load(Ordering::Acquire)).filter(|&count| count != CLOSED).unwrap_or(0)
     }
 
-    /// Takes back every copy that nobody has claimed.
-    pub(crate) fn withdraw(self) {
-        self.0
-            .iter()
-            .skip(PUBLISHED)
-            .step_by(Self::ENTRY_WORDS)
-            .for_each(|word| word.store(0, Ordering::Relaxed));
+    pub(crate) fn description(self, job: u64) -> Option<[u64; N]> {
+        let words = &self.entry(job)[DESCRIPTION..];
+        (job <= self.count()).then(|| std::array::from_fn(|index| words[index].load(Ordering::Relaxed)))
     }
 
-    pub(crate) fn finish(self, copy: u64) {
-        self.entry(copy)[DONE].store(copy, Ordering::Release);
+    /// Takes back every job that nobody has claimed, and ends the loops of kernels that look for one.
+    pub(crate) fn close(self) {
+        self.published.store(CLOSED, Ordering::Relaxed);
     }
 
-    pub(crate) fn is_done(self, copy: u64) -> bool {
-        self.entry(copy)[DONE].load(Ordering::Acquire) >= copy
+    pub(crate) fn finish(self, job: u64) {
+        self.entry(job)[DONE].store(job, Ordering::Release);
+    }
+
+    pub(crate) fn is_done(self, job: u64) -> bool {
+        self.entry(job)[DONE].load(Ordering::Acquire) >= job
     }
 }

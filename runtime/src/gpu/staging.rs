@@ -4,12 +4,14 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Instant;
 
-use persica_kernel_shim::cuda::{Gpu, Kernel, PinnedMemory};
+use persica_kernel_shim::cuda::{Gpu, PinnedMemory};
 use persica_kernel_shim::verbs::Access;
 
-use super::copier::{Copier, Receipt};
-use super::mailbox::{COPY_COUNT, Copy, Mailbox};
+use super::Job;
+use super::copier::{Copier, Lane, Receipt};
+use super::mailbox::JOB_COUNT;
 use crate::base::atomic::Change;
 use crate::memory::{Extent, Storage};
 use crate::transport::verbs::nic::Rails;
@@ -24,9 +26,9 @@ const POOL_SLOTS: usize = LARGE_SLOTS + SMALL_SLOTS;
 const POOL_LEN: usize = LARGE_SLOTS * LARGE_LEN + SMALL_SLOTS * SMALL_LEN;
 const POOLS: usize = 3;
 
-/// How many copies that use no slot may be under way. A ring holds these and one for every slot.
+/// How many copies that use no slot may be under way. A ring holds these, one for every slot, and a probe.
 const SLOTLESS_COPIES: usize = 256;
-const _: () = assert!(SLOTLESS_COPIES + POOLS * POOL_SLOTS <= COPY_COUNT);
+const _: () = assert!(SLOTLESS_COPIES + POOLS * POOL_SLOTS < JOB_COUNT);
 
 /// One block of threads carries out a copy, so a long one is cut up for many.
 const KERNEL_COPY_LEN: usize = 128 << 10;
@@ -43,19 +45,53 @@ pub(crate) enum Pool {
     Landing,
 }
 
-/// Empty until the rank first uses a GPU. Copies are numbered from 1.
+struct UnderWay {
+    gpu: usize,
+    /// A copy has none while it is open who will carry it out.
+    receipt: Option<Receipt>,
+    /// Of a copy, its target and its source.
+    memory: [Option<Extent>; 2],
+}
+
+/// Empty until the rank first uses a GPU. Copies and other jobs are numbered from 1, across all its GPUs.
 #[derive(Default)]
 pub(crate) struct Staging {
-    // First, so that it has stopped before the memory below is let go.
-    copier: Option<Copier>,
+    // First, so that they have stopped before the memory below is let go.
+    copiers: Vec<Copier>,
     /// A slot is free when nothing else holds it.
     slots: Vec<Arc<Storage>>,
-    under_way: VecDeque<(Option<Receipt>, [Extent; 2])>,
+    under_way: VecDeque<UnderWay>,
+    has_undecided: bool,
     done: u64,
-    /// Once kernels may wait for copies, none goes to the copy engines, where it could queue behind them.
-    serves_kernels: bool,
-    /// Whether a kernel is waiting now, and so looking for copies to do.
-    pub(crate) has_waiter: bool,
+    has_failed: bool,
+}
+
+fn copier_of(copiers: &mut [Copier], gpu: usize) -> Option<&mut Copier> {
+    copiers.iter_mut().find(|copier| copier.gpu() == gpu)
+}
+
+/// The GPU that carries out a copy, and its lane if that is known yet.
+fn lane_of(copiers: &mut [Copier], to: &Extent, from: &Extent) -> (usize, Option<Lane>) {
+    let gpu = to.storage().gpu().or(from.storage().gpu()).unwrap_or_default();
+    let has_gaps = to.has_gaps() || from.has_gaps();
+    (gpu, if has_gaps { Some(Lane::Kernels) } else { copier_of(copiers, gpu).and_then(Copier::lane) })
+}
+
+impl UnderWay {
+    /// Starts a copy that has not started, if its lane is known.
+    fn try_to_start(&mut self, copiers: &mut [Copier]) -> Option<Receipt> {
+        let ([Some(to), Some(from)], None) = (&self.memory, self.receipt) else { return self.receipt };
+        let (lane, len) = (lane_of(copiers, to, from).1?, to.len().min(from.len()));
+        let copier = copier_of(copiers, self.gpu)?;
+        // SAFETY: both extents are held until the copy is done or the copier has stopped.
+        self.receipt = Some(unsafe {
+            match lane {
+                Lane::Kernels => copier.give_to_kernels(Job::copy(to, from), len <= AWAITED_LEN),
+                Lane::Engines => copier.give_to_engines(to.address(), from.address(), len),
+            }
+        });
+        self.receipt
+    }
 }
 
 impl Staging {
@@ -67,12 +103,18 @@ impl Staging {
         if len <= SMALL_LEN { 1 } else { SMALL_SLOTS / LARGE_SLOTS }
     }
 
-    pub(super) fn start(
-        gpu: &Arc<Gpu>,
-        nic: Option<&Rails>,
-        mailbox: &Arc<Mailbox>,
-        drain: Kernel,
-    ) -> Result<Self> {
+    pub(super) fn new(copier: Copier, slots: Vec<Arc<Storage>>) -> Self {
+        Self { copiers: vec![copier], slots, ..Self::default() }
+    }
+
+    /// Takes in the part of another GPU.
+    pub(crate) fn absorb(&mut self, mut other: Self) {
+        self.copiers.append(&mut other.copiers);
+        self.slots.append(&mut other.slots);
+        self.under_way.reserve(JOB_COUNT);
+    }
+
+    pub(super) fn pin_slots(gpu: &Arc<Gpu>, nic: Option<&Rails>) -> Result<Vec<Arc<Storage>>> {
         let action = || format!("pin {} KiB of host memory for staging", (POOLS * POOL_LEN) >> 10);
         let memory =
             PinnedMemory::new(gpu, POOLS * POOL_LEN).map_err(|error| Error::system(action(), error))?;
@@ -87,10 +129,7 @@ impl Staging {
             }
             Ok(Arc::new(slot))
         };
-        let slots = (0..POOLS * POOL_SLOTS).map(slot).collect::<Result<_>>()?;
-        let (copier, under_way) =
-            (Some(Copier::start(gpu, mailbox, drain)?), VecDeque::with_capacity(COPY_COUNT));
-        Ok(Self { copier, slots, under_way, ..Self::default() })
+        (0..POOLS * POOL_SLOTS).map(slot).collect()
     }
 
     /// A free slot, cut to at most `len` bytes.
@@ -115,53 +154,71 @@ impl Staging {
         !self.under_way.is_empty()
     }
 
-    pub(crate) fn serves_kernels(&self) -> bool {
-        self.serves_kernels
+    pub(crate) fn has_failed(&self) -> bool {
+        self.has_failed
     }
 
-    /// Returns the last copy that may be with the copy engines. No kernel may wait until that is done.
-    pub(crate) fn start_serving_kernels(&mut self) -> u64 {
-        self.serves_kernels = true;
-        let on_engines = |(receipt, _): &(_, _)| matches!(receipt, Some(Receipt::Engines(_)));
+    /// Counts a new stream. Returns the last copy that may be with the copy engines: no kernel may wait before that
+    /// is done.
+    pub(crate) fn add_stream(&mut self, gpu: usize) -> u64 {
+        let is_first = copier_of(&mut self.copiers, gpu).is_some_and(|copier| {
+            copier.streams += 1;
+            copier.streams == 1
+        });
+        let on_engines = |job: &UnderWay| is_first && matches!(job.receipt, Some(Receipt(Lane::Engines, _)));
         self.under_way.iter().rposition(on_engines).map_or(0, |index| self.done + index as u64 + 1)
     }
 
-    fn needs_kernel(&self, to: &Extent, from: &Extent) -> bool {
-        self.serves_kernels || to.has_gaps() || from.has_gaps()
+    pub(crate) fn remove_stream(&mut self, gpu: usize) {
+        if let Some(copier) = copier_of(&mut self.copiers, gpu) {
+            copier.streams -= 1;
+        }
     }
 
-    /// How much of a transfer one copy should take.
-    pub(crate) fn longest_copy(&self, to: &Extent, from: &Extent) -> usize {
-        let len = to.len().min(from.len());
-        if self.needs_kernel(to, from) { len.min(KERNEL_COPY_LEN) } else { len }
+    /// Says whether a kernel of that GPU is waiting for a reply.
+    pub(crate) fn set_asker(&mut self, gpu: usize, is_waiting: bool) {
+        if let Some(copier) = copier_of(&mut self.copiers, gpu) {
+            copier.has_asker = is_waiting;
+        }
+    }
+
+    /// How much of a transfer a copy with no slot should take now, which may be none.
+    pub(crate) fn longest_copy(&mut self, to: &Extent, from: &Extent) -> usize {
+        let len = if self.has_room() { to.len().min(from.len()) } else { 0 };
+        match lane_of(&mut self.copiers, to, from).1 {
+            Some(Lane::Engines) => len,
+            Some(Lane::Kernels) => len.min(KERNEL_COPY_LEN),
+            None => 0,
+        }
     }
 
     /// Starts a copy and returns its number.
     pub(crate) fn copy(&mut self, to: Extent, from: Extent) -> u64 {
-        let (len, needs_kernel) = (to.len().min(from.len()), self.needs_kernel(&to, &from));
-        // SAFETY: both extents are held until the copy is done or the copier has stopped.
-        let receipt = self.copier.as_mut().map(|copier| unsafe {
-            match needs_kernel {
-                true => {
-                    copier.give_to_kernels(Copy::bytes(&to, &from), self.has_waiter && len <= AWAITED_LEN)
-                }
-                false => copier.give_to_engines(to.address(), from.address(), len),
-            }
-        });
-        self.hold(receipt, [to, from])
+        let gpu = lane_of(&mut self.copiers, &to, &from).0;
+        let mut copy = UnderWay { gpu, receipt: None, memory: [Some(to), Some(from)] };
+        self.has_undecided |= self.has_failed || copy.try_to_start(&mut self.copiers).is_none();
+        self.hold(copy)
     }
 
-    /// Starts an atomic, which leaves the word's old value in the slot `old`. It counts as a copy.
-    pub(crate) fn change(&mut self, word: Extent, change: Change, old: Extent) -> u64 {
-        let atomic = Copy::atomic(&word, change, &old);
-        // SAFETY: as above.
+    /// Starts an atomic or a signal, which leaves the word's old value in the slot `old`. It counts as a copy.
+    pub(crate) fn change(&mut self, word: Extent, change: Change, old: Option<Extent>) -> u64 {
+        let job = Job::change(word.address(), change, old.as_ref().map_or(0, Extent::address));
+        self.start(word.storage().gpu().unwrap_or_default(), job, [Some(word), old])
+    }
+
+    /// Starts a job that names nothing but `memory` and the GPU's own state. It counts as a copy.
+    pub(super) fn start(&mut self, gpu: usize, job: Job, memory: [Option<Extent>; 2]) -> u64 {
+        // SAFETY: the memory is held until the job is done, and the state outlives the copier.
         let receipt =
-            self.copier.as_mut().map(|copier| unsafe { copier.give_to_kernels(atomic, self.has_waiter) });
-        self.hold(receipt, [word, old])
+            copier_of(&mut self.copiers, gpu).map(|copier| unsafe { copier.give_to_kernels(job, true) });
+        self.hold(UnderWay { gpu, receipt, memory })
     }
 
-    fn hold(&mut self, receipt: Option<Receipt>, memory: [Extent; 2]) -> u64 {
-        self.under_way.push_back((receipt, memory));
+    fn hold(&mut self, job: UnderWay) -> u64 {
+        if self.has_failed {
+            return u64::MAX;
+        }
+        self.under_way.push_back(job);
         self.done + self.under_way.len() as u64
     }
 
@@ -171,22 +228,46 @@ impl Staging {
     }
 
     /// Lets go of what finished copies held, and says whether there were any. A failure is given once.
-    pub(crate) fn poll(&mut self) -> Result<bool, String> {
-        let Some(copier) = self.copier.as_ref().filter(|_| self.is_busy()) else { return Ok(false) };
-        if let Some(failure) = copier.failure().map(str::to_owned) {
-            copier.withdraw();
-            self.under_way.clear();
+    #[inline]
+    pub(crate) fn poll(&mut self, now: Instant) -> Result<bool, String> {
+        if self.copiers.is_empty() || self.has_failed { Ok(false) } else { self.poll_copiers(now) }
+    }
+
+    fn poll_copiers(&mut self, now: Instant) -> Result<bool, String> {
+        if let Some(failure) = self.copiers.iter().find_map(Copier::failure).map(str::to_owned) {
+            self.give_up();
             return Err(failure);
         }
+        for copier in &mut self.copiers {
+            copier.look(now);
+        }
         let before = self.done;
-        while self
-            .under_way
-            .front()
-            .is_some_and(|(receipt, _)| receipt.is_some_and(|receipt| copier.is_done(receipt)))
+        while let Some(&UnderWay { gpu, receipt: Some(receipt), .. }) = self.under_way.front()
+            && copier_of(&mut self.copiers, gpu).is_some_and(|copier| copier.collect(receipt, now))
         {
             self.under_way.pop_front();
             self.done += 1;
         }
+        if std::mem::take(&mut self.has_undecided) {
+            for copy in &mut self.under_way {
+                self.has_undecided |= copy.try_to_start(&mut self.copiers).is_none();
+            }
+        }
         Ok(self.done > before)
+    }
+
+    /// A GPU that has failed touches no memory any more. The others may still be at their jobs.
+    fn give_up(&mut self) {
+        self.has_failed = true;
+        for copier in &self.copiers {
+            copier.close();
+        }
+        for job in std::mem::take(&mut self.under_way) {
+            if copier_of(&mut self.copiers, job.gpu).is_some_and(|copier| copier.failure().is_none()) {
+                for extent in job.memory.iter().flatten() {
+                    extent.storage().never_free();
+                }
+            }
+        }
     }
 }

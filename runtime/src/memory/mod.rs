@@ -3,14 +3,17 @@
 pub(crate) mod cursor;
 mod extent;
 mod generation;
+mod gpu_facts;
 mod keys;
+pub(crate) mod ledger;
 mod registry;
 mod shared;
 mod storage;
 
 pub(crate) use cursor::{Cursor, Pattern};
 pub(crate) use extent::Extent;
+pub(crate) use gpu_facts::{Export, Flush, GpuFacts, Sharing};
 pub(crate) use keys::Keys;
 pub(crate) use registry::Registry;
 pub(crate) use shared::{SharedPages, SharedView};
-pub(crate) use storage::{GpuFacts, IpcExport, Storage};
+pub(crate) use storage::{Owner, Storage};

@@ -56,6 +56,7 @@ fn way_of(operation: &Operation, wire: &mut Wire, staging: &Staging) -> Option<(
         Cargo::Other(Step::Change { change, .. }) => {
             return Some((Mechanism::Relayed, (1, change.len() as u64)));
         }
+        Cargo::Other(Step::NicSignal { .. }) => return Some((Mechanism::Rdma, (1, size_of::<u64>() as u64))),
         Cargo::Other(Step::Writes { list, .. }) => return Some((Mechanism::Rdma, list.puts_and_bytes())),
         Cargo::Other(Step::Fence(_) | Step::Mark { .. }) => return None,
     };
@@ -74,6 +75,11 @@ impl Initiator {
     #[inline(always)]
     pub(super) fn has_backlog(&self) -> bool {
         !self.backlog.is_empty()
+    }
+
+    /// Whether every operation has been issued.
+    pub(super) fn is_idle(&self) -> bool {
+        !self.has_backlog() && !self.lanes.holds_signals()
     }
 
     pub(super) fn awaits_completion(&self) -> bool {
@@ -162,6 +168,9 @@ impl Initiator {
     /// Issues one piece of the oldest operation, if it can.
     #[inline]
     pub(super) fn step(&mut self, wire: &mut Wire, staging: &mut Staging) -> bool {
+        if self.lanes.holds_signals() && self.lanes.release_signal(wire, staging) {
+            return true;
+        }
         if self.backlog.is_empty() {
             return false;
         }

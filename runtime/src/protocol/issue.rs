@@ -8,26 +8,31 @@
 //! | frame | frame | the responder |
 //! | work request | either | the queue pair, on which frames travel too; the pipe sees to further rails |
 //! | frame | work request, copy | waiting for the acknowledgement |
-//! | copy | anything | waiting for the copy |
+//! | copy | signal | setting the signal aside until the copy is done, while later copies go on |
+//! | copy | anything else | waiting for the copy |
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use persica_kernel_shim::socket::Piece;
+use persica_kernel_shim::verbs::Remote;
 
 use super::backlog::Cargo;
 use super::frame::{Frame, MAX_GET};
 use super::initiator::Completion;
 use super::outbox::{Reach, Target, Wire};
 use super::{CREDIT, Operation};
-use crate::Mechanism;
 use crate::base::atomic::Change;
 use crate::gpu::{Pool, Staging};
-use crate::memory::Extent;
-use crate::transport::{Broken, WriteList};
+use crate::memory::{Extent, Flush};
+use crate::transport::{Broken, Far, WriteList};
+use crate::{Mechanism, Update};
 
 /// The most of a caller's slice that is copied at once.
 const BYTES_AT_ONCE: usize = 64 << 10;
+
+/// The most signals that are set aside at once.
+const MAX_HELD: usize = 256;
 
 /// An operation other than a single put.
 #[derive(Clone)]
@@ -42,6 +47,13 @@ pub(crate) enum Step {
         offset: usize,
         change: Change,
         fetch_into: Option<Extent>,
+    },
+    /// A signal in GPU memory that the NIC can update. It too follows every earlier put.
+    NicSignal {
+        region: u64,
+        offset: usize,
+        update: Update,
+        signal: (Remote, Far),
     },
     /// A chain's puts by the NIC, of which those before `next` are posted.
     Writes {
@@ -102,6 +114,8 @@ pub(super) struct Lanes {
     awaited: VecDeque<Extent>,
     awaited_values: VecDeque<Extent>,
     staged_reads: VecDeque<StagedRead>,
+    /// Signals and atomics that wait for a copy.
+    held: VecDeque<(u64, Frame)>,
     /// Memory whose key has gone out with a get, until that request is acknowledged.
     lent: VecDeque<(u64, Extent)>,
 }
@@ -123,6 +137,16 @@ impl Lanes {
             &mut Cargo::Other(Step::Change { region, offset, change, ref mut fetch_into }) => {
                 let frame = Frame::Change { region, offset, change, fetches: fetch_into.is_some() };
                 return self.change(frame, fetch_into, wire, staging);
+            }
+            &mut Cargo::Other(Step::NicSignal { region, offset, update, signal }) => {
+                let change = Change::of_gpu_signal(update);
+                let frame = Frame::Change { region, offset, change, fetches: false };
+                return self.signal_by_nic(frame, update, signal, wire, staging);
+            }
+            Cargo::Other(Step::Fence(_) | Step::Mark { completion: Completion::Remote, .. })
+                if self.holds_signals() =>
+            {
+                return Issued::Nothing;
             }
             Cargo::Other(Step::Fence(across)) => return self.fence(*across, wire),
             &mut Cargo::Other(Step::Mark { after, completion }) => {
@@ -195,6 +219,7 @@ impl Lanes {
 
     pub(super) fn reserve(&mut self) {
         self.awaited.reserve((CREDIT as usize).saturating_sub(self.awaited.len()));
+        self.held.reserve(MAX_HELD.saturating_sub(self.held.len()));
         self.staged_reads.reserve(2 * Staging::POOL_WEIGHT);
     }
 
@@ -283,19 +308,15 @@ impl Lanes {
 
     /// Has the GPU copy the front of `from` to that of `to`, if it has room, and returns how many bytes.
     fn copy(&mut self, to: &mut Extent, from: &mut Extent, staging: &mut Staging) -> usize {
-        if !staging.has_room() {
-            return 0;
-        }
         let len = staging.longest_copy(to, from);
-        self.last_copy = staging.copy(to.split_front(len), from.split_front(len));
+        if len > 0 {
+            self.last_copy = staging.copy(to.split_front(len), from.split_front(len));
+        }
         len
     }
 
     fn get(&mut self, from: &Target, into: &mut Extent, wire: &mut Wire, staging: &mut Staging) -> usize {
-        // Nothing follows a get that could flush it, so a kernel that waits for it might miss the NIC's writes.
-        let is_missed =
-            staging.serves_kernels() && into.storage().facts.as_ref().is_some_and(|gpu| gpu.needs_flush);
-        let reached = wire.reaches(into) && !is_missed;
+        let reached = wire.reaches(into);
         if let (Some((remote, _)), Some(nic)) = (from.remote(), wire.nic()) {
             if reached {
                 return nic.read(remote, from.at.run(), into);
@@ -320,7 +341,9 @@ impl Lanes {
         }
         let part = into.split_front(MAX_GET);
         // A GPU that the NIC reaches is written by the peer, so that only the peer's side is staged.
-        let is_direct = reached && part.storage().on_gpu() && !part.has_gaps() && from.at.is_dense();
+        // No read of ours would follow those writes, so not a GPU that needs a flush.
+        let takes_writes = part.storage().facts.as_ref().is_some_and(|gpu| gpu.flush == Flush::Never);
+        let is_direct = reached && takes_writes && !part.has_gaps() && from.at.is_dense();
         let (len, into) = (part.len(), wire.nic().filter(|_| is_direct).and_then(|nic| nic.lend(&part)));
         wire.push(Frame::Get { region: from.region, at: from.at, len, into });
         self.requests += 1;
@@ -339,7 +362,14 @@ impl Lanes {
         wire: &mut Wire,
         staging: &Staging,
     ) -> Issued {
-        if !self.has_credit(wire) || !staging.has_done(self.written.copy) {
+        if self.holds_signals() || !staging.has_done(self.written.copy) {
+            if fetch_into.is_some() || self.held.len() == MAX_HELD {
+                return Issued::Nothing;
+            }
+            self.held.push_back((self.written.copy, frame));
+            return Issued::All;
+        }
+        if !self.has_credit(wire) {
             return Issued::Nothing;
         }
         if let Some(nic) = wire.nic() {
@@ -351,6 +381,45 @@ impl Lanes {
         Issued::All
     }
 
+    #[inline(always)]
+    pub(super) fn holds_signals(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    /// Sends the oldest signal that was set aside, if its copies are done.
+    pub(super) fn release_signal(&mut self, wire: &mut Wire, staging: &Staging) -> bool {
+        let Some(&(_, frame)) =
+            self.held.front().filter(|(copy, _)| staging.has_done(*copy) && self.has_credit(wire))
+        else {
+            return false;
+        };
+        self.held.pop_front();
+        wire.push(frame);
+        self.count_relayed_write();
+        true
+    }
+
+    /// Behind puts that the peer's engine has yet to carry out, the signal goes to that engine too, as `frame`.
+    fn signal_by_nic(
+        &mut self,
+        frame: Frame,
+        update: Update,
+        (signal, far): (Remote, Far),
+        wire: &mut Wire,
+        staging: &Staging,
+    ) -> Issued {
+        if self.written.requests > self.acknowledged {
+            let issued = self.change(frame, &mut None, wire, staging);
+            self.ask(self.written.requests, wire);
+            return issued;
+        }
+        if wire.nic().is_some_and(|nic| nic.signal(signal, far, update)) {
+            Issued::All
+        } else {
+            Issued::Nothing
+        }
+    }
+
     fn fence(&mut self, across: Across, wire: &mut Wire) -> Issued {
         if self.written.requests > self.acknowledged.max(self.fenced.requests) {
             wire.push(Frame::Fence);
@@ -358,7 +427,6 @@ impl Lanes {
         self.fenced.copy = self.written.copy;
         wire.nic().into_iter().for_each(|nic| nic.fence());
         if across == Across::AllLanes {
-            wire.nic().into_iter().for_each(|nic| nic.flush_gpu());
             self.fenced = self.written;
         }
         Issued::All

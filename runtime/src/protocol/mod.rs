@@ -82,8 +82,10 @@ impl Link {
         self.wire.transport
     }
 
-    pub(crate) fn traffic(&self) -> &Traffic {
-        &self.wire.traffic
+    pub(crate) fn traffic(&self) -> Traffic {
+        let mut traffic = self.wire.traffic;
+        traffic.served = self.responder.received();
+        traffic
     }
 
     pub(crate) fn initiator(&mut self) -> &mut Initiator {
@@ -101,7 +103,7 @@ impl Link {
 
     /// Whether only something that the peer sends can give this link more to do.
     pub(crate) fn is_quiet(&self) -> bool {
-        !self.stalled && self.wire.is_empty() && !self.initiator.has_backlog() && self.responder.is_idle()
+        !self.stalled && self.wire.is_empty() && self.initiator.is_idle() && self.responder.is_idle()
     }
 
     /// Whether it is quiet, and neither owes nor awaits a completion.

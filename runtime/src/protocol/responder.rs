@@ -9,6 +9,7 @@ use super::backlog::{Backlog, Cargo};
 use super::frame::Frame;
 use super::outbox::{Reach, Target, Wire};
 use crate::base::atomic::Change;
+use crate::base::signal::SPACING;
 use crate::gpu::{Pool, Staging};
 use crate::memory::{Cursor, Extent};
 use crate::transport::{Broken, Far};
@@ -22,6 +23,8 @@ enum Late {
         change: Change,
         fetches: bool,
     },
+    /// A signal in GPU memory, whose job starts once all before it are done.
+    GpuSignal(Extent, Change),
 }
 
 /// Follows the last byte of a get in the backlog.
@@ -46,6 +49,10 @@ fn apply(word: &Extent, change: Change, fetches: bool, wire: &mut Wire) {
 }
 
 impl Responder {
+    pub(super) fn received(&self) -> u64 {
+        self.received
+    }
+
     pub(super) fn is_idle(&self) -> bool {
         self.late.is_empty() && self.replies.is_empty()
     }
@@ -101,10 +108,17 @@ impl Responder {
         if !word.address().is_multiple_of(change.len.into()) {
             return Err(Broken::protocol("a signal or atomic is not aligned"));
         }
-        if word.storage().on_gpu() {
+        if change.verb.is_for_gpu_signals() {
+            let offset = word.cursor().start;
+            let fits = offset.is_multiple_of(SPACING) && word.storage().len() - offset >= SPACING;
+            if !word.storage().is_gpu_signals() || !fits || fetches {
+                return Err(Broken::protocol("a signal is not one of a set in GPU memory"));
+            }
+            self.late.push_back((self.received, Late::GpuSignal(word, change)));
+        } else if word.storage().on_gpu() {
             let Some(slot) = staging.slot(Pool::Landing, change.len()) else { return Ok(false) };
             let old = fetches.then(|| slot.clone());
-            self.late.push_back((self.received, Late::Copy(staging.change(word, change, slot), old)));
+            self.late.push_back((self.received, Late::Copy(staging.change(word, change, Some(slot)), old)));
         } else if self.is_writing() {
             self.late.push_back((self.received, Late::Change { word, change, fetches }));
         } else {
@@ -119,7 +133,7 @@ impl Responder {
     }
 
     /// Finishes the writes that the GPU has caught up with.
-    pub(super) fn finish(&mut self, wire: &mut Wire, staging: &Staging) -> bool {
+    pub(super) fn finish(&mut self, wire: &mut Wire, staging: &mut Staging) -> bool {
         let before = self.late.len();
         while let Some((_, late)) = self.late.front_mut() {
             match late {
@@ -127,6 +141,12 @@ impl Responder {
                 Late::Copy(_, None) => {}
                 Late::Copy(_, Some(old)) => drop(wire.push_front_of(old, |len| Frame::Fetched { len })),
                 Late::Change { word, change, fetches } => apply(word, *change, *fetches, wire),
+                Late::GpuSignal(word, change) => {
+                    if staging.has_room() {
+                        *late = Late::Copy(staging.change(word.clone(), *change, None), None);
+                    }
+                    break;
+                }
             }
             self.late.pop_front();
         }

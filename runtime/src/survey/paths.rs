@@ -151,7 +151,7 @@ fn gpu_memory(settings: &Settings, host: &Outcome, nic: Result<&Rails, &String>)
         }
         Err(error) => return Outcome::none(error.to_string()).remedy(MEND_GPU),
     };
-    let (reason, remedy) = match (transport, facts.ipc) {
+    let (reason, remedy) = match (transport, facts.export) {
         (Transport::Tcp, _) => (host.reason.clone(), host.remedy),
         _ if settings.gpu_path == GpuPath::Staged => (facts.registered, Some(ALLOW_DIRECT)),
         (Transport::Shm, Ok(_)) => return Outcome::new(transport, Mechanism::CudaIpc, &host.reason),
@@ -169,9 +169,8 @@ fn gpu_memory(settings: &Settings, host: &Outcome, nic: Result<&Rails, &String>)
 
 /// Does what allocating a GPU region does, and says whether the NIC then reaches it.
 fn try_gpu(settings: &Settings, nic: Result<&Rails, &String>) -> crate::Result<(GpuFacts, bool)> {
-    let (device, _staging) = gpu::Device::open(gpu::local_ordinal(settings, LOCAL_RANK)?, nic.ok())?;
-    let mut storage = device.allocate(TRIAL_LEN)?;
-    device.expose(&mut storage, nic, settings)?;
+    let (device, _staging) = gpu::Device::open(gpu::local_ordinal(settings, LOCAL_RANK)?, nic.ok(), true)?;
+    let mut storage = device.allocate(TRIAL_LEN, gpu::Purpose::Data, nic, settings)?;
     let facts = storage.facts.take().ok_or_else(|| Error::invalid("nothing is known of the GPU's memory"))?;
     Ok((facts, storage.is_registered()))
 }

@@ -43,9 +43,9 @@ impl Pipe for Loopback {
         self.bytes.is_empty()
     }
 
-    fn send_file(&mut self, file: BorrowedFd<'_>) -> io::Result<()> {
-        self.files.push_back(file.try_clone_to_owned()?);
-        Ok(())
+    fn send_files(&mut self, files: &[BorrowedFd<'_>]) -> (usize, io::Result<()>) {
+        let copies: io::Result<Vec<OwnedFd>> = files.iter().map(BorrowedFd::try_clone_to_owned).collect();
+        (copies.as_ref().map_or(0, Vec::len), copies.map(|copies| self.files.extend(copies)))
     }
 
     fn take_file(&mut self) -> io::Result<OwnedFd> {

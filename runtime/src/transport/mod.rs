@@ -84,9 +84,9 @@ pub(crate) trait Pipe: Send {
         true
     }
 
-    /// Passes a memfd, ahead of the control message that announces it.
-    fn send_file(&mut self, _file: BorrowedFd<'_>) -> io::Result<()> {
-        Err(io::ErrorKind::Unsupported.into())
+    /// Passes descriptors, ahead of the control message that announces them. Returns how many went, even at an error.
+    fn send_files(&mut self, _files: &[BorrowedFd<'_>]) -> (usize, io::Result<()>) {
+        (0, Err(io::ErrorKind::Unsupported.into()))
     }
 
     fn take_file(&mut self) -> io::Result<OwnedFd> {

@@ -8,13 +8,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
-use super::Engine;
 use super::peer::Peer;
+use super::{Engine, Lowered};
 use crate::api::chain::copies::Mapped;
 use crate::api::handle::Attachment;
 use crate::api::transfer::Direction;
 use crate::protocol::{Completion, Operation, Step};
-use crate::{Error, Result, Update};
+use crate::{Error, Result, Transport, Update};
 
 pub(crate) enum Action {
     /// By loads and stores on a mapping.
@@ -51,6 +51,8 @@ pub(crate) struct Plan {
     pub(crate) stops: bool,
     /// What has to be complete for its sources to be read and its gets to have landed.
     pub(crate) local: Completion,
+    /// What it leaves [under way](crate::gpu::layout::under_way) within this host.
+    pub(crate) near: u64,
 }
 
 impl Plan {
@@ -73,6 +75,11 @@ struct Run {
     refusal: Option<Error>,
     has_failed: bool,
     is_dropped: bool,
+    /// The id of its twin, or 0.
+    twin: u64,
+    /// The part that a GPU can run by itself, and the number of the chain that is the rest.
+    lowered: Option<Arc<Lowered>>,
+    rest: Option<u64>,
 }
 
 impl Run {
@@ -129,6 +136,9 @@ impl Engine {
             refusal: None,
             has_failed: false,
             is_dropped: false,
+            twin: 0,
+            lowered: None,
+            rest: None,
         };
         self.next_token += 1;
         self.chains.runs.insert(self.next_token, run);
@@ -137,8 +147,69 @@ impl Engine {
     }
 
     pub(crate) fn drop_chain(&mut self, chain: u64) {
-        self.chains.runs.entry(chain).and_modify(|run| run.is_dropped = true);
+        let Some(run) = self.chains.runs.get_mut(&chain) else { return };
+        run.is_dropped = true;
+        self.proxy.forget(std::mem::take(&mut run.twin));
         self.chains.need_review = true;
+        if let Some(rest) = run.rest {
+            self.drop_chain(rest);
+        }
+    }
+
+    /// Gives a new chain the part that a GPU can run, and a plan for the rest.
+    pub(crate) fn lower_chain(
+        &mut self,
+        chain: u64,
+        lowered: Arc<Lowered>,
+        rest: Option<Plan>,
+    ) -> Result<()> {
+        let rest = rest.map(|plan| self.add_chain(plan)).transpose()?;
+        if let Some(run) = self.chains.runs.get_mut(&chain) {
+            (run.lowered, run.rest) = (Some(lowered).filter(|_| run.refusal.is_none()), rest);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn twin_of_chain(&mut self, chain: u64) -> u64 {
+        let Some(run) = self.chains.runs.get_mut(&chain).filter(|run| run.refusal.is_none()) else {
+            return self.tag.id(chain, 0);
+        };
+        if run.twin == 0 {
+            run.twin = self.proxy.name(self.tag, chain);
+        }
+        run.twin
+    }
+
+    /// Whether a chain that can be started writes within this host, and its lowered part.
+    pub(super) fn inspect_chain(&self, chain: u64) -> Result<(bool, Option<&Arc<Lowered>>)> {
+        let run = self.chains.runs.get(&chain).filter(|run| !run.is_dropped).ok_or_else(dropped)?;
+        match run.refusal.clone().or_else(|| self.why_unusable(&run.plan)) {
+            Some(error) => Err(error),
+            None => Ok((run.plan.near != 0, run.lowered.as_ref())),
+        }
+    }
+
+    pub(crate) fn rest_of_chain(&self, chain: u64) -> u64 {
+        self.chains.runs.get(&chain).and_then(|run| run.rest).unwrap_or(0)
+    }
+
+    /// Once all their starts are issued: the operations that chains have under way within this host.
+    pub(super) fn near_chain_points(&mut self) -> Option<Vec<(usize, u64)>> {
+        let near = || self.chains.runs.values().filter(|run| run.plan.near != 0);
+        if near().any(Run::is_busy) {
+            return None;
+        }
+        let of_runs = near().flat_map(|run| run.plan.peers.iter().copied().zip(run.last.iter().copied()));
+        // The signals of a chain that has been dropped count too.
+        let signals = self.peers.iter().map(|(&rank, peer)| (rank, peer.last_chain_signal));
+        let mut points = Vec::from_iter(of_runs.chain(signals));
+        points.retain(|&(rank, _)| self.is_near(rank));
+        Some(points)
+    }
+
+    /// Whether the rank is linked through this host's memory.
+    pub(super) fn is_near(&mut self, rank: usize) -> bool {
+        self.peers.get_mut(&rank).and_then(Peer::link).is_some_and(|link| link.transport() == Transport::Shm)
     }
 
     fn why_unusable(&self, plan: &Plan) -> Option<Error> {
@@ -174,6 +245,9 @@ impl Engine {
             let run = chains.runs.get_mut(&chain)?;
             let was_busy = run.is_busy();
             run.started += 1;
+            if run.plan.near != 0 {
+                engine.proxy.count_near_start(run.plan.near);
+            }
             run.awaited = if is_awaited { run.started } else { run.awaited };
             engine.advance(run);
             if run.is_busy() && !was_busy && !chains.busy.contains(&chain) {
@@ -237,6 +311,10 @@ impl Engine {
             && self.with_chains(|engine, chains| {
                 chains.runs.retain(|_, run| {
                     run.refusal = run.refusal.take().or_else(|| engine.why_unusable(&run.plan));
+                    if run.is_dropped || run.refusal.is_some() {
+                        engine.proxy.forget(std::mem::take(&mut run.twin));
+                        run.lowered = None;
+                    }
                     if !run.is_busy() && (run.is_dropped || run.refusal.is_some()) {
                         engine.ask_for_sources(run);
                         run.plan.actions = Vec::new();
@@ -326,7 +404,7 @@ impl Engine {
                     return Ok(false);
                 }
                 last[peer] = link.submit(Cow::Borrowed(operation), &self.staging);
-                if let Operation::Other(Step::Change { .. }) = operation {
+                if let Operation::Other(Step::Change { .. } | Step::NicSignal { .. }) = operation {
                     known.last_chain_signal = last[peer];
                 }
             }

@@ -33,6 +33,11 @@ impl Engine {
         self.failure.clone().or_else(|| self.membership.error_for(rank))
     }
 
+    /// Whether [`Self::blame`] can have an answer.
+    pub(super) fn has_anyone_gone(&self) -> bool {
+        self.failure.is_some() || !self.membership.departures().is_empty()
+    }
+
     /// Why a signal from `senders`, or from any rank, may never come.
     pub(crate) fn blame(&mut self, senders: Option<&[usize]>) -> Option<Error> {
         self.failure.clone().or_else(|| self.membership.loss_among(senders)).or_else(|| {
@@ -171,10 +176,11 @@ impl Engine {
     fn keep_what_is_mapped_by(&mut self, rank: usize) {
         let has_ended = self.membership.fate(rank) == Some(&Departure::Lost { cause: Broken::closed().0 });
         let is_in_use = if rank == self.me { self.staging.is_busy() } else { !has_ended };
+        self.leftovers.cut_off(rank, has_ended);
         let link = self.peers.get_mut(&rank).and_then(Peer::link);
         if is_in_use && link.is_some_and(|link| link.transport() == Transport::Shm) {
             for storage in self.regions.imported_by(rank) {
-                if storage.facts.as_ref().is_some_and(|gpu| gpu.ipc.is_ok()) {
+                if storage.facts.as_ref().is_some_and(|gpu| gpu.export.is_ok()) {
                     storage.never_free();
                 }
             }
@@ -191,7 +197,7 @@ impl Engine {
             self.tcp_links -= usize::from(link.transport() == Transport::Tcp);
             self.linked.retain(|&linked| linked != rank);
             let reached = link.initiator().reached(Completion::Remote);
-            peer.past_traffic = Some((link.transport(), *link.traffic()));
+            peer.past_traffic = Some((link.transport(), link.traffic()));
             peer.connection = Connection::Closed { reached };
         } else if !matches!(peer.connection, Connection::Closed { .. }) {
             peer.connection = Connection::Closed { reached: 0 };

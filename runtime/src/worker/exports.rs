@@ -1,5 +1,6 @@
 //! This rank's regions, as others attach to them.
 
+use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use super::Engine;
@@ -8,7 +9,8 @@ use crate::Transport;
 use crate::api::handle::RegionName;
 use crate::base::limits::MAX_REGIONS;
 use crate::control::message::{ControlMessage, Grant, Way};
-use crate::memory::Storage;
+use crate::gpu::Device;
+use crate::memory::{GpuFacts, Storage};
 use crate::protocol::Completion;
 use crate::transport::Pipe;
 
@@ -58,31 +60,52 @@ impl Engine {
     pub(super) fn grant(&mut self, rank: usize, token: u64, region: u64) {
         let Some(link) = self.peers.get_mut(&rank).and_then(Peer::link) else { return };
         let grant = self.regions.attach(region, rank).map(|storage| {
-            let (way, reason) = best_way(storage, link.pipe());
-            Grant { name: RegionName::of(region, storage), skew: (storage.address() % 8) as u8, way, reason }
+            let (files, way) = best_way(storage, link.pipe());
+            let (way, reason) = way.unwrap_or_else(|reason| (Way::Relay, reason));
+            let (name, skew) = (RegionName::of(region, storage), (storage.address() % 8) as u8);
+            Grant { name, skew, is_gpu_signals: storage.is_gpu_signals(), way, files, reason }
         });
         link.send_control(&ControlMessage::Attached { token, grant }.encode());
     }
+
+    pub(super) fn take_detach(&mut self, rank: usize, region: u64, is_mapped: bool) {
+        let memory = self.regions.get(region).filter(|storage| is_mapped && storage.on_gpu());
+        if let Some(owner) = memory.and_then(|storage| storage.owner()) {
+            self.leftovers.keep_for(rank, region, owner);
+        }
+        self.regions.detach(region, rank);
+    }
 }
 
-fn best_way(storage: &Storage, pipe: &mut dyn Pipe) -> (Way, String) {
-    let relayed = |reason: &str| (Way::Relay, reason.to_owned());
-    match (pipe.transport(), &storage.facts) {
-        (Transport::Tcp, _) => relayed(pipe.excuse()),
-        (Transport::Shm, Some(gpu)) => match &gpu.ipc {
-            Ok(export) => (Way::Ipc(export.clone()), "the ranks share a host".into()),
-            Err(reason) => relayed(reason),
-        },
-        (Transport::Shm, None) => match storage.pages().map(|pages| pipe.send_file(pages.file())) {
-            Some(Ok(())) => (Way::File, "the ranks share a host".into()),
-            Some(Err(error)) => relayed(&format!("its memfd cannot be passed: {error}")),
-            None => relayed("only memory that Persica allocates can be mapped by other ranks"),
-        },
+/// Passes the descriptors that the best way needs. Returns how many went, and that way with its reason, or why there
+/// is no direct one.
+fn best_way(storage: &Storage, pipe: &mut dyn Pipe) -> (usize, Result<(Way, String), String>) {
+    let (files, way) = match (pipe.transport(), &storage.facts) {
+        (Transport::Tcp, _) => return (0, Err(pipe.excuse().into())),
         (Transport::Verbs, gpu) => {
-            let reason = gpu.as_ref().map_or("registered with the NIC", |gpu| &gpu.registered);
-            let needs_flush = gpu.as_ref().is_some_and(|gpu| gpu.needs_flush);
-            let keys = pipe.nic().and_then(|nic| nic.keys_of(storage));
-            keys.map_or_else(|| relayed(reason), |keys| (Way::Nic { keys, needs_flush }, reason.to_owned()))
+            let reason = gpu.as_ref().map_or("registered with the NIC", |gpu| &gpu.registered).to_owned();
+            let Some((keys, nic)) = pipe.nic().and_then(|nic| Some((nic.keys_of(storage)?, nic))) else {
+                return (0, Err(reason));
+            };
+            let takes_adds = nic.takes_adds() && gpu.as_ref().is_some_and(|gpu| gpu.nics_add);
+            let gpu = storage.gpu().zip(gpu.as_ref().map(|gpu| gpu.flush));
+            return (0, Ok((Way::Nic { keys, gpu, takes_adds }, reason)));
         }
-    }
+        (Transport::Shm, Some(GpuFacts { export: Ok((export, files)), .. })) => {
+            (files.iter().map(AsFd::as_fd).collect(), Way::Gpu(export.clone()))
+        }
+        (Transport::Shm, Some(GpuFacts { export: Err(reason), .. })) => {
+            Device::warn_of_staging(storage.len(), reason);
+            return (0, Err(reason.clone()));
+        }
+        (Transport::Shm, None) => match storage.pages() {
+            Some(pages) => (vec![pages.file()], Way::File),
+            None => {
+                return (0, Err("only memory that Persica allocates can be mapped by other ranks".into()));
+            }
+        },
+    };
+    let (sent, outcome) = pipe.send_files(&files);
+    let cannot_pass = |error| format!("its descriptors cannot be passed: {error}");
+    (sent, outcome.map(|()| (way, "the ranks share a host".into())).map_err(cannot_pass))
 }

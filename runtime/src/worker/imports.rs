@@ -1,7 +1,7 @@
 //! Other ranks' regions that this rank has attached, and letting go of them.
 //!
-//! An import closes when its handle and chains are dropped, or its region is retired. The owner is told only after every
-//! operation before that is complete and any CUDA IPC mapping is gone, since it may then free the memory.
+//! An import closes when its handle and chains are dropped, or its region is retired. The owner is told only after
+//! every operation before that is complete and no kernel can begin another, since it may then reuse the memory.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -10,13 +10,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Engine;
 use super::peer::{Connection, Peer};
-use super::unmapper::Unmapper;
 use crate::api::handle::Attachment;
 use crate::control::message::{ControlMessage, Grant, Way};
-use crate::memory::Storage;
+use crate::gpu::Mapping;
 use crate::protocol::{Completion, Link};
 use crate::transport::Broken;
 use crate::{Error, Result, Transport};
+
+/// A grant announces no more descriptors than a process can have.
+const MAX_FILES: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct ImportId {
@@ -27,7 +29,7 @@ pub(crate) struct ImportId {
 /// An owner's grant, as the attaching thread picks it up.
 pub(crate) struct Answer {
     pub(crate) grant: Grant,
-    pub(crate) file: io::Result<OwnedFd>,
+    pub(crate) files: io::Result<Vec<OwnedFd>>,
     pub(crate) transport: Transport,
 }
 
@@ -37,7 +39,6 @@ enum Phase {
     Granted(Option<Box<Answer>>),
     /// Waiting for operations up to this one.
     Draining(u64),
-    Unmapping(Unmapper),
 }
 
 pub(super) struct Import {
@@ -48,9 +49,14 @@ pub(super) struct Import {
     /// Whether a thread is still mapping it.
     attaching: bool,
     has_handle: bool,
-    /// How many chains hold its key or its mapping.
-    chains: usize,
-    mapping: Option<Arc<Storage>>,
+    /// How many chains hold its key or its mappings, and how many threads are mapping it for a GPU.
+    pins: usize,
+    /// For each of this rank's GPUs that has used it.
+    mappings: Vec<Mapping>,
+    /// Those of the chunks of its GPU memory.
+    files: Arc<[OwnedFd]>,
+    /// The id of its twin, or 0.
+    twin: u64,
     /// The key under which the pipe keeps all of the region's.
     first_key: Option<u32>,
 }
@@ -73,8 +79,10 @@ impl Engine {
             open: Arc::clone(&open),
             attaching: false,
             has_handle: true,
-            chains: 0,
-            mapping: None,
+            pins: 0,
+            mappings: Vec::new(),
+            files: Arc::default(),
+            twin: 0,
             first_key: None,
         };
         self.peer(rank).imports.insert(token, import);
@@ -82,23 +90,22 @@ impl Engine {
         Ok((ImportId { rank, token }, open))
     }
 
-    pub(super) fn take_grant(&mut self, id: ImportId, grant: Option<Grant>) -> Result<(), Broken> {
+    pub(super) fn take_grant(&mut self, id: ImportId, mut grant: Option<Grant>) -> Result<(), Broken> {
         let Some(pipe) = self.peers.get_mut(&id.rank).and_then(Peer::link).map(|link| link.pipe()) else {
             return Ok(());
         };
-        let first_key = match (&grant, pipe.nic()) {
-            (Some(Grant { way: Way::Nic { keys, .. }, name, .. }), Some(nic)) => {
+        let first_key = match (&mut grant, pipe.nic()) {
+            (Some(Grant { way: Way::Nic { keys, takes_adds, .. }, name, .. }), Some(nic)) => {
+                *takes_adds &= nic.can_add();
                 Some(nic.learn(keys, name.len)?)
             }
             _ => None,
         };
         let phase = grant.map_or(Phase::Refused, |grant| {
-            let file = if matches!(grant.way, Way::File) {
-                pipe.take_file()
-            } else {
-                Err(io::ErrorKind::NotFound.into())
-            };
-            Phase::Granted(Some(Box::new(Answer { grant, file, transport: pipe.transport() })))
+            // All are taken, even after an error, since they belong to no later grant.
+            let files = Vec::from_iter((0..grant.files.min(MAX_FILES)).map(|_| pipe.take_file()));
+            let files = files.into_iter().collect();
+            Phase::Granted(Some(Box::new(Answer { grant, files, transport: pipe.transport() })))
         });
         match self.import(id) {
             Some(import) if matches!(import.phase, Phase::Asked) => {
@@ -126,40 +133,80 @@ impl Engine {
         }
     }
 
-    /// The attaching thread has finished. The engine takes over the mapping, if there is one.
-    pub(crate) fn attached(&mut self, attachment: Arc<Attachment>, mapping: Option<Arc<Storage>>) {
+    /// The attaching thread has finished. The engine keeps the descriptors of GPU memory, so that it can close them
+    /// while the handle lives on.
+    pub(crate) fn attached(&mut self, attachment: Arc<Attachment>, files: Vec<OwnedFd>) {
         let id = attachment.id;
         self.attachments.insert(id.token, attachment);
-        match self.import(id) {
-            Some(import) => (import.attaching, import.mapping) = (false, mapping),
-            None => self.unmappers.extend(mapping.and_then(Unmapper::start)),
+        if let Some(import) = self.import(id) {
+            (import.attaching, import.files) = (false, files.into());
         }
+    }
+
+    /// Keeps the import from closing until [`Self::end_mapping`], and gives its descriptors. `None` if it is closing.
+    pub(crate) fn begin_mapping(&mut self, id: ImportId) -> Option<Arc<[OwnedFd]>> {
+        let import = self.import(id).filter(|import| import.open.load(Ordering::Relaxed))?;
+        import.pins += 1;
+        Some(Arc::clone(&import.files))
+    }
+
+    /// The engine takes over the mapping, if there is one.
+    pub(crate) fn end_mapping(&mut self, id: ImportId, mapping: Option<Mapping>) {
+        match self.import(id) {
+            Some(import) => import.mappings.extend(mapping),
+            None => self.leftovers.close_later(mapping.into_iter().collect(), None),
+        }
+        self.unpin(id);
+    }
+
+    /// The id of an attachment's twin.
+    pub(crate) fn twin_of_import(&mut self, id: ImportId) -> u64 {
+        let Some(import) = self.peers.get_mut(&id.rank).and_then(|peer| peer.imports.get_mut(&id.token))
+        else {
+            return self.tag.id(id.token, 0);
+        };
+        match import.twin {
+            0 if import.open.load(Ordering::Relaxed) => import.twin = self.proxy.name(self.tag, id.token),
+            0 => return self.tag.id(id.token, 0),
+            _ => {}
+        }
+        import.twin
+    }
+
+    /// Those whose twins have been made.
+    pub(crate) fn twinned_attachments(&self) -> Vec<Arc<Attachment>> {
+        self.attachments.values().filter(|attachment| attachment.has_twin()).cloned().collect()
     }
 
     /// The handle is gone, or was never finished.
     pub(crate) fn detach(&mut self, id: ImportId) {
         self.attachments.remove(&id.token);
+        // A chain may keep the import open, but the handle's twin goes with the handle.
+        let twin = self.import(id).map_or(0, |import| import.twin);
+        self.proxy.forget(twin);
         self.let_go(id, |import| (import.attaching, import.has_handle) = (false, false));
     }
 
     pub(super) fn pin(&mut self, id: ImportId) {
-        self.import(id).into_iter().for_each(|import| import.chains += 1);
+        self.import(id).into_iter().for_each(|import| import.pins += 1);
     }
 
     pub(super) fn unpin(&mut self, id: ImportId) {
-        self.let_go(id, |import| import.chains -= 1);
+        self.let_go(id, |import| import.pins -= 1);
     }
 
     fn let_go(&mut self, id: ImportId, change: impl FnOnce(&mut Import)) {
         let Some(import) = self.import(id) else { return };
         change(import);
-        if !import.has_handle && import.chains == 0 {
+        if !import.has_handle && import.pins == 0 {
             self.start_closing(id);
         }
     }
 
     fn start_closing(&mut self, id: ImportId) {
-        if self.import(id).is_some_and(|import| import.open.swap(false, Ordering::Relaxed)) {
+        if let Some(import) = self.import(id).filter(|import| import.open.swap(false, Ordering::Relaxed)) {
+            let twin = import.twin;
+            self.proxy.forget(twin);
             self.closing.push(id);
             self.chains.need_review = true;
         }
@@ -180,15 +227,13 @@ impl Engine {
             if let (Some(import), Connection::Linked(link)) =
                 (peer.imports.get_mut(&id.token), &mut peer.connection)
             {
-                match import.close(link, peer.is_leaving) {
+                match import.close(link) {
                     Closing::Waits => return true,
                     Closing::Moved => {}
                     Closing::Finished => {
-                        if let Some(Import { phase: Phase::Unmapping(unmapper), .. }) =
-                            peer.imports.remove(&id.token)
-                        {
-                            self.unmappers.extend(Some(unmapper).filter(|unmapper| !unmapper.is_finished()));
-                        }
+                        let owner = import.binds_owner().then_some((id.rank, import.region));
+                        self.leftovers.close_later(std::mem::take(&mut import.mappings), owner);
+                        peer.imports.remove(&id.token);
                     }
                 }
                 progress = true;
@@ -198,9 +243,10 @@ impl Engine {
         progress
     }
 
-    pub(super) fn is_unmapping(&mut self) -> bool {
+    /// Whether an import that is on its way out has mappings, which will soon be idle.
+    pub(crate) fn is_giving_up_mappings(&self) -> bool {
         let import = |id: &ImportId| self.peers.get(&id.rank)?.imports.get(&id.token);
-        self.closing.iter().filter_map(import).any(|import| matches!(import.phase, Phase::Unmapping(_)))
+        self.closing.iter().filter_map(import).any(|import| !import.mappings.is_empty())
     }
 
     /// The owner has gone, so there is nobody to tell.
@@ -209,10 +255,8 @@ impl Engine {
         self.chains.need_review = true;
         for import in std::mem::take(&mut peer.imports).into_values() {
             import.open.store(false, Ordering::Relaxed);
-            self.unmappers.extend(match import.phase {
-                Phase::Unmapping(unmapper) => Some(unmapper),
-                _ => import.mapping.and_then(Unmapper::start),
-            });
+            self.proxy.forget(import.twin);
+            self.leftovers.close_later(import.mappings, None);
         }
     }
 }
@@ -224,10 +268,14 @@ enum Closing {
 }
 
 impl Import {
-    fn close(&mut self, link: &mut Link, owner_leaves: bool) -> Closing {
+    fn binds_owner(&self) -> bool {
+        self.mappings.iter().any(|mapping| mapping.binds_owner)
+    }
+
+    fn close(&mut self, link: &mut Link) -> Closing {
         let initiator = link.initiator();
         match &self.phase {
-            _ if self.attaching || self.chains > 0 => return Closing::Waits,
+            _ if self.attaching || self.pins > 0 => return Closing::Waits,
             Phase::Asked => return Closing::Waits,
             Phase::Refused => return Closing::Finished,
             Phase::Granted(_) => {
@@ -236,20 +284,20 @@ impl Import {
                 return Closing::Moved;
             }
             Phase::Draining(last) if initiator.reached(Completion::Remote) < *last => return Closing::Waits,
-            Phase::Unmapping(unmapper) if owner_leaves && unmapper.is_held_up() => {
-                link.send_control(&ControlMessage::StillMapped { region: self.region }.encode());
+            // A GPU's table holds a mapping for as long as its kernels can find it.
+            Phase::Draining(_)
+                if self.mappings.iter().any(|mapping| Arc::strong_count(&mapping.storage) > 1) =>
+            {
+                return Closing::Waits;
             }
-            Phase::Unmapping(unmapper) if !unmapper.is_finished() => return Closing::Waits,
-            Phase::Draining(_) | Phase::Unmapping(_) => {}
-        }
-        if let Some(unmapper) = self.mapping.take().and_then(Unmapper::start) {
-            self.phase = Phase::Unmapping(unmapper);
-            return Closing::Moved;
+            Phase::Draining(_) => {}
         }
         if let (Some(key), Some(nic)) = (self.first_key, link.pipe().nic()) {
             nic.forget(key);
         }
-        link.send_control(&ControlMessage::Detach { region: self.region }.encode());
+        link.send_control(
+            &ControlMessage::Detach { region: self.region, is_mapped: self.binds_owner() }.encode(),
+        );
         Closing::Finished
     }
 }

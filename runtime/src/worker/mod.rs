@@ -9,15 +9,15 @@ mod exports;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
 mod imports;
+mod leftovers;
 mod listing;
 mod operations;
 mod pace;
 mod peer;
 mod peers;
 pub(crate) mod progress;
-mod streams;
+mod proxy;
 mod teams;
-mod unmapper;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
@@ -30,13 +30,14 @@ pub(crate) use self::chains::{Action, Plan};
 use self::departures::Stage;
 use self::events::Events;
 pub(crate) use self::imports::{Answer, ImportId};
+use self::leftovers::Leftovers;
 use self::pace::Pace;
 use self::peer::Peer;
 use self::peers::Peers;
-use self::streams::Streams;
+use self::proxy::Proxy;
+pub(crate) use self::proxy::{Lowered, StreamState};
 use self::teams::Mail;
 pub(crate) use self::teams::{Offer, TeamMessage};
-use self::unmapper::Unmapper;
 use crate::api::handle::{Attachment, RegionName};
 use crate::base::settings::GpuPath;
 use crate::base::twin::Tag;
@@ -44,7 +45,7 @@ use crate::bootstrap::{ConnectionManager, Directory, NoLink};
 use crate::collective::team::TeamId;
 use crate::control::membership::Membership;
 pub(crate) use crate::control::message::{ControlMessage, Way};
-use crate::gpu::Staging;
+use crate::gpu::{Mailbox, Staging};
 use crate::memory::{Registry, Storage};
 use crate::protocol::Link;
 use crate::transport::verbs::nic::Rails;
@@ -70,7 +71,7 @@ pub(crate) struct Engine {
     tcp_links: usize,
     staging: Staging,
     chains: Chains,
-    streams: Option<Box<Streams>>,
+    proxy: Proxy,
     /// Those of the handles that exist, by token, for their twins.
     attachments: BTreeMap<u64, Arc<Attachment>>,
     regions: Registry<Storage>,
@@ -90,9 +91,9 @@ pub(crate) struct Engine {
     events: Events,
     /// The latest number given to an import, a chain or a stream.
     next_token: u64,
-    /// Imports on their way out, and the threads that unmap those of lost ranks.
+    /// Imports on their way out.
     closing: Vec<ImportId>,
-    unmappers: Vec<Unmapper>,
+    leftovers: Leftovers,
     pace: Pace,
     last_tick: Instant,
     next_tick: Instant,
@@ -117,7 +118,7 @@ impl Engine {
             tcp_links: 0,
             staging: Staging::default(),
             chains: Chains::default(),
-            streams: None,
+            proxy: Proxy::default(),
             attachments: BTreeMap::new(),
             regions: Registry::new(),
             overdue: Vec::new(),
@@ -132,7 +133,7 @@ impl Engine {
             events: Events::new(nic.map(Rails::devices).unwrap_or_default())?,
             next_token: 0,
             closing: Vec::new(),
-            unmappers: Vec::new(),
+            leftovers: Leftovers::default(),
             pace: Pace::new(now),
             last_tick: now,
             next_tick: now,
@@ -147,16 +148,22 @@ impl Engine {
         self.link_neighbours();
     }
 
-    /// Gives out what has threads to join, which must not happen under the lock.
-    pub(crate) fn dismantle(&mut self) -> (impl Sized + use<>, Vec<Unmapper>) {
+    /// Gives out what has threads to join or calls CUDA as it goes, which must not happen under the lock.
+    pub(crate) fn dismantle(&mut self) -> impl Sized + use<> {
+        use std::mem::take;
         self.fail(Error::PeerLeft { rank: self.me });
-        let memory =
-            (std::mem::take(&mut self.staging), std::mem::take(&mut self.chains), self.streams.take());
-        ((self.connection_manager.take(), memory), std::mem::take(&mut self.unmappers))
+        let memory = (
+            take(&mut self.staging),
+            take(&mut self.chains),
+            take(&mut self.proxy),
+            take(&mut self.leftovers),
+        );
+        (self.connection_manager.take(), memory)
     }
 
-    pub(crate) fn start_staging(&mut self, staging: Staging) {
-        self.staging = staging;
+    pub(crate) fn add_gpu(&mut self, staging: Staging, mailbox: &Arc<Mailbox>) {
+        self.staging.absorb(staging);
+        self.proxy.add_gpu(mailbox);
     }
 
     /// Readable whenever a sleeping progress thread should look.
@@ -231,7 +238,7 @@ impl Engine {
                 }
             });
         }
-        let mut progress = self.staging.poll().unwrap_or_else(|cause| {
+        let mut progress = self.staging.poll(now).unwrap_or_else(|cause| {
             self.abandon(format!("its GPU failed: {cause}"), Error::system("copy to or from the GPU", cause));
             true
         });
@@ -242,7 +249,7 @@ impl Engine {
             index += 1;
         }
         // In this order, so that a stream learns how its starts went before their chains are forgotten.
-        progress |= self.run_chains() | self.serve_streams(now) | self.review_chains();
+        progress |= self.run_chains() | self.serve_gpus(now) | self.review_chains();
         if !self.closing.is_empty() {
             progress |= self.close_imports();
         }
@@ -295,13 +302,8 @@ impl Engine {
                     self.take_grant(ImportId { rank, token }, grant)?
                 }
                 ControlMessage::Retire { region } => self.close_imports_of(rank, region),
-                ControlMessage::StillMapped { region } => self
-                    .regions
-                    .get(region)
-                    .filter(|it| it.on_gpu())
-                    .into_iter()
-                    .for_each(|it| it.never_free()),
-                ControlMessage::Detach { region } => self.regions.detach(region, rank),
+                ControlMessage::Unmapped { region } => self.leftovers.take_unmapped(rank, region),
+                ControlMessage::Detach { region, is_mapped } => self.take_detach(rank, region, is_mapped),
                 ControlMessage::Gathered(names) => self.peer(rank).gathered.push_back(names),
                 ControlMessage::Departed { rank: gone, fate } => self.hear(rank, gone, fate),
                 ControlMessage::Team(team, note) => self.read_team_message(rank, team, note),
@@ -319,14 +321,14 @@ impl Engine {
 
     /// How long the progress thread may sleep, if only an event or the clock can bring more work.
     pub(crate) fn prepare_to_sleep(&mut self, now: Instant) -> Option<Duration> {
-        if self.expects_request(now) || self.streams.as_ref().is_some_and(|streams| streams.is_waited_on()) {
+        if self.expects_request(now) || self.proxy.is_waited_on() {
             return None;
         }
         let armed =
             self.peers.values_mut().filter_map(Peer::link).all(|link| link.is_quiet() && link.pipe().arm());
         // A completion that came before the arming raises no event.
-        let is_idle = armed && !self.is_copying() && !self.is_unmapping() && !self.run(now, false, false);
-        let longest = if self.streams.is_some() { MAILBOX_EVERY } else { Duration::MAX };
+        let is_idle = armed && !self.is_copying() && !self.run(now, false, false);
+        let longest = if self.proxy.has_served_streams() { MAILBOX_EVERY } else { Duration::MAX };
         is_idle.then(|| self.next_tick.saturating_duration_since(now).min(longest))
     }
 }

@@ -6,10 +6,10 @@ use persica_kernel_shim::socket::Piece;
 
 use super::Engine;
 use super::peer::{Connection, Peer};
-use crate::Result;
 use crate::base::counters::Totals;
 use crate::protocol::{Completion, Initiator, Operation, Target};
 use crate::transport::Broken;
+use crate::{CpuWork, Result};
 
 impl Engine {
     fn initiator(&mut self, rank: usize) -> Option<&mut Initiator> {
@@ -44,11 +44,19 @@ impl Engine {
     pub(crate) fn count_into(&mut self, totals: &mut Totals) {
         for (&rank, peer) in self.peers.iter_mut() {
             totals.add_stores(rank, peer.stored);
-            let live = peer.link().map(|link| (link.transport(), *link.traffic()));
+            let live = peer.link().map(|link| (link.transport(), link.traffic()));
             if let Some((transport, traffic)) = live.or(peer.past_traffic) {
                 totals.add_traffic(rank, transport, &traffic);
             }
         }
+    }
+
+    pub(crate) fn cpu_work(&mut self) -> CpuWork {
+        let served = |peer: &mut Peer| {
+            peer.link().map(|link| link.traffic()).or(peer.past_traffic.map(|(_, traffic)| traffic))
+        };
+        let served = self.peers.values_mut().filter_map(served).map(|traffic| traffic.served).sum();
+        CpuWork { host_requests: self.proxy.requests(), target_cpu_operations: served }
     }
 
     /// Like [`Self::pursue`], but leaves the sending to the next dispatch.

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use crate::check::{Plain, hold_and_need_every_ordering, look_for, spawn, spin};
-use crate::kernel::CopyLink;
+use crate::kernel::JobLink;
 
 const CAPACITY: u64 = 2;
 const COPIES: u64 = 3;
 
 /// Each copy adds its slot to a word of its own, so one that is done twice shows.
 struct Gpu {
-    link: CopyLink,
+    link: JobLink,
     slots: [Plain; CAPACITY as usize],
     memory: [Plain; COPIES as usize],
 }
@@ -18,12 +18,12 @@ struct Gpu {
 impl Gpu {
     fn new() -> Arc<Self> {
         let (slots, memory) = Default::default();
-        Arc::new(Self { link: CopyLink::new(CAPACITY as usize), slots, memory })
+        Arc::new(Self { link: JobLink::new(CAPACITY as usize), slots, memory })
     }
 
     fn publish(&self, copy: u64) {
         self.slots[(copy % CAPACITY) as usize].set(10 * copy);
-        self.link.engine().publish(copy, [copy]);
+        assert_eq!(self.link.engine().publish([copy]), copy);
     }
 
     fn move_bytes(&self, copy: u64) {

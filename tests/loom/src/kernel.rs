@@ -1,151 +1,112 @@
-//! The kernels' side of the mailbox: `ffi/include/persica_mailbox.cuh` for the `Thread` scope, restated
-//! access for access under the same names. A change to one needs the same change to the other.
+//! The kernels' side of the mailbox: `ffi/include/persica/{jobs,proxy}.cuh` for the `Thread` scope, restated access
+//! for access. It is here to check the host's side, which is the shipped code. The simulated GPU checks the real one.
 //!
 //! | CUDA | here |
 //! |---|---|
-//! | volatile load or store, `atomicAdd`, `atomicCAS`, `atomicMax`, `atomicExch` | relaxed |
-//! | `__threadfence`, `__threadfence_system` | an acquire-release fence, which is weaker than theirs |
+//! | volatile load or store, `atomicAdd`, `atomicMax` | relaxed |
+//! | `PERSICA_FENCE` | an acquire-release fence |
 //!
-//! loom knows no scopes, so it cannot tell the two fences apart. The barriers of the `Block` scope and the
-//! copying inside waits are left out. A wait ends after a few looks, as it does when the mailbox closes.
+//! A wait ends after a few looks, as it does when the mailbox closes.
 
 use crate::check::look_for;
-use crate::shipped::copy_ring::CopyRing;
-use crate::shipped::request_ring::RequestRing;
+use crate::shipped::cells::Cells;
+use crate::shipped::job_ring::JobRing;
+use crate::shipped::unit_ring::UnitRing;
 use crate::sync::Ordering::{AcqRel, Relaxed};
 use crate::sync::{AtomicU64, fence};
 
-/// A copy's description is one word. A request is its cell, counted from 1, and one word more.
-type Copies<'a> = CopyRing<'a, 1>;
-type Requests<'a> = RequestRing<'a, 2>;
+/// A job's description is one word, and so is a question.
+type Jobs<'a> = JobRing<'a, 1>;
+type Questions<'a> = Cells<'a, 1>;
 
-pub(crate) struct CopyLink {
-    copies: Vec<AtomicU64>,
-    copies_claimed: AtomicU64,
+const TOP_BIT: u64 = 1 << 63;
+
+pub(crate) struct JobLink {
+    published: AtomicU64,
+    entries: Vec<AtomicU64>,
+    claims: Vec<AtomicU64>,
 }
 
-impl CopyLink {
-    pub(crate) fn new(copy_count: usize) -> Self {
-        Self { copies: AtomicU64::zeros(copy_count * Copies::ENTRY_WORDS), copies_claimed: AtomicU64::new(0) }
+impl JobLink {
+    pub(crate) fn new(job_count: usize) -> Self {
+        let entries = AtomicU64::zeros(job_count * Jobs::ENTRY_WORDS);
+        Self { published: AtomicU64::new(0), entries, claims: AtomicU64::zeros(job_count) }
     }
 
-    pub(crate) fn engine(&self) -> Copies<'_> {
-        CopyRing(&self.copies)
-    }
-
-    /// `published`, `done` and `copy`.
-    fn entry(&self, number: u64) -> &[AtomicU64; 3] {
-        let (entries, _) = self.copies.as_chunks();
-        &entries[number as usize % entries.len()]
-    }
-
-    fn unclaimed(&self) -> Option<u64> {
-        let number = self.copies_claimed.load(Relaxed) + 1;
-        let [published, ..] = self.entry(number);
-        (published.load(Relaxed) == number).then_some(number)
-    }
-
-    fn claim(&self, number: u64) -> bool {
-        if self.copies_claimed.atomic_cas(number - 1, number) != number - 1 {
-            return false;
-        }
-        fence(AcqRel);
-        true
-    }
-
-    fn carry_out(&self, number: u64, move_bytes: impl Fn(u64)) {
-        let [_, done, copy] = self.entry(number);
-        move_bytes(copy.load(Relaxed));
-        fence(AcqRel);
-        done.store(number, Relaxed);
+    pub(crate) fn engine(&self) -> Jobs<'_> {
+        JobRing { published: &self.published, entries: &self.entries }
     }
 
     pub(crate) fn drain(&self, move_bytes: impl Fn(u64)) {
-        while let Some(number) = self.unclaimed() {
-            if self.claim(number) {
-                self.carry_out(number, &move_bytes);
-            } else {
-                loom::thread::yield_now();
+        for number in (1..).take_while(|&number| number <= self.published.load(Relaxed)) {
+            let place = number as usize % self.claims.len();
+            if self.claims[place].atomic_max(number) < number {
+                fence(AcqRel);
+                let [done, _, job] = &self.entries.as_chunks().0[place];
+                move_bytes(job.load(Relaxed));
+                fence(AcqRel);
+                done.store(number, Relaxed);
             }
         }
     }
 }
 
-pub(crate) struct RequestLink {
-    requests_taken: AtomicU64,
-    requests: Vec<AtomicU64>,
-    replies: Vec<AtomicU64>,
-    counters: Counters,
-}
-
-struct Counters {
+pub(crate) struct StreamLink {
+    taken: AtomicU64,
+    words: Vec<AtomicU64>,
     tickets: AtomicU64,
-    requests_taken: AtomicU64,
-    cell_in_use: Vec<AtomicU64>,
 }
 
-impl RequestLink {
-    pub(crate) fn new(request_count: usize, cell_count: usize) -> Self {
-        Self {
-            requests_taken: AtomicU64::new(0),
-            requests: AtomicU64::zeros(request_count * Requests::ENTRY_WORDS),
-            replies: AtomicU64::zeros(cell_count * Requests::CELL_WORDS),
-            counters: Counters {
-                tickets: AtomicU64::new(0),
-                requests_taken: AtomicU64::new(0),
-                cell_in_use: AtomicU64::zeros(cell_count),
-            },
-        }
+impl StreamLink {
+    pub(crate) fn new(unit_count: usize) -> Self {
+        Self { taken: AtomicU64::new(0), words: AtomicU64::zeros(2 * unit_count), tickets: AtomicU64::new(0) }
     }
 
-    pub(crate) fn engine(&self) -> Requests<'_> {
-        RequestRing { taken: &self.requests_taken, entries: &self.requests, cells: &self.replies }
+    pub(crate) fn engine(&self) -> UnitRing<'_> {
+        UnitRing { taken: &self.taken, words: &self.words }
     }
 
-    /// `ticket` and `request`.
-    fn entries(&self) -> &[[AtomicU64; 3]] {
-        self.requests.as_chunks().0
-    }
-
-    fn has_room(&self, ticket: u64) -> bool {
-        let request_count = self.entries().len() as u64;
-        if ticket <= self.counters.requests_taken.load(Relaxed) + request_count {
-            return true;
-        }
-        let taken = self.requests_taken.load(Relaxed);
+    /// Both words of the unit hold `word`. `writing` is given the ticket as they are written.
+    pub(crate) fn post(&self, word: u64, writing: impl FnOnce(u64)) -> Option<u64> {
+        let (ticket, units) = (self.tickets.fetch_add(1, Relaxed) + 1, self.words.as_chunks::<2>().0);
+        let count = units.len() as u64;
+        look_for(|| (ticket <= self.taken.load(Relaxed) + count).then_some(()))?;
         fence(AcqRel);
-        self.counters.requests_taken.atomic_max(taken);
-        ticket <= taken + request_count
-    }
-
-    /// `writing` is given the ticket as the entry is written.
-    pub(crate) fn post(&self, cell: u64, word: u64, writing: impl FnOnce(u64)) -> Option<u64> {
-        let ticket = self.counters.tickets.fetch_add(1, Relaxed) + 1;
-        look_for(|| self.has_room(ticket).then_some(()))?;
-        let [entry_ticket, request @ ..] = &self.entries()[ticket as usize % self.entries().len()];
-        fence(AcqRel);
-        request.iter().zip([cell, word]).for_each(|(place, value)| place.store(value, Relaxed));
         writing(ticket);
-        fence(AcqRel);
-        entry_ticket.store(ticket, Relaxed);
+        let lap = if ((ticket - 1) / count).is_multiple_of(2) { TOP_BIT } else { 0 };
+        for place in &units[((ticket - 1) % count) as usize] {
+            place.store(lap | word, Relaxed);
+        }
         Some(ticket)
     }
+}
 
-    /// Returns the status and the value. `reading` is given the cell as the value is read.
-    pub(crate) fn ask(&self, word: u64, reading: impl FnOnce(usize)) -> Option<(u64, u64)> {
-        let in_use = &self.counters.cell_in_use;
-        let first = self.counters.tickets.load(Relaxed) as usize;
-        let cells = || (first..first + in_use.len()).map(|cell| cell % in_use.len());
-        let cell = look_for(|| cells().find(|&cell| in_use[cell].atomic_cas(0, 1) == 0))?;
-        let ticket = self.post(cell as u64 + 1, word, drop)?;
+/// It has one cell, which one kernel uses again and again.
+pub(crate) struct QuestionLink {
+    doorbells: Vec<AtomicU64>,
+    cells: Vec<AtomicU64>,
+}
 
-        let [stamp, value] = &self.replies.as_chunks().0[cell];
-        let stamp = look_for(|| Some(stamp.load(Relaxed)).filter(|stamp| stamp >> 8 == ticket))?;
+impl QuestionLink {
+    pub(crate) fn new() -> Self {
+        Self { doorbells: AtomicU64::zeros(1), cells: AtomicU64::zeros(Questions::CELL_WORDS) }
+    }
+
+    pub(crate) fn engine(&self) -> Questions<'_> {
+        Cells { doorbells: &self.doorbells, cells: &self.cells }
+    }
+
+    /// Returns the status and the value.
+    pub(crate) fn ask(&self, ticket: u64, word: u64) -> Option<(u64, u64)> {
+        for (place, value) in self.cells.iter().zip([word, 0, 0]) {
+            place.store(value, Relaxed);
+        }
         fence(AcqRel);
-        let answer = value.load(Relaxed);
-        reading(cell);
+        self.doorbells[0].store(ticket, Relaxed);
+        let read = || [1, 2].map(|index| self.cells[index].load(Relaxed));
+        let [first, second] =
+            look_for(|| Some(read()).filter(|[first, second]| first & second & TOP_BIT != 0))?;
         fence(AcqRel);
-        in_use[cell].swap(0, Relaxed);
-        Some((stamp % 256, answer))
+        Some((first >> 32 & 0xff, second << 32 | first & 0xffff_ffff))
     }
 }

@@ -25,14 +25,16 @@ mod base {
 mod shipped {
     #[path = "transport/shm/ring.rs"]
     pub(crate) mod byte_ring;
-    #[path = "gpu/ring.rs"]
-    pub(crate) mod copy_ring;
+    #[path = "gpu/cells.rs"]
+    pub(crate) mod cells;
     #[path = "memory/generation.rs"]
     pub(crate) mod generation;
     #[path = "worker/progress/handover.rs"]
     pub(crate) mod handover;
+    #[path = "gpu/ring.rs"]
+    pub(crate) mod job_ring;
     #[path = "memory/registry.rs"]
     pub(crate) mod registry;
-    #[path = "gpu/requests.rs"]
-    pub(crate) mod request_ring;
+    #[path = "gpu/units.rs"]
+    pub(crate) mod unit_ring;
 }

@@ -1,86 +1,80 @@
-//! The ring in which kernels post requests, and the cells that take the replies.
-//!
-//! loom never lets a load see a later store, as hardware may. So each entry and cell has a [`Plain`] that is
-//! accessed along with it, and shows as a race whatever is overwritten too early.
+//! A stream's ring of units, and the cells that take questions and replies.
 
 use std::sync::Arc;
 
 use crate::check::{Plain, hold_and_need_every_ordering, look_for, spawn};
-use crate::kernel::RequestLink;
+use crate::kernel::{QuestionLink, StreamLink};
 
-const ENTRIES: usize = 2;
+const UNITS: usize = 2;
 const STATUS: u8 = 3;
 
-struct Mailbox {
-    link: RequestLink,
-    with_entry: [Plain; ENTRIES],
-    with_cell: Plain,
+struct Stream {
+    link: StreamLink,
+    /// What each of the calls sends.
+    sources: [Plain; 4],
+    /// loom never lets a load see a later store, as hardware may. So the proxy marks one of these as it reads a unit,
+    /// and a kernel that overwrites the unit too early shows as a race.
+    with_unit: [Plain; UNITS],
 }
 
-impl Mailbox {
-    /// It has one cell, for which the kernels compete.
-    fn new() -> Arc<Self> {
-        let (with_entry, with_cell) = Default::default();
-        Arc::new(Self { link: RequestLink::new(ENTRIES, 1), with_entry, with_cell })
-    }
-
-    fn tell(&self, word: u64) -> Option<(u64, u64)> {
-        let ticket =
-            self.link.post(0, word, |ticket| self.with_entry[ticket as usize % ENTRIES].set(word))?;
-        Some((ticket, word))
+impl Stream {
+    fn post(&self, call: u64) -> Option<(u64, u64)> {
+        self.sources[call as usize].set(10 * call);
+        let ticket = self.link.post(call, |ticket| _ = self.with_unit[ticket as usize % UNITS].get())?;
+        Some((ticket, call))
     }
 
     fn take(&self) -> Option<(u64, u64)> {
-        let (ticket, [_, word]) = self.link.engine().peek()?;
-        assert_eq!(self.with_entry[ticket as usize % ENTRIES].get(), word);
-        self.link.engine().take(ticket);
-        Some((ticket, word))
-    }
-
-    fn ask(&self, word: u64) {
-        if let Some(reply) = self.link.ask(word, |_| assert_eq!(self.with_cell.get(), word)) {
-            assert_eq!(reply, (STATUS.into(), 10 * word));
-        }
-    }
-
-    fn answer(&self) -> Option<()> {
-        let (ticket, [cell, word]) = self.link.engine().peek()?;
-        self.link.engine().take(ticket);
-        self.with_cell.set(word);
-        self.link.engine().reply(cell as usize - 1, ticket, STATUS, 10 * word);
-        Some(())
+        let (ticket, words) = (self.link.engine().taken() + 1, self.link.engine().peek()?);
+        let [call, again] = words.map(|word| word << 1 >> 1);
+        assert_eq!((again, self.sources[call as usize].get()), (call, 10 * call));
+        self.with_unit[ticket as usize % UNITS].set(call);
+        self.link.engine().take();
+        Some((ticket, call))
     }
 }
 
-/// The ring starts full, so both kernels wait for room, and one may learn of it from the other.
-fn requests_of_several_kernels_are_taken_whole_and_in_order() {
-    let mailbox = Mailbox::new();
-    let mut posted = Vec::from_iter([11, 12].map(|word| mailbox.tell(word).unwrap()));
-    let kernels = [13, 14].map(|word| spawn(&mailbox, move |mailbox| mailbox.tell(word)));
-    let mut taken = Vec::from_iter(std::iter::from_fn(|| look_for(|| mailbox.take())).take(4));
+/// The ring starts full, so both kernels wait for room.
+fn units_of_several_kernels_are_taken_whole_and_in_order() {
+    let (sources, with_unit) = Default::default();
+    let stream = Arc::new(Stream { link: StreamLink::new(UNITS), sources, with_unit });
+    let mut posted = Vec::from_iter([0, 1].map(|call| stream.post(call).unwrap()));
+    let kernels = [2, 3].map(|call| spawn(&stream, move |stream| stream.post(call)));
+    let mut taken = Vec::from_iter(std::iter::from_fn(|| look_for(|| stream.take())).take(4));
     posted.extend(kernels.into_iter().filter_map(|kernel| kernel.join().unwrap()));
-    taken.extend(std::iter::from_fn(|| mailbox.take()));
+    taken.extend(std::iter::from_fn(|| stream.take()));
 
     // A kernel that has given up leaves a gap, which nothing may pass.
     posted.sort_unstable();
     let in_order = posted.into_iter().zip(1..).take_while(|&((ticket, _), next)| ticket == next);
-    assert_eq!(taken, Vec::from_iter(in_order.map(|(request, _)| request)));
+    assert_eq!(taken, Vec::from_iter(in_order.map(|(unit, _)| unit)));
 }
 
-fn each_kernel_gets_its_own_reply_from_a_cell_that_they_share() {
-    let mailbox = Mailbox::new();
-    let kernels = [1, 2].map(|word| spawn(&mailbox, move |mailbox| mailbox.ask(word)));
-    (0..2).for_each(|_| _ = look_for(|| mailbox.answer()));
-    kernels.into_iter().for_each(|kernel| kernel.join().unwrap());
+fn each_question_gets_its_own_reply_from_a_cell_that_is_used_again() {
+    let value_for = |word: u64| word << 40 | word;
+    let mailbox = Arc::new((QuestionLink::new(), Plain::default()));
+    let kernel = spawn(&mailbox, move |(link, data)| {
+        for ticket in 1..=2 {
+            let Some(reply) = link.ask(ticket, 10 + ticket) else { return };
+            assert_eq!((reply, data.get()), ((STATUS.into(), value_for(10 + ticket)), ticket));
+        }
+    });
+    let (link, data) = &*mailbox;
+    for ticket in 1..=2 {
+        let Some((cell, [word])) = look_for(|| link.engine().question(ticket)) else { break };
+        data.set(ticket);
+        link.engine().reply(cell, STATUS, value_for(word));
+    }
+    kernel.join().unwrap();
 }
 
 #[test]
 fn requests_and_replies_arrive_whole() {
     hold_and_need_every_ordering(
         &[
-            (requests_of_several_kernels_are_taken_whole_and_in_order, Some(2)),
-            (each_kernel_gets_its_own_reply_from_a_cell_that_they_share, Some(2)),
+            (units_of_several_kernels_are_taken_whole_and_in_order, Some(2)),
+            (each_question_gets_its_own_reply_from_a_cell_that_is_used_again, None),
         ],
-        8,
+        7,
     );
 }

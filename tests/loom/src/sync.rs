@@ -45,13 +45,8 @@ impl AtomicU64 {
     }
 
     /// CUDA's `atomicMax`, which is relaxed.
-    pub(crate) fn atomic_max(&self, value: u64) {
-        self.0.fetch_max(value, Ordering::Relaxed);
-    }
-
-    /// CUDA's `atomicCAS`, which is relaxed and returns the old value.
-    pub(crate) fn atomic_cas(&self, expected: u64, new: u64) -> u64 {
-        self.0.compare_exchange(expected, new, Ordering::Relaxed, Ordering::Relaxed).unwrap_or_else(|old| old)
+    pub(crate) fn atomic_max(&self, value: u64) -> u64 {
+        self.0.fetch_max(value, Ordering::Relaxed)
     }
 }
 

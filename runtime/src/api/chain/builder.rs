@@ -1,10 +1,10 @@
 //! A chain's entries, and the checks on them.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::overlap::{self, Write};
 use super::planner::{self, Section};
-use super::{Chain, merge};
+use super::{Chain, OnGpu, lowering, merge};
 use crate::api::member::Member;
 use crate::api::transfer::{Direction, Transfer};
 use crate::memory::Cursor;
@@ -77,7 +77,18 @@ impl<'a> ChainBuilder<'a> {
         let (is_immediate, local) = (plan.peers.is_empty(), plan.local);
         crate::base::threads::ready_for_locks();
         let number = self.member.progress.enter().add_chain(plan)?;
-        Ok(Chain { number, plan: description, is_immediate, local, member: Arc::clone(self.member) })
+        let (twin, member) = (OnceLock::new(), Arc::clone(self.member));
+        let mut chain = Chain { number, plan: description, is_immediate, local, on_gpu: None, twin, member };
+        if let Some((lowered, blocks, rest)) = lowering::lower(self.member, &sections)? {
+            chain.on_gpu = Some(OnGpu { gpu: lowered.gpu, blocks, has_rest: !rest.is_empty() });
+            let rest = (!rest.is_empty()).then(|| planner::plan(self.member, &[rest])).transpose()?;
+            self.member.progress.enter().lower_chain(
+                number,
+                Arc::new(lowered),
+                rest.map(|(plan, _)| plan),
+            )?;
+        }
+        Ok(chain)
     }
 
     fn check_section(&self, entries: &[Entry<'a>], first: usize) -> Result<Section<'a>> {

@@ -33,7 +33,7 @@ struct OneBox {
 impl Direction {
     /// The side that is written, and the side that is read.
     #[inline]
-    fn order<T>(self, local: T, remote: T) -> (T, T) {
+    pub(super) fn order<T>(self, local: T, remote: T) -> (T, T) {
         if self == Self::Put { (remote, local) } else { (local, remote) }
     }
 }

@@ -3,22 +3,24 @@
 mod builder;
 mod choice;
 pub(crate) mod copies;
+mod lowering;
 mod merge;
 pub(crate) mod overlap;
 mod planner;
 mod tiles;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 pub use self::builder::ChainBuilder;
 use crate::api::member::Member;
 use crate::api::queue::wait_for_points;
-use crate::gpu::mailbox::{Request, kind};
+use crate::api::stream::Launch;
+use crate::gpu::layout::{Request, kind};
 use crate::protocol::Completion;
 use crate::worker::Engine;
-use crate::{Error, Job, Result, Stream, twin};
+use crate::{Error, Job, Result, Signals, Stream, twin};
 
 /// A prepared list of puts, gets, signals and fences, to any ranks. Printing it shows its plan.
 ///
@@ -54,7 +56,17 @@ pub struct Chain {
     is_immediate: bool,
     /// What has to be complete for its sources to be read and its gets to have landed.
     local: Completion,
+    on_gpu: Option<OnGpu>,
+    twin: OnceLock<u64>,
     member: Arc<Member>,
+}
+
+/// What a launch has to know of the part of a chain that a GPU runs by itself.
+#[derive(Clone, Copy)]
+struct OnGpu {
+    gpu: usize,
+    blocks: usize,
+    has_rest: bool,
 }
 
 impl Chain {
@@ -86,14 +98,35 @@ impl Chain {
 
     /// Enqueues a start. Later work on `stream` runs once the sources are read and the gets have landed.
     pub fn start_on(&self, stream: &Stream) -> Result<()> {
+        stream.enqueue(self.launch_on(stream)?)
+    }
+
+    /// Enqueues a [start](Self::start_on) and a wait for the [next round](Signals::wait_next_on) of `arrived`, as one
+    /// launch. That is a whole step of a halo exchange.
+    pub fn exchange_on(&self, arrived: &Signals, stream: &Stream) -> Result<()> {
+        let start = self.launch_on(stream)?;
+        let needs_proxy = stream.check_wait(&arrived.region)? || start.needs_proxy;
+        stream.enqueue(Launch { arrivals: Some(arrived.twin()), needs_proxy, ..start })
+    }
+
+    fn launch_on(&self, stream: &Stream) -> Result<Launch> {
         stream.check_job(&self.member)?;
-        let local = twin::Region { id: self.twin().id, offset: 0 };
-        stream.enqueue(Request { kind: kind::START, local, ..Request::default() })
+        let request = Request {
+            kind: kind::START,
+            local: twin::Region { id: self.twin().id, offset: 0 },
+            ..Request::default()
+        };
+        Ok(match self.on_gpu.filter(|part| part.gpu == stream.gpu()) {
+            Some(OnGpu { blocks, has_rest, .. }) => Launch { blocks, ..Launch::new(request, has_rest) },
+            None => Launch::new(request, true),
+        })
     }
 
     /// The twin by which a kernel starts the chain.
     pub fn twin(&self) -> twin::Chain {
-        twin::Chain { id: self.member.tag.id(self.number) }
+        twin::Chain {
+            id: *self.twin.get_or_init(|| self.member.name_twin(|engine| engine.twin_of_chain(self.number))),
+        }
     }
 
     /// Waits until the starts so far are complete: puts are in their targets' memory, and gets in ours.
@@ -116,17 +149,25 @@ impl Chain {
     fn complete(&self, completion: Completion, limit: Option<Duration>) -> Result<()> {
         // Stores to shared memory are in place only once they have left this core.
         std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
-        let (progress, started, mut start) = (&self.member.progress, limit.map(|_| Instant::now()), None);
+        let (progress, started, mut starts) = (&self.member.progress, limit.map(|_| Instant::now()), None);
         let points = progress.wait(
             limit,
             || "a chain's ranks to take its work".into(),
             |engine| {
-                let start = *start.get_or_insert_with(|| engine.chain_starts(self.number));
-                let points = engine.chain_points(self.number, start)?.map(Vec::from_iter);
-                for &(rank, operation) in points.iter().flatten() {
+                // A GPU that runs part of the chain has the engine start the rest, as a chain of its own.
+                let chains = [self.number, engine.rest_of_chain(self.number)];
+                let starts = *starts.get_or_insert_with(|| chains.map(|chain| engine.chain_starts(chain)));
+                let mut points = Vec::new();
+                for (chain, start) in chains.into_iter().zip(starts).filter(|&(_, start)| start > 0) {
+                    match engine.chain_points(chain, start)? {
+                        Ok(more) => points.extend(more),
+                        Err(error) => return Some(Err(error)),
+                    }
+                }
+                for &(rank, operation) in &points {
                     engine.pursue(rank, operation, completion);
                 }
-                Some(points)
+                Some(Ok(points))
             },
         );
         let timed_out =
@@ -143,6 +184,9 @@ impl Chain {
 impl Drop for Chain {
     fn drop(&mut self) {
         self.member.progress.enter().drop_chain(self.number);
+        if let Some(&twin) = self.twin.get() {
+            self.member.wait_for_erasure(twin);
+        }
     }
 }
 

@@ -11,9 +11,10 @@ use super::choice::{Move, prefer_huge_pages};
 use super::tiles;
 use crate::api::member::Member;
 use crate::api::transfer::{Direction, Method, Transfer};
+use crate::gpu::layout::under_way;
 use crate::protocol::{Across, Completion, Operation, Step};
 use crate::worker::{Action, Plan};
-use crate::{Place, Result, Update};
+use crate::{Handle, Place, Result, Transport, Update};
 
 /// The entries between two fences.
 #[derive(Default)]
@@ -98,7 +99,11 @@ pub(super) fn plan(member: &Member, sections: &[Section<'_>]) -> Result<(Plan, S
 
     let regions: BTreeSet<u64> = all().map(|chosen| chosen.transfer.region.name().number).collect();
     let signalled: BTreeSet<usize> = signals().map(|handle| handle.rank()).collect();
+    let copies_near = all().any(|chosen| chosen.method == Method::GpuCopy);
+    let is_near = |handle: &Handle| handle.attached().is_some_and(|it| it.transport() == Transport::Shm);
+    let signals_near = signals().any(|handle| is_near(handle) && planner.relayed.contains(&handle.rank()));
     let plan = Plan {
+        near: (u64::from(copies_near) * under_way::PUTS) | (u64::from(signals_near) * under_way::SIGNALS),
         signalled: signalled.into_iter().map(|rank| (rank, !planner.relayed.contains(&rank))).collect(),
         actions: planner.actions,
         peers: planner.peers,
@@ -168,13 +173,18 @@ impl Planner {
     fn signal(&mut self, place: Place<'_>, update: Update) -> Result<()> {
         let (rank, offset, attachment) = (place.handle.rank(), place.offset, place.handle.attachment()?);
         let is_relayed = self.relayed.contains(&rank);
-        let how = if is_relayed { "relayed" } else { "direct, by the CPU" };
+        let operation = attachment.signal(offset, update);
+        let how = match operation {
+            Operation::Other(Step::NicSignal { .. }) => "direct, by the NIC",
+            _ if is_relayed => "relayed",
+            _ => "direct, by the CPU",
+        };
         self.describe(format_args!(
             "signal rank {rank} at {offset} with {update:?}: {how} ({})",
             attachment.transport()
         ));
         if is_relayed {
-            self.submit(rank, attachment.change(offset, update.into(), None));
+            self.submit(rank, operation);
         } else {
             self.actions.push(Action::Signal { attachment: Arc::clone(attachment), offset, update });
         }

@@ -1,28 +1,40 @@
 //! The way to a region, chosen once from what its owner grants.
 
-use std::os::fd::AsFd;
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
+use parking_lot::{Mutex, RwLock};
 use persica_kernel_shim::verbs::Remote;
 
 use super::RegionName;
 use crate::api::member::Member;
 use crate::base::atomic::Change;
 use crate::base::settings::GpuPath;
-use crate::gpu::STAGED_BY_SETTING;
-use crate::memory::{Cursor, Extent, SharedView, Storage};
+use crate::base::signal::SPACING;
+use crate::gpu::{Device, Rights, STAGED_BY_SETTING};
+use crate::memory::{Cursor, Export, Extent, SharedView, Storage};
 use crate::protocol::{Operation, Reach, Step, Target};
 use crate::transport::Far;
 use crate::worker::{Answer, Engine, ImportId, Way};
-use crate::{Error, Mechanism, Path, Result, Transport};
+use crate::{Error, Mechanism, Path, Result, Transport, Update};
 
 enum Access {
     Mapped(SharedView),
-    /// The engine owns the mapping, so that it can close it while the handle lives on.
-    Ipc(Weak<Storage>),
+    Gpu(Box<GpuAccess>),
     Nic(Remote, Far),
     Relay,
+}
+
+/// The engine owns a mapping, so that it can give it up while the handle lives on.
+type Mapped = Result<(Weak<Storage>, Rights), String>;
+
+/// GPU memory of this host, which each of this rank's GPUs maps when it first needs it.
+struct GpuAccess {
+    export: Export,
+    mappings: RwLock<BTreeMap<usize, Mapped>>,
+    mapping: Mutex<()>,
 }
 
 pub(crate) struct Attachment {
@@ -31,37 +43,50 @@ pub(crate) struct Attachment {
     open: Arc<AtomicBool>,
     access: Access,
     skew: u8,
+    is_gpu_signals: bool,
+    /// Whether the NIC may add to those signals.
+    nic_adds: bool,
     transport: Transport,
     reason: String,
+    /// The id of its twin. The flag is set before the GPUs that have streams map it.
+    twin: OnceLock<u64>,
+    has_twin: AtomicBool,
 }
 
 impl Attachment {
-    /// Maps what can be mapped, and returns any CUDA IPC mapping for the engine to keep.
+    /// Maps host memory, and returns the descriptors of GPU memory for the engine to keep.
     pub(super) fn new(
         member: &Member,
         id: ImportId,
         name: RegionName,
         open: Arc<AtomicBool>,
         answer: Answer,
-    ) -> Result<(Self, Option<Arc<Storage>>)> {
-        let (Answer { grant, file, transport }, rank) = (answer, id.rank);
+    ) -> Result<(Self, Vec<OwnedFd>)> {
+        let (Answer { grant, files, transport }, rank) = (answer, id.rank);
         if grant.name != name {
             let problem = format!("it says {name:?}, and rank {rank} has {:?}", grant.name);
             return Err(Error::BadHandle { problem });
         }
-        let mut mapping = None;
+        let (mut chunks, nic_adds) = (Vec::new(), matches!(grant.way, Way::Nic { takes_adds: true, .. }));
         let direct = match grant.way {
             Way::Relay => Err(grant.reason.clone()),
             _ if name.on_gpu && member.settings.gpu_path == GpuPath::Staged => Err(STAGED_BY_SETTING.into()),
-            Way::File => (file.and_then(|file| SharedView::map(file.as_fd(), name.len)))
+            Way::File => (files.and_then(|mut files| files.pop().ok_or(std::io::ErrorKind::NotFound.into())))
+                .and_then(|file| SharedView::map(file.as_fd(), name.len))
                 .map(Access::Mapped)
                 .map_err(|error| format!("its memfd cannot be mapped: {error}")),
-            Way::Ipc(export) => (member.own_gpu().map_err(|error| error.to_string()))
-                .and_then(|gpu| gpu.import(&export, name.len))
-                .map(|storage| Access::Ipc(Arc::downgrade(mapping.insert(Arc::new(storage))))),
-            Way::Nic { keys, needs_flush } => {
-                let gpu = if needs_flush { Far::GpuNeedingFlush } else { Far::Gpu };
-                let far = if name.on_gpu { gpu } else { Far::Host };
+            Way::Gpu(export) => (files.map(|files| chunks = files))
+                .map(|()| {
+                    Access::Gpu(Box::new(GpuAccess {
+                        export,
+                        mappings: RwLock::default(),
+                        mapping: Mutex::new(()),
+                    }))
+                })
+                .map_err(|error| error.to_string())
+                .inspect_err(|reason| Device::warn_of_staging(name.len, reason)),
+            Way::Nic { keys, gpu, .. } => {
+                let far = gpu.map_or(Far::Host, |(ordinal, flush)| Far::Gpu(ordinal as u8, flush));
                 let access = keys.first().map(|(address, key)| Access::Nic(Remote { address, key }, far));
                 access.ok_or_else(|| "its owner has given no key".into())
             }
@@ -73,7 +98,77 @@ impl Attachment {
             }
             Err(reason) => (Access::Relay, reason),
         };
-        Ok((Self { id, name, open, access, skew: grant.skew, transport, reason }, mapping))
+        let attachment = Self {
+            id,
+            name,
+            open,
+            access,
+            skew: grant.skew,
+            is_gpu_signals: grant.is_gpu_signals,
+            nic_adds,
+            transport,
+            reason,
+            twin: OnceLock::new(),
+            has_twin: AtomicBool::new(false),
+        };
+        Ok((attachment, chunks))
+    }
+
+    /// Maps GPU memory of this host for one of this rank's GPUs, unless that has been tried. It calls CUDA.
+    pub(crate) fn map_for(&self, member: &Member, gpu: usize) {
+        let Access::Gpu(access) = &self.access else { return };
+        let has_tried = || access.mappings.read().contains_key(&gpu);
+        let Some(_alone) = (!has_tried()).then(|| access.mapping.lock()).filter(|_| !has_tried()) else {
+            return;
+        };
+        let Some(files) = member.progress.enter().begin_mapping(self.id) else { return };
+        let import = || {
+            member.gpu(gpu).map_err(|error| error.to_string())?.import(&access.export, &files, self.name.len)
+        };
+        // An idle mapping of memory that has been freed since can stand in the way of one at the same address.
+        let mapping =
+            import().or_else(|reason| if member.close_idle_mappings() { import() } else { Err(reason) });
+        let mapped = mapping.as_ref().map(|mapping| (Arc::downgrade(&mapping.storage), mapping.rights));
+        let mapped = mapped.inspect_err(|reason| Device::warn_of_staging(self.name.len, reason));
+        access.mappings.write().insert(gpu, mapped.map_err(String::clone));
+        member.progress.enter().end_mapping(self.id, mapping.ok());
+    }
+
+    /// The memory as that GPU has it mapped, if it has.
+    pub(crate) fn mapping(&self, gpu: usize) -> Option<(Arc<Storage>, Rights)> {
+        let Access::Gpu(access) = &self.access else { return None };
+        let mappings = access.mappings.read();
+        let (storage, rights) = mappings.get(&gpu)?.as_ref().ok()?;
+        Some((storage.upgrade()?, *rights))
+    }
+
+    /// The id of its twin. A kernel cannot map memory, so the GPUs that have streams do that now.
+    pub(super) fn twin(&self, member: &Member) -> u64 {
+        *self.twin.get_or_init(|| {
+            self.has_twin.store(true, Ordering::Relaxed);
+            let gpus = member.progress.peek().gpus_with_streams();
+            for gpu in gpus {
+                self.map_for(member, gpu);
+            }
+            member.name_twin(|engine| engine.twin_of_import(self.id))
+        })
+    }
+
+    pub(super) fn twin_if_made(&self) -> Option<u64> {
+        self.twin.get().copied()
+    }
+
+    /// Exact under the engine's lock.
+    pub(crate) fn has_twin(&self) -> bool {
+        self.has_twin.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn skew(&self) -> u8 {
+        self.skew
+    }
+
+    pub(crate) fn is_gpu_signals(&self) -> bool {
+        self.is_gpu_signals
     }
 
     /// Exact under the engine's lock. Without it, a store may still go into memory that has just died.
@@ -101,57 +196,84 @@ impl Attachment {
         engine.error_for(rank).unwrap_or(Error::StaleHandle { rank, region })
     }
 
-    pub(crate) fn check_aligned(&self, offset: usize, len: usize) -> Result<()> {
+    fn check_aligned(&self, offset: usize, len: usize) -> Result<()> {
         let is_aligned = offset.wrapping_add(self.skew.into()).is_multiple_of(len);
         if is_aligned { Ok(()) } else { Err(Error::Misaligned { offset, len }) }
     }
 
-    pub(crate) fn check_signal(&self, offset: usize) -> Result<()> {
-        if self.name.on_gpu {
-            Err(Error::word_on_gpu())
-        } else {
-            self.check_aligned(offset, size_of::<u64>())
+    /// For an atomic whose range has been checked.
+    pub(crate) fn check_word(&self, offset: usize, len: usize) -> Result<()> {
+        match self.is_gpu_signals {
+            true => Err(Error::invalid(
+                "a signal in GPU memory takes no atomics: set it or add to it as a signal",
+            )),
+            false => self.check_aligned(offset, len),
         }
     }
 
-    pub(crate) fn demand_direct(&self, local: &Storage) -> Result<()> {
-        let refusal =
-            |reason: &str| Err(Error::NoDirectPath { rank: self.id.rank, reason: reason.to_owned() });
-        self.local_staging(local).map_or(Ok(()), refusal)
+    /// The same for a signal.
+    pub(crate) fn check_signal(&self, offset: usize) -> Result<()> {
+        match (self.is_gpu_signals, self.name.on_gpu) {
+            (true, _) => {
+                self.name.check_range(self.id.rank, offset, SPACING).and(self.check_aligned(offset, SPACING))
+            }
+            (false, true) => Err(Error::word_on_gpu()),
+            (false, false) => self.check_aligned(offset, size_of::<u64>()),
+        }
     }
 
     #[inline(always)]
-    pub(crate) fn target(&self, offset: usize, local_on_gpu: bool) -> Target {
+    pub(crate) fn target(&self, offset: usize, local_gpu: Option<usize>) -> Target {
         let RegionName { number: region, on_gpu, .. } = self.name;
-        Target { region, on_gpu, at: Cursor::dense(offset), reach: self.reach(local_on_gpu) }
+        Target { region, on_gpu, at: Cursor::dense(offset), reach: self.reach(local_gpu) }
     }
 
     pub(crate) fn change(&self, offset: usize, change: Change, fetch_into: Option<Extent>) -> Operation {
         Operation::Other(Step::Change { region: self.name.number, offset, change, fetch_into })
     }
 
-    /// What moves bytes to and from local memory of the given kind. A GPU can copy only what it has mapped.
-    #[inline(always)]
-    pub(crate) fn reach(&self, local_on_gpu: bool) -> Reach {
-        match &self.access {
-            Access::Nic(start, far) => Reach::Nic(*start, *far),
-            Access::Ipc(mapping) if local_on_gpu => mapping.upgrade().map_or(Reach::Relay, Reach::Ipc),
-            Access::Ipc(_) | Access::Mapped(_) | Access::Relay => Reach::Relay,
+    pub(crate) fn signal(&self, offset: usize, update: Update) -> Operation {
+        match self.access {
+            _ if !self.is_gpu_signals => self.change(offset, update.into(), None),
+            Access::Nic(start, far) if self.nic_adds || matches!(update, Update::Set(_)) => {
+                let signal = (Remote { address: start.address.wrapping_add(offset as u64), ..start }, far);
+                Operation::Other(Step::NicSignal { region: self.name.number, offset, update, signal })
+            }
+            _ => self.change(offset, Change::of_gpu_signal(update), None),
         }
     }
 
-    /// Why `local` is staged on its way to or from the network, if it is.
-    pub(crate) fn local_staging<'a>(&'a self, local: &'a Storage) -> Option<&'a str> {
-        let gpu = local.facts.as_ref()?;
-        match self.transport {
-            Transport::Tcp => Some(&self.reason),
-            Transport::Verbs if !local.is_registered() => Some(&gpu.registered),
-            Transport::Verbs | Transport::Shm => None,
+    /// What moves bytes to and from local memory, which is on that GPU or else on the host.
+    #[inline(always)]
+    pub(crate) fn reach(&self, local_gpu: Option<usize>) -> Reach {
+        match (&self.access, local_gpu) {
+            (Access::Nic(start, far), _) => Reach::Nic(*start, *far),
+            (Access::Gpu(_), Some(gpu)) => {
+                self.mapping(gpu).map_or(Reach::Relay, |(storage, _)| Reach::Ipc(storage))
+            }
+            _ => Reach::Relay,
         }
+    }
+
+    /// Why `local` is staged although the region has a direct way, or on its way to the network, if it is.
+    pub(crate) fn local_staging(&self, local: &Storage) -> Option<String> {
+        let (gpu, facts) = local.gpu().zip(local.facts.as_ref())?;
+        match (self.transport, &self.access) {
+            (Transport::Tcp, _) => Some(self.reason.clone()),
+            (Transport::Verbs, _) if !local.is_registered() => Some(facts.registered.clone()),
+            (_, Access::Gpu(access)) => access.mappings.read().get(&gpu)?.as_ref().err().cloned(),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn demand_direct(&self, local: &Storage) -> Result<()> {
+        self.local_staging(local)
+            .map_or(Ok(()), |reason| Err(Error::NoDirectPath { rank: self.id.rank, reason }))
     }
 
     pub(super) fn path(&self, local: &Storage) -> Path {
-        let (mechanism, reason) = match (&self.access, self.local_staging(local), local.on_gpu()) {
+        let staging = self.local_staging(local);
+        let (mechanism, reason) = match (&self.access, staging.as_deref(), local.on_gpu()) {
             (Access::Relay, _, local_on_gpu) if self.name.on_gpu || local_on_gpu => {
                 (Mechanism::Staged, &*self.reason)
             }
@@ -162,8 +284,8 @@ impl Attachment {
                 (Mechanism::Rdma, &**local_gpu.map_or(&self.reason, |gpu| &gpu.registered))
             }
             (Access::Mapped(_), _, false) => (Mechanism::SharedMemory, &*self.reason),
-            (Access::Ipc(_), _, true) => (Mechanism::CudaIpc, &*self.reason),
-            (Access::Mapped(_) | Access::Ipc(_), ..) => {
+            (Access::Gpu(_), _, true) => (Mechanism::CudaIpc, &*self.reason),
+            (Access::Mapped(_) | Access::Gpu(_), ..) => {
                 (Mechanism::Staged, "one side is on a GPU and the other is not")
             }
         };

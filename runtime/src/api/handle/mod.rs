@@ -92,7 +92,7 @@ impl Handle {
     /// How bytes travel between `local` and this region, and why.
     pub fn path(&self, local: &Region) -> Result<Path> {
         local.check_job(&self.member)?;
-        Ok(self.attachment()?.path(local.storage()))
+        Ok(self.attachment_for(local)?.path(local.storage()))
     }
 
     #[inline]
@@ -125,6 +125,15 @@ impl Handle {
         }
     }
 
+    /// The same for transfers with `local`, whose GPU maps the region if it can.
+    pub(crate) fn attachment_for(&self, local: &Region) -> Result<&Arc<Attachment>> {
+        let attachment = self.attachment()?;
+        if let Some(gpu) = local.storage().gpu() {
+            attachment.map_for(&self.member, gpu);
+        }
+        Ok(attachment)
+    }
+
     /// Says whether the handle was attached in time.
     #[inline]
     pub(crate) fn attach_within(&self, limit: Option<Duration>) -> Result<bool> {
@@ -145,9 +154,9 @@ impl Handle {
         let answer = progress.wait(limit, awaited, |engine| engine.take_answer(id, self.name.number));
         let attach = |answer| Attachment::new(&self.member, id, self.name, Arc::clone(&open), answer);
         let outcome = answer.map(|answer| answer.and_then(attach)).transpose();
-        if let Some((attachment, mapping)) = outcome.inspect_err(|_| progress.enter().detach(id))? {
+        if let Some((attachment, files)) = outcome.inspect_err(|_| progress.enter().detach(id))? {
             let attachment = Arc::new(attachment);
-            progress.enter().attached(Arc::clone(&attachment), mapping);
+            progress.enter().attached(Arc::clone(&attachment), files);
             self.attachment.get_or_init(|| attachment);
         }
         *import = Some((id, open));
@@ -158,7 +167,7 @@ impl Handle {
 impl<'a> Place<'a> {
     /// The twin of this place, for kernels. It attaches the handle.
     pub fn twin(self) -> Result<twin::Handle> {
-        let id = self.handle.member.tag.id(self.handle.attachment()?.id.token);
+        let id = self.handle.attachment()?.twin(&self.handle.member);
         Ok(twin::Handle { id, offset: self.offset as u64 })
     }
 
@@ -171,15 +180,18 @@ impl<'a> Place<'a> {
 
     pub(crate) fn check_word(self, member: &Arc<Member>, len: usize) -> Result<&'a Attachment> {
         let attachment = self.check(member, len)?;
-        attachment.check_aligned(self.offset, len).map(|()| attachment)
+        attachment.check_word(self.offset, len).map(|()| attachment)
     }
 
     pub(crate) fn check_signal(self, member: &Arc<Member>) -> Result<&'a Attachment> {
-        if self.handle.name.on_gpu {
-            Err(Error::word_on_gpu())
+        self.handle.check_job(member)?;
+        // Only its owner knows whether GPU memory holds signals.
+        let attachment = if self.handle.name.on_gpu {
+            self.handle.attachment()?
         } else {
-            self.check_word(member, size_of::<u64>())
-        }
+            self.check(member, size_of::<u64>())?
+        };
+        attachment.check_signal(self.offset).map(|()| attachment)
     }
 
     /// Checks that a signal here can follow data to `data`.
@@ -193,6 +205,9 @@ impl Drop for Handle {
     fn drop(&mut self) {
         if let Some((id, _)) = self.import.get_mut() {
             self.member.progress.enter().detach(*id);
+        }
+        if let Some(twin) = self.attached().and_then(|attachment| attachment.twin_if_made()) {
+            self.member.wait_for_erasure(twin);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Atomics. A word has one mechanism: the CPU's atomics on host memory, and its owner's GPU's otherwise.
+//! Atomics. A word has one mechanism: the CPU's atomics on host memory, and GPUs' otherwise.
 
 use super::Queue;
 use crate::base::atomic::{self, Change};

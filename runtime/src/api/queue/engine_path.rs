@@ -36,7 +36,8 @@ impl Queue {
     fn check_transfer<'a>(&self, local: Span<'_>, place: Place<'a>) -> Result<&'a Attachment> {
         local.region.check_job(&self.member)?;
         local.window()?;
-        let attachment = place.check(&self.member, local.len)?;
+        place.check(&self.member, local.len)?;
+        let attachment = place.handle.attachment_for(local.region)?;
         if self.member.settings.gpu_path == GpuPath::Direct {
             attachment.demand_direct(local.region.storage())?;
         }
@@ -85,10 +86,10 @@ impl Queue {
             self.count_store(to, from.len);
         } else if from.len > 0 {
             return self.submit([data, word], signal.is_some(), |engine| {
-                let to = data.target(to.offset, from.region.storage().on_gpu());
+                let to = data.target(to.offset, from.region.storage().gpu());
                 engine.submit(rank, Operation::Bytes { from: from.extent()?, to });
                 if let Some((place, update)) = signal {
-                    engine.submit(rank, word.change(place.offset, update.into(), None));
+                    engine.submit(rank, word.signal(place.offset, update));
                 }
                 Ok(true)
             });
@@ -108,7 +109,7 @@ impl Queue {
         while !bytes.is_empty() {
             let mut count = 0;
             self.submit([attachment; 2], false, |engine| {
-                count = engine.put_bytes(to.handle.rank(), bytes, &attachment.target(to.offset, false));
+                count = engine.put_bytes(to.handle.rank(), bytes, &attachment.target(to.offset, None));
                 Ok(count > 0)
             })?;
             bytes = &bytes[count..];
@@ -144,7 +145,7 @@ impl Queue {
         }
         // Behind work in the engine, even a mapped signal is relayed, so that the caller need not wait.
         self.submit([attachment; 2], true, |engine| {
-            engine.submit(signal.handle.rank(), attachment.change(signal.offset, update.into(), None));
+            engine.submit(signal.handle.rank(), attachment.signal(signal.offset, update));
             Ok(true)
         })
     }
@@ -160,7 +161,7 @@ impl Queue {
             return Ok(());
         }
         self.submit([attachment; 2], false, |engine| {
-            let source = attachment.target(from.offset, into.region.storage().on_gpu());
+            let source = attachment.target(from.offset, into.region.storage().gpu());
             engine.submit(
                 from.handle.rank(),
                 Operation::Other(Step::Get { from: source, into: into.extent()? }),

@@ -124,8 +124,8 @@ impl Queue {
         self.issue_put(from, to, Some((signal, update)))
     }
 
-    /// Updates an aligned 64-bit word of a host region, once every earlier put of this queue to that rank
-    /// is in place.
+    /// Updates an aligned 64-bit word of a host region, or a signal [on a GPU](crate::Job::signals_in), once every
+    /// earlier put of this queue to that rank is in place.
     #[inline]
     pub fn signal(&mut self, signal: Place<'_>, update: Update) -> Result<()> {
         if let Some(word) = self.writable(signal, size_of::<u64>()).and_then(|word| word.word(0)) {

@@ -34,7 +34,7 @@ impl Queue {
         }
         let last = {
             let mut engine = self.member.progress.enter();
-            let target = attachment.is_open().then(|| attachment.target(offset, false))?;
+            let target = attachment.is_open().then(|| attachment.target(offset, None))?;
             engine.put_short(rank, source, &target)?
         };
         self.member.progress.expect_work();

@@ -109,12 +109,13 @@ settings! {
     "PERSICA_VERBS_LIBRARY" => verbs_library: Option<PathBuf> = None,
         |text| Ok(Some(text.into())), |path| shown(&path.as_ref()?.display());
 
-    /// The CUDA ordinal of this rank's GPU. Unset, it is the local rank modulo the number of GPUs.
+    /// The CUDA ordinal of this rank's GPU. Unset, it is the thread's current one, or else the local rank
+    /// modulo the number of GPUs.
     "PERSICA_GPU" => gpu: Option<usize> = None,
         |text| values::number(text, 0..=usize::from(u16::MAX)).map(Some), optional;
 
-    /// When to flush the NIC's writes to GPU memory before a signal: `auto`, where the driver says that
-    /// the GPU needs it, or `always`.
+    /// When to flush the NIC's writes to GPU memory before a signal: `auto`, where the GPU or its link
+    /// to the host needs it, or `always`.
     "PERSICA_GPU_FLUSH" => always_flush: bool = false,
         |text| values::choice(text, &[("auto", false), ("always", true)]),
         |&always| shown(&if always { "always" } else { "auto" });

@@ -1,14 +1,12 @@
 //! A region on every rank, in which a block has the same offset everywhere.
 
-mod ledger;
-
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use self::ledger::{GRAIN, Ledger, Taken};
 use crate::api::member::Member;
 use crate::collective::team::Kind;
+use crate::memory::ledger::{GRAIN, Ledger, Taken};
 use crate::{Error, Handle, Memory, Operator, Place, Reduction, Region, Result, Team};
 
 /// Aligning a heap takes as much address space again, so it stops at the size of the largest pages.

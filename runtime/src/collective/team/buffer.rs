@@ -172,7 +172,9 @@ impl<'a> Buffer<'a> {
     fn copy_by_gpu(self, source: Buffer<'_>) -> Result<()> {
         let len = self.len().min(source.len());
         let sides: [Buffer<'_>; 2] = [self, source];
-        let ([Buffer::Region(span), _] | [_, Buffer::Region(span)]) = sides else { return Ok(()) };
+        let Some(Buffer::Region(span)) = sides.into_iter().find(|side| side.window().is_none()) else {
+            return Ok(());
+        };
         for side in sides {
             side.check(span.region.member())?;
         }
@@ -180,7 +182,7 @@ impl<'a> Buffer<'a> {
             return Ok(());
         }
         // SAFETY: both sides are borrowed for the whole call, and hold at least that many bytes.
-        unsafe { span.region.member().own_gpu()?.copy(self.address(), source.address(), len) }
+        unsafe { span.region.device()?.copy(self.address(), source.address(), len) }
     }
 
     /// Lends the bytes to `read`, which writes no buffer. Those of a region are first copied to `scratch`.

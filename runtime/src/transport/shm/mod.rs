@@ -87,12 +87,10 @@ impl Pipe for ShmPipe {
 
     fn tend_socket(&mut self) {
         while !self.closed {
-            match socket::receive_byte(self.socket.as_fd()) {
-                Ok(Some((_, file))) => self.files.extend(file.map(Ok)),
+            match socket::receive_files(self.socket.as_fd(), &mut self.files) {
+                Ok(true) => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
-                // The descriptor was dropped on its way in, at the limit of open files.
-                Err(error) if error.raw_os_error().is_none() => self.files.push_back(Err(error)),
-                Ok(None) | Err(_) => self.closed = true,
+                Ok(false) | Err(_) => self.closed = true,
             }
         }
     }
@@ -101,8 +99,12 @@ impl Pipe for ShmPipe {
         self.ring(1 - self.side).is_ok_and(|(ring, _)| ring.may_sleep())
     }
 
-    fn send_file(&mut self, file: BorrowedFd<'_>) -> io::Result<()> {
-        socket::send_byte(self.socket.as_fd(), 0, Some(file))
+    fn send_files(&mut self, files: &[BorrowedFd<'_>]) -> (usize, io::Result<()>) {
+        let mut sent = 0;
+        let outcome = files.chunks(socket::MAX_FILES).try_for_each(|batch| {
+            socket::send_files(self.socket.as_fd(), batch).inspect(|()| sent += batch.len())
+        });
+        (sent, outcome)
     }
 
     fn take_file(&mut self) -> io::Result<OwnedFd> {

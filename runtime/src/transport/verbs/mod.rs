@@ -23,8 +23,8 @@ use self::stripes::Stripes;
 pub(crate) use self::stripes::UNSTRIPED;
 pub(crate) use self::write_list::WriteList;
 use super::{Broken, Pipe, tcp};
-use crate::Transport;
-use crate::memory::{Extent, Keys, Storage};
+use crate::memory::{Extent, Flush, Keys, Storage};
+use crate::{Transport, Update};
 
 const RECEIVE_LEN: usize = 16 << 10;
 
@@ -32,9 +32,8 @@ const RECEIVE_LEN: usize = 16 << 10;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Far {
     Host,
-    Gpu,
-    /// A GPU whose running kernels may miss the write until the NIC has read from it.
-    GpuNeedingFlush,
+    /// With the low bits of its ordinal at the peer. Writes to a GPU may land in any order.
+    Gpu(u8, Flush),
     /// The destination of the peer's get. It has one key, for the first rail, and is not to be read back.
     Lent,
 }
@@ -67,6 +66,7 @@ impl VerbsPipe {
     #[inline]
     pub(crate) fn fence(&mut self) {
         self.stripes.fence();
+        self.first.fence();
     }
 
     pub(crate) fn max_read(&self) -> usize {
@@ -164,9 +164,24 @@ impl VerbsPipe {
         count
     }
 
-    /// Holds later work until running kernels at the peer can see every earlier write.
+    /// Holds the next frame until running kernels at the peer can see every earlier write.
     pub(crate) fn flush_gpu(&mut self) {
         self.first.flush_gpu();
+    }
+
+    /// Whether its NIC has atomics.
+    pub(crate) fn can_add(&self) -> bool {
+        self.first.can_add
+    }
+
+    /// Whether the peer's adds would come through this rank's first NIC. Two NICs' are not atomic with each other.
+    pub(crate) fn takes_adds(&self) -> bool {
+        self.first.queue.nic() == 0
+    }
+
+    /// Updates a signal in the peer's GPU memory, behind every earlier write. False if there is no room yet.
+    pub(crate) fn signal(&mut self, signal: Remote, far: Far, update: Update) -> bool {
+        self.first.signal(self.stripes.locate(0, signal).0, far, update)
     }
 
     /// Returns a work request whose completion shows every write so far to be in the peer's memory.

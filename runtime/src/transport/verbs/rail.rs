@@ -3,11 +3,15 @@
 use std::sync::Arc;
 
 use persica_kernel_shim::socket::Piece;
-use persica_kernel_shim::verbs::{self, Access, Action, Buffer, QueuePair, QueuePairConfig, Remote, Route};
+use persica_kernel_shim::verbs::{
+    self, Access, Action, Atomics, Buffer, QueuePair, QueuePairConfig, Remote, Route,
+};
 
 use super::send_queue::{self, SendQueue};
 use super::{Far, RECEIVE_LEN, WriteList};
-use crate::memory::Extent;
+use crate::Update;
+use crate::gpu::layout::NIC_WORD;
+use crate::memory::{Extent, Flush};
 use crate::transport::Broken;
 use crate::transport::verbs::nic::Nic;
 
@@ -24,9 +28,11 @@ pub(super) const LONGEST_READ: usize = 128 << 10;
 /// Enough for a frame's header and a small payload. Each byte asked for widens every send slot.
 const INLINE: u32 = 128;
 
-/// The control block: the count that the peer writes, a byte that it reads, and where our reads land.
+/// The control block: the count that the peer writes, a byte that it reads, one that it writes and nobody reads, and
+/// where our reads land.
 pub(super) const REPOSTED_AT: usize = 0;
 const PROBE_AT: u64 = 64;
+const SINK_AT: u64 = 96;
 const SCRATCH_AT: usize = 128;
 const CONTROL_LEN: usize = 192;
 
@@ -36,6 +42,7 @@ pub(crate) struct Endpoint {
     control: Buffer,
     bounce: Buffer,
     nic: usize,
+    can_add: bool,
     depth: u32,
     pieces: u32,
     receives: u8,
@@ -73,6 +80,7 @@ impl Endpoint {
             control: Buffer::new(&nic.device, CONTROL_LEN, Access::Remote)?,
             bounce: Buffer::new(&nic.device, bounce_len, Access::Local)?,
             nic: number,
+            can_add: limits.atomics != Atomics::None,
             depth,
             pieces,
             receives,
@@ -101,6 +109,9 @@ impl Endpoint {
             max_message: terms.max_message.min(LONGEST_REQUEST),
             wrote_host: false,
             wrote_gpu: None,
+            filled_gpu: None,
+            last_add: 0,
+            can_add: self.can_add,
         })
     }
 }
@@ -115,6 +126,11 @@ pub(crate) struct Rail {
     /// What has been written since placement was last proved.
     wrote_host: bool,
     wrote_gpu: Option<(Remote, Far)>,
+    /// A byte of this rank's GPU memory that a read has filled, if that GPU needs a flush and has not had one.
+    filled_gpu: Option<Extent>,
+    /// The latest add to a signal, which later writes and sends can overtake.
+    last_add: u64,
+    pub(super) can_add: bool,
 }
 
 impl Rail {
@@ -167,9 +183,61 @@ impl Rail {
         match far {
             _ if count == 0 => {}
             Far::Host | Far::Lent => self.wrote_host = true,
-            Far::Gpu | Far::GpuNeedingFlush => self.wrote_gpu = Some((to, far)),
+            Far::Gpu(..) => self.count_gpu_write(to, far),
         }
         count
+    }
+
+    /// Only one GPU's writes are kept track of, so those to another are put in place first.
+    fn count_gpu_write(&mut self, to: Remote, far: Far) {
+        self.place_gpu_writes(|earlier| earlier != far);
+        self.wrote_gpu = Some((to, far));
+    }
+
+    /// Holds later work until the writes to a GPU are in place, if `is_needed` says so of that GPU.
+    #[inline]
+    fn place_gpu_writes(&mut self, is_needed: impl Fn(Far) -> bool) {
+        if let Some((place, _)) = self.wrote_gpu.take_if(|(_, far)| is_needed(*far)) {
+            self.read_back(place);
+            self.queue.fence_next();
+        }
+    }
+
+    #[inline]
+    fn follow_adds(&mut self) {
+        if self.last_add > self.queue.completed() {
+            self.queue.fence_next();
+        }
+    }
+
+    /// Keeps later writes behind the earlier ones, which the queue pair's order does only for host memory.
+    #[inline]
+    pub(super) fn fence(&mut self) {
+        self.place_gpu_writes(|_| true);
+        self.follow_adds();
+    }
+
+    /// A signal's memory is strictly ordered, so it lands after the earlier writes to its own GPU. It may pass those
+    /// that take another way through the peer's host.
+    pub(super) fn signal(&mut self, signal: Remote, far: Far, update: Update) -> bool {
+        self.place_gpu_writes(|earlier| earlier != far || matches!(far, Far::Gpu(_, Flush::Always)));
+        if std::mem::take(&mut self.wrote_host) {
+            self.probe();
+            self.queue.fence_next();
+        }
+        match update {
+            Update::Add(addend) => {
+                let word = Remote { address: signal.address.wrapping_add(NIC_WORD), ..signal };
+                self.post_fetch(Action::FetchAdd { word, addend }, size_of::<u64>());
+                // Its reply shows as much as that of a read would.
+                (self.last_add, self.wrote_gpu) = (self.queue.posted(), None);
+                true
+            }
+            Update::Set(value) => {
+                self.follow_adds();
+                self.write_bytes([value, 0].map(u64::to_le_bytes).as_flattened(), signal, far) > 0
+            }
+        }
     }
 
     /// Reads at most `len` bytes into the front of `into`, and returns how many. The read that fills
@@ -179,13 +247,33 @@ impl Rail {
         let under_one_key = into.storage().local_key(self.queue.nic(), into.address()).map_or(0, |key| key.1);
         let limit = len.min(into.run()).min(under_one_key).min(self.max_read());
         let count = self.queue.post_from(Action::Read(from), into, limit, into.len() <= limit);
+        if count > 0 && into.storage().facts.as_ref().is_some_and(|gpu| gpu.flush != Flush::Never) {
+            if self.filled_gpu.as_ref().is_some_and(|earlier| earlier.storage().gpu() != into.storage().gpu())
+            {
+                self.flush_own_gpu();
+            }
+            self.filled_gpu = Some(into.clone().split_front(1));
+        }
         into.advance(count);
         count
     }
 
+    /// This rank's GPU shows kernels what reads have brought only once the NIC has read from it, which sending a
+    /// byte of it makes the NIC do.
+    fn flush_own_gpu(&mut self) {
+        if let Some(byte) = self.filled_gpu.take() {
+            let address = self.peer_control.address.wrapping_add(SINK_AT);
+            self.queue.post_after_reads(byte, Remote { address, ..self.peer_control });
+        }
+    }
+
+    fn post_fetch(&mut self, action: Action, len: usize) {
+        self.queue.post_fetch(action, self.control.window().skip(SCRATCH_AT).take(len), self.control.lkey());
+    }
+
     /// A read returns only after the writes before it have reached that same memory.
     fn read_back(&mut self, from: Remote) {
-        self.queue.post_read(from, self.control.window().skip(SCRATCH_AT).take(1), self.control.lkey());
+        self.post_fetch(Action::Read(from), 1);
     }
 
     fn probe(&mut self) {
@@ -219,22 +307,18 @@ impl Rail {
         self.queue.completed() == self.queue.posted()
     }
 
-    /// Holds later work until running kernels at the peer can see every earlier write.
+    /// Holds the next frame until running kernels at the peer can see every earlier write.
     #[inline]
     pub(super) fn flush_gpu(&mut self) {
-        if let Some((place, _)) = self.wrote_gpu.take_if(|(_, far)| *far == Far::GpuNeedingFlush) {
-            self.read_back(place);
-            self.queue.fence_next();
-        }
+        self.place_gpu_writes(|far| !matches!(far, Far::Gpu(_, Flush::Never)));
+        self.follow_adds();
     }
 
     /// Returns a work request whose completion shows every write so far to be in the peer's memory. A
     /// write's own completion shows only that the peer's NIC has it.
     pub(super) fn prove_placement(&mut self) -> u64 {
-        self.flush_gpu();
-        if let Some((place, _)) = self.wrote_gpu.take() {
-            self.read_back(place);
-        }
+        self.fence();
+        self.flush_own_gpu();
         if std::mem::take(&mut self.wrote_host) {
             self.probe();
         }

@@ -18,7 +18,7 @@ pub(super) const BOUNCE_LEN: usize = 128 << 10;
 
 const SIGNAL_EVERY: u64 = 64;
 
-/// Slots kept for the reads that a mark or a signal adds.
+/// Slots kept for the requests that a mark or a signal adds.
 const RESERVE: u64 = 2;
 
 /// Longer payloads are not sent inline, whatever the NIC allows.
@@ -226,14 +226,22 @@ impl SendQueue {
         })
     }
 
-    /// Posts a short read into memory that outlives the queue pair, using the reserve if need be.
-    pub(super) fn post_read(&mut self, from: Remote, into: Window<'_>, key: u32) {
+    /// Posts a short read or an add, into memory that outlives the queue pair, using the reserve if need be.
+    pub(super) fn post_fetch(&mut self, action: Action, into: Window<'_>, key: u32) {
         let len = u32::try_from(into.len()).unwrap_or(0);
+        self.post(action, Payload::Registered(&[Local { address: into.address(), len, key }]), true);
+    }
+
+    /// Posts a write of one registered byte that starts once earlier reads have returned, using the reserve if need be.
+    pub(super) fn post_after_reads(&mut self, byte: Extent, to: Remote) {
+        let Some((key, _)) = byte.storage().local_key(self.nic, byte.address()) else { return };
+        self.fence_next();
         self.post(
-            Action::Read(from),
-            Payload::Registered(&[Local { address: into.address(), len, key }]),
+            Action::Write(to),
+            Payload::Registered(&[Local { address: byte.address(), len: 1, key }]),
             true,
         );
+        self.held.push_back((self.posted, Held::Memory { _alive: byte }));
     }
 
     pub(super) fn complete(&mut self, request: u64) {

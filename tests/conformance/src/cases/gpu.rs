@@ -3,8 +3,8 @@
 use persica::{Block, Error, Job, Mechanism, Memory, Settings, Until, Update, Wait};
 
 use super::support::{
-    A_WHILE, KIB, MIB, PATIENCE, assert_fails, assert_holds, main_paths, payload, repeat_until_error,
-    warnings,
+    A_WHILE, KIB, MIB, PATIENCE, assert_fails, assert_holds, give_back_gpu_memory, main_paths, payload,
+    repeat_until_error, warnings,
 };
 use crate::case;
 use crate::harness::{Case, Outcome, Rank, Shared, doubles, reserve_port};
@@ -144,7 +144,8 @@ fn the_middle_of_an_allocation_can_be_a_region(rank: &Rank) -> Outcome {
     job.barrier()?;
     let (own, arrived) = (payload(rank.me, 0, len), payload(rank.previous(), 0, len));
     assert_holds(&whole, 0, &[vec![0; start], own, arrived, vec![0; start - 2 * len]].concat());
-    Ok(())
+    drop((parts, part));
+    give_back_gpu_memory(job)
 }
 
 fn a_demand_for_a_direct_path_is_met_or_refused(rank: &Rank) -> Outcome {

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use persica::{Error, Memory, Until, Update};
 
 use super::support::{
-    KIB, MIB, assert_fails, assert_holds, each_transport, main_paths, payload, repeat_until_error,
-    sleep_until,
+    KIB, MIB, assert_fails, assert_holds, each_transport, give_back_gpu_memory, main_paths, payload,
+    repeat_until_error, sleep_until,
 };
 use crate::case;
 use crate::harness::{Case, Outcome, Rank, Shared, doubles, usage};
@@ -152,11 +152,14 @@ fn dropped_regions_give_everything_back(rank: &Rank) -> Outcome {
     };
     // The first use opens the GPU and the links, which stay.
     use_once()?;
+    give_back_gpu_memory(job)?;
     let before = held();
     (0..rank.scaled(20, 4)).try_for_each(|_| use_once())?;
+    give_back_gpu_memory(job)?;
     sleep_until(|| {
         // Memory for which a drop has not waited is freed by a later allocation.
         drop(job.alloc(0, Memory::Host)?);
+        job.close_mappings();
         Ok(held().iter().zip(&before).all(|(now, before)| now <= before))
     });
     Ok(job.barrier()?)

@@ -124,3 +124,12 @@ macro_rules! assert_fails {
     };
 }
 pub(super) use assert_fails;
+
+/// Collective: closes the mappings of all regions that any rank has dropped, and frees what that allows.
+pub fn give_back_gpu_memory(job: &Job) -> Outcome {
+    for _ in 0..2 {
+        job.barrier()?;
+        job.close_mappings();
+    }
+    Ok(())
+}

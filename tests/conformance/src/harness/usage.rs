@@ -65,8 +65,23 @@ pub fn private_bytes() -> usize {
 }
 
 /// The memory in use that no file on a disk backs: private pages, and those of every memfd.
+#[allow(unsafe_code)]
 pub fn resident_bytes() -> usize {
-    private_bytes() + (status("RssShmem:") << 10)
+    // SAFETY: it only gives back free pages, of which the simulated GPU's threads leave many.
+    unsafe { libc::malloc_trim(0) };
+    (private_bytes() + (status("RssShmem:") << 10)).saturating_sub(simulated_gpu_bytes())
+}
+
+/// What the simulated GPU's memory takes, which a real one does not take from the host.
+fn simulated_gpu_bytes() -> usize {
+    let mappings = fs::read_to_string("/proc/self/smaps").expect("the mappings of this process");
+    let mut lines = mappings.lines();
+    let next_size = || {
+        lines.find(|line| line.contains("memfd:simulated-gpu:"))?;
+        let size = lines.find_map(|line| line.strip_prefix("Rss:"))?;
+        size.trim_end_matches("kB").trim().parse::<usize>().ok()
+    };
+    std::iter::from_fn(next_size).sum::<usize>() << 10
 }
 
 /// Each thread's id and name.

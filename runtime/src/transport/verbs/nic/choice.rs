@@ -32,7 +32,6 @@ pub(crate) fn choose_for_rank(settings: &Settings, local_rank: usize) -> Result<
         problems.iter().for_each(|problem| tracing::warn!("a rail is left out: {problem}"));
         usable.truncate(settings.rails.unwrap_or(MAX_RAILS));
     } else if usable.len() > 1 {
-        // Finding the GPU starts CUDA, which is worth it only if there is a choice.
         let (sysfs, gpu) = (Sysfs::system(), gpu::location(settings, local_rank));
         let ports = usable.iter().map(|nic| (nic.device.name(), nic.port.number, nic.port.ethernet));
         let mut chosen = nearest(&Vec::from_iter(ports), gpu.as_ref(), &own_cpus(), &sysfs).into_iter();

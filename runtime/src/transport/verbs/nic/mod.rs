@@ -5,10 +5,12 @@ mod gid;
 mod loopback;
 mod rails;
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use persica_kernel_shim::verbs::{Device, Gid, GlobalRoute, Port, Route};
 use serde::{Deserialize, Serialize};
 
@@ -30,8 +32,8 @@ pub(crate) struct Nic {
     pub(crate) pkey_index: u16,
     /// The best first.
     pub(crate) gids: Vec<Gid>,
-    /// Whether its transfers reach this rank's GPU, once that has been tried.
-    reaches_gpu: OnceLock<Result<(), String>>,
+    /// Whether its transfers reach each of this rank's GPUs, once that has been tried.
+    reaches_gpu: Mutex<BTreeMap<usize, Result<(), String>>>,
     has_warned: AtomicBool,
 }
 

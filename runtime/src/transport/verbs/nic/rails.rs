@@ -69,14 +69,13 @@ impl Rails {
     }
 
     /// Whether transfers work on GPU memory that has just been registered. That depends on the way through
-    /// PCIe and not on the address, so each port is tried once.
-    pub(crate) fn check_reach_of_gpu(&self, storage: &Storage) -> Result<(), String> {
+    /// PCIe and not on the address, so each port is tried once for a GPU.
+    pub(crate) fn check_reach_of_gpu(&self, storage: &Storage, gpu: usize) -> Result<(), String> {
         let (address, keys) = (storage.address(), storage.remote_keys());
         self.iter().enumerate().try_for_each(|(rail, nic)| {
             let Some((key, _)) = keys.and_then(|keys| keys.at(rail, address)) else { return Ok(()) };
-            nic.reaches_gpu
-                .get_or_init(|| nic.try_gpu(verbs::Remote { address, key }, &self.settings))
-                .clone()
+            let try_it = || nic.try_gpu(verbs::Remote { address, key }, &self.settings);
+            nic.reaches_gpu.lock().entry(gpu).or_insert_with(try_it).clone()
         })
     }
 }

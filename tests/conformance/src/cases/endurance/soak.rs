@@ -6,7 +6,7 @@ use persica::{Job, Memory, Operator};
 
 use super::traffic::Traffic;
 use crate::case;
-use crate::cases::support::{KIB, MIB, PATIENCE};
+use crate::cases::support::{KIB, MIB, PATIENCE, give_back_gpu_memory};
 use crate::harness::{Case, Outcome, Rank, is_at_length, usage};
 use crate::paths::Path;
 
@@ -83,7 +83,11 @@ fn endurance_of_mixed_traffic_leaks_nothing(rank: &Rank) -> Outcome {
     }
     println!("{spells} spells");
     // Memory for which a drop has not waited is freed by a later allocation.
-    before.assert_regained(256 * KIB, || Ok(job.alloc(0, Memory::Host).map(drop)?))?;
+    give_back_gpu_memory(job)?;
+    before.assert_regained(256 * KIB, || {
+        job.close_mappings();
+        Ok(job.alloc(0, Memory::Host).map(drop)?)
+    })?;
     Ok(job.barrier()?)
 }
 

@@ -5,11 +5,10 @@
 use std::thread;
 
 use persica::{Stream, Until, Update};
-use persica_kernel_shim::cuda::Module;
 
 use super::gpu_paths;
 use super::ring::Ring;
-use super::script::{Cast, ONE_BLOCK, ONE_THREAD, PTX, Step};
+use super::script::{Cast, ONE_BLOCK, ONE_THREAD, Step, load};
 use crate::case;
 use crate::cases::support::{A_WHILE, KIB, MIB, assert_holds};
 use crate::harness::{Case, Outcome, Rank};
@@ -123,7 +122,7 @@ fn stream_and_kernel_waits_survive_blocking_launches(rank: &Rank) -> Outcome {
 fn launch_behind_waits(rank: &Rank, loads_late: bool, launches: usize) -> Outcome {
     let total = rank.region(rank.job(), 8)?;
     let gpu = persica_kernel_shim::cuda::Gpu::open(rank.job().local_gpu()?)?;
-    let load = || Module::load(&gpu, PTX)?.kernel(c"count");
+    let load = || Outcome::Ok(load(&gpu, "script")?.kernel(c"count")?);
     let early = load()?;
     for waiter in WAITERS {
         transfer_behind_a_wait(rank, waiter, 300 * KIB, |ring, stream| {

@@ -308,8 +308,10 @@ fn stream_waits_end_when_their_signal_is_dropped(rank: &Rank) -> Outcome {
 fn kernel_waits_end_when_the_job_is_dropped(rank: &Rank) -> Outcome {
     for cast in [ONE_THREAD, ONE_BLOCK] {
         let job = rank.join(&[])?;
-        let (actors, stream, words) =
+        let (actors, mut stream, words) =
             (Actors::new(&job, cast, 0)?, job.stream()?, job.alloc(8, Memory::Host)?);
+        // The other rank may leave first.
+        stream.limit_waits(Wait::new().senders(&[rank.me]))?;
         let elsewhere = cuda::Stream::new(&actors.gpu)?;
         actors.launch_on(&elsewhere, stream.twin(), 100, &[Step::NextRound, Step::Wait(words.twin(0))])?;
         sleep(SHORT);

@@ -10,9 +10,15 @@ use persica_kernel_shim::cuda::{self, Gpu, Kernel, Module, PinnedMemory};
 
 use crate::harness::Outcome;
 
-pub const PTX: &str = include_str!("../../../kernels/script.ptx");
 const MAX_STEPS: usize = 20;
 const NOTE_WORDS: usize = 6;
+
+/// Loads `kernels/NAME.cu`, as `make doubles` has compiled it. A copy of the suite has that beside it.
+pub fn load(gpu: &Arc<Gpu>, name: &str) -> Outcome<Arc<Module>> {
+    let beside = std::env::current_exe()?.with_file_name(format!("{name}.ptx"));
+    let built = format!("{}/../../target/doubles/kernels/{name}.ptx", env!("CARGO_MANIFEST_DIR"));
+    Ok(Module::load(gpu, &std::fs::read_to_string(if beside.exists() { beside } else { built.into() })?)?)
+}
 
 /// Who follows a script, each on its own share of the memory.
 #[derive(Clone, Copy, Debug)]
@@ -144,7 +150,7 @@ impl Actors {
         static KERNELS: OnceLock<[Kernel; 2]> = OnceLock::new();
         let gpu = Gpu::open(job.local_gpu()?)?;
         let [as_threads, as_blocks] = KERNELS.get_or_init(|| {
-            let module = Module::load(&gpu, PTX).expect("the suite's kernels");
+            let Ok(module) = load(&gpu, "script");
             [c"as_threads", c"as_blocks"].map(|name| module.kernel(name).expect("a kernel"))
         });
         let kernel = if matches!(cast, Cast::Blocks(_)) { as_blocks } else { as_threads };

@@ -5,15 +5,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Blocks start and end at multiples of this, so that no two share a cache line.
-pub(super) const GRAIN: usize = 64;
+pub(crate) const GRAIN: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Taken {
-    pub(super) len: usize,
-    pub(super) alignment: usize,
+pub(crate) struct Taken {
+    pub(crate) len: usize,
+    pub(crate) alignment: usize,
 }
 
-pub(super) struct Ledger {
+pub(crate) struct Ledger {
     taken: BTreeMap<usize, Taken>,
     /// The lengths of the gaps by their offsets, and the same by length. No two gaps touch.
     gaps: BTreeMap<usize, usize>,
@@ -26,23 +26,23 @@ fn footprint(len: usize) -> Option<usize> {
 }
 
 impl Ledger {
-    pub(super) fn new(len: usize) -> Self {
+    pub(crate) fn new(len: usize) -> Self {
         let (taken, gaps, gaps_by_len) = Default::default();
         let mut ledger = Self { taken, gaps, gaps_by_len };
         ledger.add_gap(0, len - len % GRAIN);
         ledger
     }
 
-    pub(super) fn get(&self, offset: usize) -> Option<Taken> {
+    pub(crate) fn get(&self, offset: usize) -> Option<Taken> {
         self.taken.get(&offset).copied()
     }
 
-    pub(super) fn largest_gap(&self) -> usize {
+    pub(crate) fn largest_gap(&self) -> usize {
         self.gaps_by_len.last().map_or(0, |&(len, _)| len)
     }
 
     /// Takes the start of the smallest gap that will do.
-    pub(super) fn take(&mut self, block: Taken) -> Option<usize> {
+    pub(crate) fn take(&mut self, block: Taken) -> Option<usize> {
         let needed = footprint(block.len)?;
         let offset = self.gaps_by_len.range((needed, 0)..).find_map(|&(len, start)| {
             start.checked_next_multiple_of(block.alignment).filter(|offset| offset - start <= len - needed)
@@ -66,7 +66,7 @@ impl Ledger {
         true
     }
 
-    pub(super) fn release(&mut self, offset: usize) -> Option<Taken> {
+    pub(crate) fn release(&mut self, offset: usize) -> Option<Taken> {
         let block = self.taken.remove(&offset)?;
         let end = offset + footprint(block.len)?;
         let before = self.gaps.range(..offset).next_back().filter(|&(start, len)| start + len == offset);
@@ -77,7 +77,7 @@ impl Ledger {
     }
 
     /// The block's new offset: the old one if it can be. The new bytes may overlap the old.
-    pub(super) fn resize(&mut self, offset: usize, len: usize) -> Option<usize> {
+    pub(crate) fn resize(&mut self, offset: usize, len: usize) -> Option<usize> {
         let old = self.release(offset)?;
         let new = Taken { len, ..old };
         let moved = if self.take_at(offset, new) { Some(offset) } else { self.take(new) };

@@ -1,0 +1,184 @@
+//! The proxy's queue for each stream, from its making to its drop.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use super::Streams;
+use crate::base::twin::Tag;
+use crate::gpu::StreamRing;
+use crate::gpu::layout::{PROTOCOL, Unit};
+use crate::worker::Engine;
+use crate::{Error, Result, Wait, twin};
+
+/// What a stream's host calls share with the proxy.
+#[derive(Default)]
+pub(crate) struct StreamState {
+    pub(crate) failure: OnceLock<Error>,
+    /// The number of the latest launch that will need the proxy.
+    pub(crate) launched: AtomicU64,
+}
+
+pub(super) struct Queue {
+    pub(super) id: u64,
+    pub(super) state: Arc<StreamState>,
+    pub(super) ring: StreamRing,
+    /// The unit before the next, if it holds that one's high bits.
+    pub(super) high_bits: Option<Unit>,
+    /// After a failure, the units up to this ticket are still carried out: their calls came before it.
+    pub(super) last_before_failure: u64,
+    /// The latest launch that has asked a question.
+    pub(super) heard_of: u64,
+    /// For each rank, the latest operation that is not known to be complete.
+    pub(super) points: BTreeMap<usize, u64>,
+    /// Starts that are not wholly issued, each as its ticket, its chain and its number there.
+    pub(super) starts: VecDeque<(u64, u64, u64)>,
+    /// Whether a get may be among those.
+    pub(super) has_gets: bool,
+    /// The sets of senders that its twins name.
+    pub(super) senders: Vec<Vec<usize>>,
+    /// Set as the stream is dropped.
+    pub(super) waits_end: bool,
+}
+
+impl Queue {
+    pub(super) fn failure(&self) -> Option<&Error> {
+        self.state.failure.get()
+    }
+
+    pub(super) fn fail(&mut self, error: Error, after: u64) {
+        if self.state.failure.set(error).is_ok() {
+            self.last_before_failure = after;
+        }
+    }
+
+    /// Whether the calls up to that ticket have all been handed to their links.
+    pub(super) fn has_issued(&self, ticket: u64) -> bool {
+        self.ring.taken() >= ticket && self.starts.iter().all(|&(start, ..)| start > ticket)
+    }
+
+    pub(super) fn awaits_launch(&self) -> bool {
+        let launched = self.state.launched.load(Ordering::Relaxed);
+        launched > self.heard_of.max(self.ring.quiet_launch()) && self.failure().is_none()
+    }
+
+    /// The ranks of a set that a twin names, or `None` for all.
+    pub(super) fn senders(&self, set: u64) -> Option<&[usize]> {
+        self.senders.get((set as u32 as usize).checked_sub(1)?).map(Vec::as_slice)
+    }
+}
+
+impl Engine {
+    fn queue(&mut self, stream: u64) -> Option<&mut Queue> {
+        self.proxy.streams.as_mut()?.queues.get_mut(&self.tag.number(stream)?)
+    }
+
+    /// Returns the stream's twin, and the copy that has to be done before any kernel may wait.
+    pub(crate) fn open_stream(
+        &mut self,
+        addresses: [u64; 2],
+        ring: StreamRing,
+        state: Arc<StreamState>,
+    ) -> Result<(twin::Stream, u64)> {
+        self.next_token += 1;
+        let (id, gpu, now) = (self.proxy.name(self.tag, self.next_token), ring.gpu(), Instant::now());
+        if Tag::slot(id) == 0 {
+            return Err(Error::too_many_twins());
+        }
+        let queue = Queue {
+            id,
+            state,
+            ring,
+            high_bits: None,
+            last_before_failure: 0,
+            heard_of: 0,
+            points: BTreeMap::new(),
+            starts: VecDeque::new(),
+            has_gets: false,
+            senders: Vec::new(),
+            waits_end: false,
+        };
+        let empty = || {
+            Box::new(Streams { queues: BTreeMap::new(), askers: Vec::new(), epoch: now, last_request: now })
+        };
+        self.proxy.streams.get_or_insert_with(empty).queues.insert(self.next_token, queue);
+        let senders = u64::from(PROTOCOL) << 32;
+        let twin = twin::Stream { addresses, id, senders, timeout: u64::MAX, deadline: u64::MAX };
+        Ok((twin, self.staging.add_stream(gpu)))
+    }
+
+    /// The GPUs that have streams.
+    pub(crate) fn gpus_with_streams(&self) -> Vec<usize> {
+        let queues = self.proxy.streams.iter().flat_map(|streams| streams.queues.values());
+        let mut gpus = Vec::from_iter(queues.map(|queue| queue.ring.gpu()));
+        gpus.sort_unstable();
+        gpus.dedup();
+        gpus
+    }
+
+    pub(crate) fn has_copied(&self, copy: u64) -> bool {
+        self.staging.has_done(copy) || self.staging.has_failed()
+    }
+
+    pub(crate) fn end_waits(&mut self, stream: u64) {
+        if let Some(queue) = self.queue(stream) {
+            queue.waits_end = true;
+        }
+    }
+
+    /// Whether all that was in the stream's ring at the first call has been taken. `last` is kept between the calls.
+    pub(crate) fn has_taken(&mut self, stream: u64, last: &mut Option<u64>) -> bool {
+        self.queue(stream).is_none_or(|queue| {
+            let last = *last.get_or_insert(queue.ring.taken() + StreamRing::CAPACITY);
+            queue.ring.peek().is_none() || queue.ring.taken() >= last
+        })
+    }
+
+    /// Makes the stream's twins stale. Its ring is used again only after all others that are spare.
+    pub(crate) fn close_stream(&mut self, stream: u64) {
+        let queue =
+            self.tag.number(stream).and_then(|number| self.proxy.streams.as_mut()?.queues.remove(&number));
+        if let Some(queue) = queue {
+            self.staging.remove_stream(queue.ring.gpu());
+            self.proxy.forget(stream);
+        }
+    }
+
+    /// The twin with `wait`'s limits.
+    pub(crate) fn limit_waits(&mut self, twin: twin::Stream, wait: Wait<'_>) -> twin::Stream {
+        let Some(epoch) = self.proxy.streams.as_ref().map(|streams| streams.epoch) else { return twin };
+        let set = wait.senders.zip(self.queue(twin.id)).map_or(0, |(ranks, Queue { senders, .. })| {
+            1 + senders.iter().position(|known| known == ranks).unwrap_or_else(|| {
+                senders.push(ranks.to_vec());
+                senders.len() - 1
+            })
+        });
+        let nanoseconds = |limit: Option<Duration>| {
+            limit.and_then(|limit| limit.as_nanos().try_into().ok()).unwrap_or(u64::MAX)
+        };
+        twin::Stream {
+            senders: u64::from(PROTOCOL) << 32 | set as u64,
+            timeout: nanoseconds(wait.timeout),
+            deadline: nanoseconds(wait.deadline.map(|deadline| deadline.saturating_duration_since(epoch))),
+            ..twin
+        }
+    }
+
+    /// Turns the starts that have been issued into points.
+    pub(super) fn collect_starts(&self, queue: &mut Queue) {
+        queue.starts.retain(|&(_, chain, start)| {
+            match self.chain_points(chain, start) {
+                None => return true,
+                Some(Ok(points)) => {
+                    for (rank, operation) in points {
+                        let latest = queue.points.entry(rank).or_default();
+                        *latest = operation.max(*latest);
+                    }
+                }
+                Some(Err(error)) => drop(queue.state.failure.set(error)),
+            }
+            false
+        });
+    }
+}
