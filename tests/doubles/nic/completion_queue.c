@@ -1,6 +1,8 @@
 /* Completion queues and their channels. A queue holds exactly as many entries as were asked for. */
 #include "nic.h"
 
+enum { ENTRY_BYTES = 64 };
+
 struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
     struct ibv_comp_channel *underneath = real.ibv_create_comp_channel(context_of(context)->real);
@@ -41,6 +43,7 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int entries, void *cq_
     }
     cq->public = (struct ibv_cq){.context = context, .channel = public_channel, .cq_context = cq_context, .cqe = entries};
     cq->waiting = allocate(entries + 1, sizeof *cq->waiting);
+    counters.pinned_bytes += queue_bytes(entries + 1, ENTRY_BYTES);
     if (channel)
         channel->children++;
     context_of(context)->children++;
@@ -58,6 +61,7 @@ int ibv_destroy_cq(struct ibv_cq *public)
     if (public->channel)
         ((struct channel *)public->channel)->children--;
     context_of(public->context)->children--;
+    counters.pinned_bytes -= queue_bytes(public->cqe + 1, ENTRY_BYTES);
     free(cq->waiting);
     free(cq);
     return 0;
@@ -67,6 +71,7 @@ int poll_cq(struct ibv_cq *public, int capacity, struct ibv_wc *completions)
 {
     struct completion_queue *cq = (struct completion_queue *)public;
     int taken = 0, polled = 0;
+    counters.completion_polls++;
     pthread_mutex_lock(&nic_lock);
     /* Taking everything shows how full the queue had become. */
     int arrived = ibv_poll_cq(cq->real, public->cqe + 1 - cq->count, cq->waiting + cq->count);
@@ -86,7 +91,10 @@ int poll_cq(struct ibv_cq *public, int capacity, struct ibv_wc *completions)
 
 int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
-    return ibv_req_notify_cq(((struct completion_queue *)cq)->real, solicited_only);
+    pthread_mutex_lock(&nic_lock);
+    int error = ibv_req_notify_cq(((struct completion_queue *)cq)->real, solicited_only);
+    pthread_mutex_unlock(&nic_lock);
+    return error;
 }
 
 int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **public, void **cq_context)

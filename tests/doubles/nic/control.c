@@ -2,7 +2,6 @@
 #include "nic.h"
 #include "strict_nic.h"
 
-#include <dlfcn.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -62,7 +61,7 @@ void require_acknowledged(const char *call, atomic_int *unacknowledged)
     }
 }
 
-static uint64_t number(const char *name, uint64_t fallback, uint64_t most)
+uint64_t number_setting(const char *name, uint64_t fallback, uint64_t most)
 {
     const char *text = getenv(name);
     if (!text || !*text)
@@ -75,7 +74,7 @@ static uint64_t number(const char *name, uint64_t fallback, uint64_t most)
 
 static enum ibv_mtu mtu_knob(void)
 {
-    uint64_t bytes = number("STRICT_NIC_MTU", 4096, 4096);
+    uint64_t bytes = number_setting("STRICT_NIC_MTU", 4096, 4096);
     for (enum ibv_mtu mtu = IBV_MTU_256; mtu <= IBV_MTU_4096; mtu++)
         if (bytes == 128u << mtu)
             return mtu;
@@ -95,32 +94,25 @@ static bool infiniband_knob(void)
 struct knobs read_knobs(void)
 {
     return (struct knobs){
-        .atomics = number("STRICT_NIC_ATOMICS", 1, 1),
-        .dmabuf = number("STRICT_NIC_DMABUF", 1, 1),
-        .peermem = number("STRICT_NIC_PEERMEM", 0, 1),
-        .gpu_transfers_fail = number("STRICT_NIC_GPU_TRANSFERS_FAIL", 0, 1),
+        .atomics = number_setting("STRICT_NIC_ATOMICS", 1, 1),
+        .dmabuf = number_setting("STRICT_NIC_DMABUF", 1, 1),
+        .peermem = number_setting("STRICT_NIC_PEERMEM", 0, 1),
+        .data_direct = number_setting("STRICT_NIC_DATA_DIRECT", 0, 1),
+        .gpu_transfers_fail = number_setting("STRICT_NIC_GPU_TRANSFERS_FAIL", 0, 1),
         .infiniband = infiniband_knob(),
-        .max_inline = number("STRICT_NIC_MAX_INLINE", 512, 512),
-        .max_message = number("STRICT_NIC_MAX_MESSAGE", MAX_MESSAGE, MAX_MESSAGE),
-        .max_qp_wr = number("STRICT_NIC_MAX_QP_WR", MAX_QP_WR, MAX_QP_WR),
-        .max_mr_size = number("STRICT_NIC_MAX_MR_SIZE", UINT64_MAX, UINT64_MAX),
+        .max_inline = number_setting("STRICT_NIC_MAX_INLINE", 512, 512),
+        .max_message = number_setting("STRICT_NIC_MAX_MESSAGE", MAX_MESSAGE, MAX_MESSAGE),
+        .max_qp_wr = number_setting("STRICT_NIC_MAX_QP_WR", MAX_QP_WR, MAX_QP_WR),
+        .max_mr_size = number_setting("STRICT_NIC_MAX_MR_SIZE", UINT64_MAX, UINT64_MAX),
         .mtu = mtu_knob(),
-        .bar_bytes = number("STRICT_NIC_BAR_BYTES", UINT64_MAX, UINT64_MAX),
+        .bar_bytes = number_setting("STRICT_NIC_BAR_BYTES", UINT64_MAX, UINT64_MAX),
     };
 }
 
 __attribute__((constructor)) static void load(void)
 {
-    posts_until_failure = number("STRICT_NIC_FAIL_POST", 0, UINT64_MAX);
-
-    /* DEEPBIND keeps libibverbs's calls to its own functions away from ours. */
-    void *library = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_DEEPBIND);
-    if (!library)
-        die("%s; run scripts/install-packages test", dlerror());
-#define LOOK_UP(name) \
-    if (!(real.name = dlsym(library, #name))) \
-        die("libibverbs is too old: it lacks " #name);
-    REAL_FUNCTIONS(LOOK_UP)
+    posts_until_failure = number_setting("STRICT_NIC_FAIL_POST", 0, UINT64_MAX);
+    load_real_verbs();
 }
 
 bool post_is_doomed(void)

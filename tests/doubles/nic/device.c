@@ -6,29 +6,6 @@ struct context *context_of(struct ibv_context *context)
     return (struct context *)((char *)context - offsetof(struct context, extended.context));
 }
 
-/* Lists only Soft-RoCE devices: a real NIC cannot reach simulated GPU memory. */
-struct ibv_device **ibv_get_device_list(int *count)
-{
-    int found = 0, kept = 0;
-    /* This is NULL on a kernel without RDMA. */
-    struct ibv_device **all = real.ibv_get_device_list(&found);
-    struct ibv_device **list = allocate(found + 1, sizeof *list);
-    for (int i = 0; i < found; i++)
-        if (!strncmp(all[i]->name, "rxe", 3))
-            list[kept++] = all[i];
-    /* libibverbs keeps its own reference to each device for as long as the device exists. */
-    if (all)
-        real.ibv_free_device_list(all);
-    if (count)
-        *count = kept;
-    return list;
-}
-
-void ibv_free_device_list(struct ibv_device **list)
-{
-    free(list);
-}
-
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
     struct ibv_context *opened = real.ibv_open_device(device);
@@ -41,7 +18,8 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
     context->extended.query_port = query_port;
     context->extended.context = (struct ibv_context){
         .device = opened->device,
-        .ops = {.post_send = post_send, .post_recv = post_recv, .poll_cq = poll_cq, .req_notify_cq = req_notify_cq},
+        .ops = {.post_send = post_send, .post_recv = post_recv, .post_srq_recv = post_srq_recv, .poll_cq = poll_cq,
+                .req_notify_cq = req_notify_cq},
         .cmd_fd = opened->cmd_fd,
         .async_fd = opened->async_fd,
         .num_comp_vectors = opened->num_comp_vectors,
@@ -77,11 +55,13 @@ int ibv_query_device(struct ibv_context *public, struct ibv_device_attr *attr)
         attr->atomic_cap = IBV_ATOMIC_NONE;
     /* A completion queue keeps one spare entry underneath, to show an overrun. */
     attr->max_cqe--;
-    attr->max_srq = attr->max_mw = attr->max_ah = 0;
+    attr->max_srq_wr = MIN(attr->max_srq_wr, (int)context->knobs.max_qp_wr);
+    attr->max_srq_sge = MIN(attr->max_srq_sge, MAX_SGE);
+    attr->max_mw = attr->max_ah = 0;
     return 0;
 }
 
-enum subject { OF_DEVICE, OF_CQ, OF_QP };
+enum subject { OF_DEVICE, OF_CQ, OF_QP, OF_SRQ };
 
 static enum subject subject_of(const struct ibv_async_event *event)
 {
@@ -97,6 +77,9 @@ static enum subject subject_of(const struct ibv_async_event *event)
     case IBV_EVENT_PATH_MIG_ERR:
     case IBV_EVENT_QP_LAST_WQE_REACHED:
         return OF_QP;
+    case IBV_EVENT_SRQ_ERR:
+    case IBV_EVENT_SRQ_LIMIT_REACHED:
+        return OF_SRQ;
     default:
         return OF_DEVICE;
     }
@@ -114,6 +97,10 @@ int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *eve
         struct queue_pair *qp = event->element.qp->qp_context;
         qp->unacknowledged++;
         event->element.qp = &qp->public;
+    } else if (subject_of(event) == OF_SRQ) {
+        struct shared_queue *srq = event->element.srq->srq_context;
+        srq->unacknowledged++;
+        event->element.srq = &srq->public;
     }
     return 0;
 }
@@ -129,11 +116,17 @@ void ibv_ack_async_event(struct ibv_async_event *event)
         struct queue_pair *qp = (struct queue_pair *)event->element.qp;
         underneath.element.qp = qp->real;
         qp->unacknowledged--;
+    } else if (subject_of(event) == OF_SRQ) {
+        struct shared_queue *srq = (struct shared_queue *)event->element.srq;
+        underneath.element.srq = srq->real;
+        srq->unacknowledged--;
     }
     real.ibv_ack_async_event(&underneath);
 }
 
 /* These are the same on every NIC. */
+struct ibv_device **ibv_get_device_list(int *count) { return real.ibv_get_device_list(count); }
+void ibv_free_device_list(struct ibv_device **list) { real.ibv_free_device_list(list); }
 const char *ibv_get_device_name(struct ibv_device *device) { return real.ibv_get_device_name(device); }
 __be64 ibv_get_device_guid(struct ibv_device *device) { return real.ibv_get_device_guid(device); }
 int ibv_fork_init(void) { return real.ibv_fork_init(); }

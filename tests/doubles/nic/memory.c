@@ -5,6 +5,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -37,7 +38,7 @@ bool is_gpu_address(uint64_t address)
     return driver() && driver()->backing(address, 1, &fd, &offset);
 }
 
-/* Soft-RoCE finds a region by a key's upper bytes, and then refuses a key that differs below. */
+/* Either NIC finds a region by a key's upper bytes, and then refuses a key that differs below. */
 static uint32_t spoiled(uint32_t key)
 {
     return key ^ 0xff;
@@ -49,6 +50,30 @@ struct region *find_region(struct ibv_pd *pd, uint32_t lkey)
     while (region && region->public.lkey != lkey)
         region = region->next;
     return region;
+}
+
+static uint64_t power_of_two_above(uint64_t value)
+{
+    uint64_t power = 1;
+    while (power < value)
+        power *= 2;
+    return power;
+}
+
+uint64_t queue_bytes(uint64_t entries, uint64_t entry_bytes)
+{
+    return entries ? ROUND_UP(power_of_two_above(entries) * power_of_two_above(entry_bytes), getpagesize()) : 0;
+}
+
+uint64_t receive_queue_bytes(uint32_t depth, uint32_t pieces)
+{
+    return queue_bytes(depth, MAX(pieces, 1) * sizeof(struct ibv_sge));
+}
+
+static uint64_t pinned_by(const struct region *region)
+{
+    uint64_t page = getpagesize();
+    return region->access & ACCESS_ON_GPU ? 0 : ROUND_UP(region->iova % page + region->public.length, page);
 }
 
 struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
@@ -98,6 +123,8 @@ static struct region *register_host(struct ibv_pd *pd, void *address, size_t len
     domain->regions = region;
     domain->children++;
     counters.live_registrations++;
+    counters.relaxed_registrations += !!(access & IBV_ACCESS_RELAXED_ORDERING);
+    counters.pinned_bytes += pinned_by(region);
     return region;
 }
 
@@ -116,7 +143,7 @@ static struct region *register_gpu(struct ibv_pd *pd, int fd, uint64_t offset, s
     char *mapping = mmap(NULL, lead + length, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset - lead);
     if (mapping == MAP_FAILED)
         return NULL;
-    struct region *region = register_host(pd, mapping + lead, length, iova, access);
+    struct region *region = register_host(pd, mapping + lead, length, iova, access | ACCESS_ON_GPU);
     if (!region) {
         munmap(mapping, lead + length);
         return NULL;
@@ -193,6 +220,26 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t leng
     return (struct ibv_mr *)region;
 }
 
+/* This and the next are libmlx5's. */
+int mlx5dv_get_data_direct_sysfs_path(struct ibv_context *context, char *path, size_t room)
+{
+    if (!context_of(context)->knobs.data_direct)
+        return ENODEV;
+    return (size_t)snprintf(path, room, "/devices/strict-nic/%s-direct", context->device->name) < room ? 0 : ENOSPC;
+}
+
+struct ibv_mr *mlx5dv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova, int fd,
+                                    int access, int is_data_direct)
+{
+    if (is_data_direct && !context_of(pd->context)->knobs.data_direct)
+        return (struct ibv_mr *)fail(EOPNOTSUPP);
+    if (iova % getpagesize())
+        return (struct ibv_mr *)fail(refuse(EINVAL, "mlx5dv_reg_dmabuf_mr needs an iova on a page, not %#lx", iova));
+    struct ibv_mr *mr = ibv_reg_dmabuf_mr(pd, offset, length, iova, fd, access);
+    counters.data_direct_registrations += mr && is_data_direct;
+    return mr;
+}
+
 int ibv_dereg_mr(struct ibv_mr *mr)
 {
     struct region *region = (struct region *)mr;
@@ -215,6 +262,7 @@ int ibv_dereg_mr(struct ibv_mr *mr)
 
     domain->children--;
     counters.live_registrations--;
+    counters.pinned_bytes -= pinned_by(region);
     free(region);
     return 0;
 }

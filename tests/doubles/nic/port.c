@@ -6,9 +6,6 @@
 
 #include <netinet/in.h>
 
-/* The part of the struct that the exported ibv_query_port may write. */
-#define LEGACY_PORT_SIZE offsetof(struct ibv_port_attr, port_cap_flags2)
-
 enum { INFINIBAND_GIDS = 8 };
 
 static struct ibv_gid_entry ipv4_gid(struct context *context, uint8_t port)
@@ -65,7 +62,7 @@ int _ibv_query_gid_ex(struct ibv_context *public, uint32_t port, uint32_t index,
         return index < INFINIBAND_GIDS ? ENODATA : EINVAL;
     int error = real._ibv_query_gid_ex(context->real, port, index, entry, flags, size);
     if (!error && context->knobs.infiniband) {
-        /* Soft-RoCE's first GID already has InfiniBand's form: the default prefix and a GUID. */
+        /* The first GID underneath already has InfiniBand's form: the default prefix and a GUID. */
         entry->gid_type = IBV_GID_TYPE_IB;
         entry->ndev_ifindex = 0;
     }
@@ -95,7 +92,7 @@ int translate_path(struct ibv_context *public, struct ibv_ah_attr *path)
     struct ibv_gid_entry own = ipv4_gid(context, path->port_num);
     union ibv_gid peer = own.gid;
     peer.raw[15] = path->dlid & 0xff;
-    if (path->dlid != lid_of(&peer))
+    if (!path->dlid || path->dlid != lid_of(&peer))
         return refuse(EINVAL, "an InfiniBand path needs the LID of a port on this fabric, not %#x", path->dlid);
     if (path->is_global && path->grh.sgid_index)
         return refuse(EINVAL, "this InfiniBand port has no GID at index %d", path->grh.sgid_index);

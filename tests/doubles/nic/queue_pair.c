@@ -2,12 +2,22 @@
  * hardware may give. */
 #include "nic.h"
 
+enum { BLOCK = 64 };
+
 static struct queue_pair *queue_pairs;
 
 struct queue_pair *find_queue_pair(uint16_t generation)
 {
     struct queue_pair *qp = queue_pairs;
     while (qp && qp->generation != generation)
+        qp = qp->next;
+    return qp;
+}
+
+struct queue_pair *find_user_of(const struct shared_queue *srq, uint32_t number)
+{
+    struct queue_pair *qp = queue_pairs;
+    while (qp && !(qp->public.srq == &srq->public && qp->public.qp_num == number))
         qp = qp->next;
     return qp;
 }
@@ -27,7 +37,7 @@ static void renew(struct queue_pair *qp)
  * itself is out of reach (mlx5_calc_sq_size in rdma-core). */
 static uint64_t send_queue_blocks(const struct ibv_qp_cap *cap)
 {
-    enum { BLOCK = 64, HEADERS = 192, SEGMENT = 16, INLINE_HEADER = 4 };
+    enum { HEADERS = 192, SEGMENT = 16, INLINE_HEADER = 4 };
     uint64_t payload = MAX(cap->max_send_sge * SEGMENT, INLINE_HEADER + cap->max_inline_data);
     return cap->max_send_wr * ROUND_UP(HEADERS + payload, BLOCK) / BLOCK;
 }
@@ -43,7 +53,12 @@ static void count_in_parents(struct ibv_qp *qp, int delta)
     ((struct domain *)qp->pd)->children += delta;
     ((struct completion_queue *)qp->send_cq)->children += delta;
     ((struct completion_queue *)qp->recv_cq)->children += delta;
+    if (qp->srq)
+        ((struct shared_queue *)qp->srq)->children += delta;
     counters.live_queue_pairs += delta;
+    const struct ibv_qp_cap *cap = &((struct queue_pair *)qp)->cap;
+    uint64_t receives = receive_queue_bytes(cap->max_recv_wr, cap->max_recv_sge);
+    counters.pinned_bytes += delta * (queue_bytes(send_queue_blocks(cap), BLOCK) + receives);
 }
 
 static struct ring new_ring(uint32_t depth)
@@ -53,8 +68,10 @@ static struct ring new_ring(uint32_t depth)
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 {
-    if (attr->qp_type != IBV_QPT_RC || attr->srq)
-        die("only reliable-connected queue pairs with their own receive queue are modelled");
+    if (attr->qp_type != IBV_QPT_RC)
+        die("only reliable-connected queue pairs are modelled");
+    if (attr->srq)
+        attr->cap.max_recv_wr = attr->cap.max_recv_sge = 0;
     /* No explanation: the inline limit can only be found by trying. */
     if (!within_limits(&attr->cap, &context_of(pd->context)->knobs)) {
         errno = EINVAL;
@@ -66,14 +83,15 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
     underneath.qp_context = qp;
     underneath.send_cq = ((struct completion_queue *)attr->send_cq)->real;
     underneath.recv_cq = ((struct completion_queue *)attr->recv_cq)->real;
+    underneath.srq = attr->srq ? ((struct shared_queue *)attr->srq)->real : NULL;
     qp->real = real.ibv_create_qp(((struct domain *)pd)->real, &underneath);
     if (!qp->real) {
         free(qp);
         return NULL;
     }
     qp->public = (struct ibv_qp){.context = pd->context, .qp_context = attr->qp_context, .pd = pd,
-                                 .send_cq = attr->send_cq, .recv_cq = attr->recv_cq, .qp_num = qp->real->qp_num,
-                                 .state = IBV_QPS_RESET, .qp_type = IBV_QPT_RC};
+                                 .send_cq = attr->send_cq, .recv_cq = attr->recv_cq, .srq = attr->srq,
+                                 .qp_num = qp->real->qp_num, .state = IBV_QPS_RESET, .qp_type = IBV_QPT_RC};
     qp->cap = attr->cap;
     qp->send = new_ring(attr->cap.max_send_wr);
     qp->receive = new_ring(attr->cap.max_recv_wr);
@@ -106,8 +124,6 @@ int ibv_modify_qp(struct ibv_qp *public, struct ibv_qp_attr *attr, int mask)
 {
     struct queue_pair *qp = (struct queue_pair *)public;
     struct ibv_qp_attr underneath = *attr;
-    /* Soft-RoCE takes 7 retries to mean that it never gives up; hardware does give up. */
-    underneath.retry_cnt = MIN(attr->retry_cnt, 6);
     int error = check_limits(public->context, attr, mask);
     if (!error && (mask & IBV_QP_AV))
         error = translate_path(public->context, &underneath.ah_attr);
@@ -130,6 +146,7 @@ int ibv_query_qp(struct ibv_qp *public, struct ibv_qp_attr *attr, int mask, stru
     int error = real.ibv_query_qp(qp->real, attr, mask, init);
     attr->cap = init->cap = qp->cap;
     init->qp_context = public->qp_context;
+    init->srq = public->srq;
     init->send_cq = public->send_cq;
     init->recv_cq = public->recv_cq;
     return error;

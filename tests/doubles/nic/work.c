@@ -1,19 +1,19 @@
 /* Posting and retiring work requests, with mlx5's error codes (providers/mlx5/qp.c and cq.c in
- * rdma-core). A request that hardware would fail later is turned into one that Soft-RoCE fails, so
- * it fails in its turn and takes the queue pair with it. */
+ * rdma-core). A request that hardware would fail later is turned into one that the NIC
+ * underneath fails, so it fails in its turn and takes the queue pair with it. */
 #include "nic.h"
 
 enum { NO_KEY = 0 };
 
-/* The wr_id that Soft-RoCE sees. */
+/* The wr_id that the NIC underneath sees. */
 union tag {
     struct {
-        uint64_t sequence : 47, is_receive : 1, generation : 16;
+        uint64_t sequence : 46, is_receive : 1, is_shared : 1, generation : 16;
     };
     uint64_t bits;
 };
 
-/* A request's buffers, as they go to Soft-RoCE. */
+/* A request's buffers, as they go to the NIC underneath. */
 struct buffers {
     struct ibv_sge list[MAX_SGE];
     int count;
@@ -44,11 +44,11 @@ static const char *objection(const struct region *region, const struct ibv_sge *
     return NULL;
 }
 
-static void check_keys(struct queue_pair *qp, struct buffers *buffers, bool nic_writes, struct slot *slot)
+static void check_keys(struct ibv_pd *pd, struct buffers *buffers, bool nic_writes, struct slot *slot)
 {
     for (int i = 0; i < buffers->count; i++) {
         struct ibv_sge *entry = &buffers->list[i];
-        struct region *region = find_region(qp->public.pd, entry->lkey);
+        struct region *region = find_region(pd, entry->lkey);
         const char *reason = objection(region, entry, nic_writes);
         if (reason) {
             refuse(EACCES, "%u bytes at %#lx have local key %#x, which %s", entry->length, entry->addr, entry->lkey, reason);
@@ -91,8 +91,8 @@ static uint64_t next_tag(struct queue_pair *qp, struct ring *ring)
 static void count_request(const struct queue_pair *qp, const struct ibv_send_wr *request, const struct buffers *buffers)
 {
     bool signalled = qp->signal_all || (request->send_flags & IBV_SEND_SIGNALED);
-    uint64_t rxe0_bytes = strcmp(qp->public.context->device->name, "rxe0") ? 0 : buffers->bytes;
-    uint64_t rxe1_bytes = strcmp(qp->public.context->device->name, "rxe1") ? 0 : buffers->bytes;
+    const char *device = qp->public.context->device->name, *rail = device + strcspn(device, "0123456789");
+    uint64_t rxe0_bytes = strcmp(rail, "0") ? 0 : buffers->bytes, rxe1_bytes = strcmp(rail, "1") ? 0 : buffers->bytes;
     counters.work_requests++;
     counters.signalled_requests += signalled;
     counters.inline_requests += !!(request->send_flags & IBV_SEND_INLINE);
@@ -110,6 +110,8 @@ static void count_request(const struct queue_pair *qp, const struct ibv_send_wr 
         counters.bytes_read += buffers->bytes;
         counters.rxe0_bytes_read += rxe0_bytes;
         counters.rxe1_bytes_read += rxe1_bytes;
+    } else {
+        counters.atomics++;
     }
 }
 
@@ -137,11 +139,16 @@ static int post_one_send(struct queue_pair *qp, const struct ibv_send_wr *reques
         if (error)
             return error;
     } else {
-        check_keys(qp, &buffers, nic_writes, &slot);
+        check_keys(qp->public.pd, &buffers, nic_writes, &slot);
     }
     uint32_t max_message = context_of(qp->public.context)->knobs.max_message;
     if (buffers.bytes > max_message) {
         refuse(EMSGSIZE, "a message of %lu bytes is above max_msg_sz, %u", buffers.bytes, max_message);
+        slot.verdict = IBV_WC_LOC_LEN_ERR;
+    }
+
+    if (request->opcode >= IBV_WR_ATOMIC_CMP_AND_SWP && buffers.bytes != sizeof(uint64_t)) {
+        refuse(EINVAL, "an atomic needs 8 bytes for its result, not %lu", buffers.bytes);
         slot.verdict = IBV_WC_LOC_LEN_ERR;
     }
 
@@ -164,8 +171,22 @@ static int post_one_send(struct queue_pair *qp, const struct ibv_send_wr *reques
     return 0;
 }
 
+/* The request for the NIC underneath, whose pieces are in `buffers`. */
+static struct ibv_recv_wr check_receive(struct ibv_pd *pd, const struct ibv_recv_wr *request, struct buffers *buffers,
+                                        struct slot *slot)
+{
+    *buffers = gather(request->sg_list, request->num_sge);
+    *slot = (struct slot){.wr_id = request->wr_id};
+    check_keys(pd, buffers, true, slot);
+    if (slot->verdict)
+        buffers->list[0].lkey = NO_KEY;
+    return (struct ibv_recv_wr){.sg_list = buffers->list, .num_sge = buffers->count};
+}
+
 static int post_one_receive(struct queue_pair *qp, const struct ibv_recv_wr *request)
 {
+    if (qp->public.srq)
+        return refuse(EINVAL, "the queue pair takes its receives from a shared queue");
     if (qp->public.state == IBV_QPS_RESET)
         return refuse(EINVAL, "the queue pair is not yet initialised");
     if (is_full(&qp->receive))
@@ -173,16 +194,28 @@ static int post_one_receive(struct queue_pair *qp, const struct ibv_recv_wr *req
     if ((uint32_t)request->num_sge > qp->cap.max_recv_sge)
         return refuse(EINVAL, "%d scatter entries are above the queue's %u", request->num_sge, qp->cap.max_recv_sge);
 
-    struct buffers buffers = gather(request->sg_list, request->num_sge);
-    struct slot slot = {.wr_id = request->wr_id};
-    check_keys(qp, &buffers, true, &slot);
-    if (slot.verdict)
-        buffers.list[0].lkey = NO_KEY;
-    struct ibv_recv_wr *bad, underneath = {
-        .wr_id = next_tag(qp, &qp->receive), .sg_list = buffers.list, .num_sge = buffers.count};
+    struct buffers buffers;
+    struct slot *slot = &qp->receive.slots[qp->receive.head % qp->receive.depth];
+    struct ibv_recv_wr *bad, underneath = check_receive(qp->public.pd, request, &buffers, slot);
+    underneath.wr_id = next_tag(qp, &qp->receive);
     int error = ibv_post_recv(qp->real, &underneath, &bad);
-    if (!error)
-        qp->receive.slots[qp->receive.head++ % qp->receive.depth] = slot;
+    qp->receive.head += !error;
+    return error;
+}
+
+static int post_one_shared_receive(struct shared_queue *srq, const struct ibv_recv_wr *request)
+{
+    if (!srq->free_count)
+        return refuse(ENOMEM, "all %u shared receive slots are taken until a completion is polled", srq->limits.max_wr);
+    if ((uint32_t)request->num_sge > srq->limits.max_sge)
+        return refuse(EINVAL, "%d scatter entries are above the queue's %u", request->num_sge, srq->limits.max_sge);
+
+    struct buffers buffers;
+    uint32_t index = srq->free_slots[srq->free_count - 1];
+    struct ibv_recv_wr *bad, underneath = check_receive(srq->public.pd, request, &buffers, &srq->slots[index]);
+    underneath.wr_id = (union tag){.sequence = index, .is_receive = 1, .is_shared = 1, .generation = srq->generation}.bits;
+    int error = ibv_post_srq_recv(srq->real, &underneath, &bad);
+    srq->free_count -= !error;
     return error;
 }
 
@@ -212,6 +245,18 @@ int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *request, struct ibv_recv_wr
     return error;
 }
 
+int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *request, struct ibv_recv_wr **bad)
+{
+    int error = 0;
+    pthread_mutex_lock(&nic_lock);
+    while (request && !(error = post_one_shared_receive((struct shared_queue *)srq, request)))
+        request = request->next;
+    pthread_mutex_unlock(&nic_lock);
+    if (error)
+        *bad = request;
+    return error;
+}
+
 /* Only four fields of a failed completion are valid, so the others get values that help nobody. */
 static void make_failure(struct ibv_wc *completion, enum ibv_wc_status status)
 {
@@ -223,15 +268,33 @@ static void make_failure(struct ibv_wc *completion, enum ibv_wc_status status)
     completion->vendor_err = valid.vendor_err;
 }
 
+/* Gives the queue pair that the completion is for, and the slot that it has freed. NULL if the queue pair is gone. */
+static struct queue_pair *free_slots(union tag tag, uint32_t qp_num, const struct slot **slot)
+{
+    if (tag.is_shared) {
+        struct shared_queue *srq = find_shared_queue(tag.generation);
+        if (!srq)
+            return NULL;
+        srq->free_slots[srq->free_count++] = tag.sequence;
+        *slot = &srq->slots[tag.sequence];
+        return find_user_of(srq, qp_num);
+    }
+    struct queue_pair *qp = find_queue_pair(tag.generation);
+    if (!qp)
+        return NULL;
+    struct ring *ring = tag.is_receive ? &qp->receive : &qp->send;
+    *slot = &ring->slots[(uint64_t)tag.sequence % ring->depth];
+    ring->tail = MAX(ring->tail, (uint64_t)tag.sequence + 1);
+    return qp;
+}
+
 bool retire(struct ibv_wc *completion)
 {
     union tag tag = {.bits = completion->wr_id};
-    struct queue_pair *qp = find_queue_pair(tag.generation);
+    const struct slot *slot;
+    struct queue_pair *qp = free_slots(tag, completion->qp_num, &slot);
     if (!qp)
         return false;
-    struct ring *ring = tag.is_receive ? &qp->receive : &qp->send;
-    const struct slot *slot = &ring->slots[(uint64_t)tag.sequence % ring->depth];
-    ring->tail = MAX(ring->tail, (uint64_t)tag.sequence + 1);
     counters.send_completions += !tag.is_receive;
     completion->wr_id = slot->wr_id;
 

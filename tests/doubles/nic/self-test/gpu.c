@@ -3,28 +3,8 @@
 
 #include <unistd.h>
 
-int cuInit(unsigned flags);
-int cuDevicePrimaryCtxRetain(void **context, int device);
-int cuCtxSetCurrent(void *context);
-int cuMemAlloc_v2(uint64_t *address, size_t size);
-int cuMemAllocManaged(uint64_t *address, size_t size, unsigned flags);
-int cuMemFree_v2(uint64_t address);
-int cuMemcpyDtoH_v2(void *to, uint64_t from, size_t size);
-int cuMemGetHandleForAddressRange(void *handle, uint64_t address, size_t size, int type, uint64_t flags);
-
 /* Tests register from SKEW on, so that the start is on no page boundary. */
-enum { GPU_BYTES = 2 << 20, SKEW = 4096 + 24, LENGTH = 10000 };
-
-static uint64_t gpu;
-static int dmabuf;
-
-static void open_gpu(void)
-{
-    enum { DMA_BUF_FD = 1 };
-    void *context;
-    CHECK(!cuInit(0) && !cuDevicePrimaryCtxRetain(&context, 0) && !cuCtxSetCurrent(context));
-    CHECK(!cuMemAlloc_v2(&gpu, GPU_BYTES) && !cuMemGetHandleForAddressRange(&dmabuf, gpu, GPU_BYTES, DMA_BUF_FD, 0));
-}
+enum { SKEW = 4096 + 24, LENGTH = 10000 };
 
 static struct ibv_mr *by_dmabuf(void)
 {
@@ -77,6 +57,24 @@ TEST(peermem_carries_data_where_dmabuf_is_missing)
     CHECK(!by_dmabuf() && errno == EOPNOTSUPP);
     round_trip(by_peermem());
     CHECK(strict_nic_count("peermem_registrations") == 1 && !strict_nic_count("dmabuf_registrations"));
+}
+
+int mlx5dv_get_data_direct_sysfs_path(struct ibv_context *context, char *path, size_t room);
+struct ibv_mr *mlx5dv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova, int fd,
+                                    int access, int is_data_direct);
+
+TEST_SAYS(data_direct_is_off_by_default_and_takes_whole_pages, "needs an iova on a page")
+{
+    char path[64];
+    start_with_gpu();
+    CHECK(mlx5dv_get_data_direct_sysfs_path(rig.context, path, sizeof path) == ENODEV);
+    CHECK(!mlx5dv_reg_dmabuf_mr(rig.pd, 0, GPU_BYTES, gpu, dmabuf, ALL_ACCESS, 1) && errno == EOPNOTSUPP);
+    set("STRICT_NIC_DATA_DIRECT", "1");
+    start();
+    CHECK(!mlx5dv_get_data_direct_sysfs_path(rig.context, path, sizeof path));
+    CHECK(!mlx5dv_reg_dmabuf_mr(rig.pd, SKEW, LENGTH, gpu + SKEW, dmabuf, ALL_ACCESS, 1) && errno == EINVAL);
+    round_trip(mlx5dv_reg_dmabuf_mr(rig.pd, 0, GPU_BYTES, gpu, dmabuf, ALL_ACCESS, 1));
+    CHECK(strict_nic_count("data_direct_registrations") == 1);
 }
 
 TEST(by_default_there_is_dmabuf_and_no_peermem)

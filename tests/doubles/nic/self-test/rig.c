@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 struct rig rig;
+uint64_t gpu;
+int dmabuf;
 
 void set(const char *variable, const char *value)
 {
@@ -22,10 +24,10 @@ static struct ibv_ah_attr own_address(void)
     return address;
 }
 
-void open_nic(void)
+void open_device(int index)
 {
     struct ibv_device **devices = ibv_get_device_list(NULL);
-    CHECK(devices[0] && (rig.context = ibv_open_device(devices[0])));
+    CHECK(devices[index] && (rig.context = ibv_open_device(devices[index])));
     ibv_free_device_list(devices);
     CHECK(!ibv_query_port(rig.context, 1, &rig.port));
     CHECK(rig.pd = ibv_alloc_pd(rig.context));
@@ -41,7 +43,20 @@ void open_nic(void)
         .max_rd_atomic = 16, .max_dest_rd_atomic = 16, .min_rnr_timer = 12, .timeout = 20, .retry_cnt = 7, .rnr_retry = 7};
 }
 
-int connect_to(struct ibv_qp *qp, struct ibv_qp *remote)
+void open_nic(void)
+{
+    open_device(0);
+}
+
+void open_gpu(void)
+{
+    enum { DMA_BUF_FD = 1 };
+    void *context;
+    CHECK(!cuInit(0) && !cuDevicePrimaryCtxRetain(&context, 0) && !cuCtxSetCurrent(context));
+    CHECK(!cuMemAlloc_v2(&gpu, GPU_BYTES) && !cuMemGetHandleForAddressRange(&dmabuf, gpu, GPU_BYTES, DMA_BUF_FD, 0));
+}
+
+int connect_to_number(struct ibv_qp *qp, uint32_t remote)
 {
     static const int masks[] = {
         [IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
@@ -50,10 +65,15 @@ int connect_to(struct ibv_qp *qp, struct ibv_qp *remote)
         [IBV_QPS_RTS] = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC};
     struct ibv_qp_attr attr = rig.path;
     int error = 0;
-    attr.dest_qp_num = remote->qp_num;
+    attr.dest_qp_num = remote;
     for (attr.qp_state = IBV_QPS_INIT; !error && attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
         error = ibv_modify_qp(qp, &attr, IBV_QP_STATE | masks[attr.qp_state]);
     return error;
+}
+
+int connect_to(struct ibv_qp *qp, struct ibv_qp *remote)
+{
+    return connect_to_number(qp, remote->qp_num);
 }
 
 void connect_pair(void)
@@ -87,6 +107,21 @@ int post(enum ibv_wr_opcode opcode, struct ibv_sge local, struct ibv_sge remote,
     return error;
 }
 
+int post_add(struct ibv_sge result, struct ibv_sge word, uint64_t addend, unsigned flags)
+{
+    struct ibv_send_wr *bad, work = {.wr_id = result.addr, .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .sg_list = &result,
+                                     .num_sge = 1, .send_flags = flags, .wr.atomic = {word.addr, addend, 0, word.lkey}};
+    return ibv_post_send(rig.qp, &work, &bad);
+}
+
+struct ibv_async_event expect_event(enum ibv_event_type type)
+{
+    struct ibv_async_event event;
+    CHECK(!ibv_get_async_event(rig.context, &event) && event.event_type == type);
+    ibv_ack_async_event(&event);
+    return event;
+}
+
 int post_receive(struct ibv_sge buffer)
 {
     struct ibv_recv_wr work = {.wr_id = buffer.addr, .sg_list = &buffer, .num_sge = 1}, *bad = NULL;
@@ -117,7 +152,7 @@ static struct test {
     const char *name, *says;
     void (*body)(void);
     bool aborts;
-} tests[128];
+} tests[256];
 static size_t test_count;
 
 void add_test(const char *name, void (*body)(void), bool aborts, const char *says)
@@ -148,12 +183,14 @@ static bool passes(const struct test *test)
     return false;
 }
 
-int main(void)
+/* An argument chooses the tests whose names hold it. */
+int main(int count, char **arguments)
 {
-    size_t passed = 0;
+    size_t passed = 0, failed = 0;
     setlinebuf(stdout);
     for (size_t i = 0; i < test_count; i++)
-        passed += passes(&tests[i]);
-    printf("%zu passed, %zu failed\n", passed, test_count - passed);
-    return passed != test_count;
+        if (count < 2 || strstr(tests[i].name, arguments[1]))
+            ++*(passes(&tests[i]) ? &passed : &failed);
+    printf("%zu passed, %zu failed\n", passed, failed);
+    return failed || !passed;
 }

@@ -88,7 +88,7 @@ TEST(infiniband_is_addressed_by_lid)
     struct ibv_gid_entry gid;
     set("STRICT_NIC_LINK", "infiniband");
     start();
-    CHECK(rig.port.link_layer == IBV_LINK_LAYER_INFINIBAND && rig.port.lid == 0x201);
+    CHECK(rig.port.link_layer == IBV_LINK_LAYER_INFINIBAND && (rig.port.lid & 0xff) == 1);
     CHECK(!ibv_query_gid_ex(rig.context, 1, 0, &gid, 0) && gid.gid_type == IBV_GID_TYPE_IB);
     CHECK(ibv_query_gid_ex(rig.context, 1, 1, &gid, 0) == ENODATA);
     rig.host[0] = 7;
@@ -122,6 +122,33 @@ TEST(teardown_from_the_children_up_leaves_nothing)
     CHECK(!ibv_destroy_cq(rig.cq) && !ibv_destroy_comp_channel(rig.channel) && !ibv_dealloc_pd(rig.pd));
     CHECK(!ibv_close_device(rig.context));
     CHECK(!strict_nic_count("live_queue_pairs") && !strict_nic_count("live_registrations"));
+    CHECK(!strict_nic_count("pinned_bytes"));
+}
+
+TEST(pinned_memory_is_counted_in_whole_pages_with_the_queues)
+{
+    enum { PAGE = 4096 };
+    open_nic();
+    uint64_t before = strict_nic_count("pinned_bytes");
+    void *last_byte_of_a_page = (void *)((uintptr_t)rig.host | (PAGE - 1));
+    CHECK(ibv_reg_mr(rig.pd, last_byte_of_a_page, 2, ALL_ACCESS | IBV_ACCESS_RELAXED_ORDERING));
+    CHECK(strict_nic_count("pinned_bytes") == before + 2 * PAGE && strict_nic_count("relaxed_registrations") == 1);
+    /* 100 requests of five blocks round up to 512 blocks, and the receives take a page. */
+    rig.init.cap.max_send_wr = 100;
+    CHECK(ibv_create_qp(rig.pd, &rig.init) && strict_nic_count("pinned_bytes") == before + 3 * PAGE + 512 * 64);
+}
+
+TEST(each_change_of_state_needs_exactly_its_attributes)
+{
+    open_nic();
+    CHECK(rig.qp = ibv_create_qp(rig.pd, &rig.init));
+    int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
+    rig.path.qp_state = IBV_QPS_INIT;
+    CHECK(ibv_modify_qp(rig.qp, &rig.path, mask) == EINVAL);
+    CHECK(ibv_modify_qp(rig.qp, &rig.path, mask | IBV_QP_ACCESS_FLAGS | IBV_QP_SQ_PSN) == EINVAL);
+    CHECK(!ibv_modify_qp(rig.qp, &rig.path, mask | IBV_QP_ACCESS_FLAGS));
+    rig.path.qp_state = IBV_QPS_RTS;
+    CHECK(ibv_modify_qp(rig.qp, &rig.path, IBV_QP_STATE) == EINVAL);
 }
 
 TEST_ABORTS(a_domain_outlives_its_children, "ibv_dealloc_pd while 3 object(s)")
@@ -156,12 +183,12 @@ TEST_ABORTS(completion_events_must_be_acknowledged, "ibv_destroy_cq would hang o
     ibv_destroy_cq(rig.cq);
 }
 
-/* Draining a send queue is a dependable way to get an asynchronous event from Soft-RoCE. */
+/* Draining a send queue is a dependable way to get an asynchronous event from either NIC. */
 static struct ibv_async_event take_asynchronous_event(void)
 {
-    struct ibv_qp_attr drain = {.qp_state = IBV_QPS_SQD};
+    struct ibv_qp_attr drain = {.qp_state = IBV_QPS_SQD, .en_sqd_async_notify = 1};
     struct ibv_async_event event;
-    CHECK(!ibv_modify_qp(rig.qp, &drain, IBV_QP_STATE));
+    CHECK(!ibv_modify_qp(rig.qp, &drain, IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY));
     CHECK(!post(IBV_WR_RDMA_WRITE, host_at(0, 8), host_at(8, 8), 0));
     CHECK(!ibv_get_async_event(rig.context, &event));
     CHECK(event.event_type == IBV_EVENT_SQ_DRAINED && event.element.qp == rig.qp);
