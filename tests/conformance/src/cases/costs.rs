@@ -25,6 +25,10 @@ fn counted_rdma(path: &Path) -> bool {
     path.strict_nic && path.mechanism() == Mechanism::Rdma
 }
 
+fn gpu_needs_flush(path: &Path) -> bool {
+    path.is_one_of(&["lab_gpu_flushed", "lab_gpu_two_rails", "nic_gpu_c2c"])
+}
+
 /// How much each counter grows during `work`.
 fn growth<const N: usize>(
     count: fn(&str) -> u64,
@@ -57,7 +61,7 @@ fn a_small_put_with_signal_rings_one_doorbell(rank: &Rank) -> Outcome {
         }
     }
     // A GPU that needs a flush gets it by a read between the data and the signal.
-    let reads = u64::from(rank.path.is_one_of(&["lab_gpu_flushed", "lab_gpu_two_rails"]));
+    let reads = u64::from(gpu_needs_flush(rank.path));
     assert!(rank.me != 0 || rounds.iter().min() == Some(&[1, 1, reads, 1]), "{rounds:?}");
     Ok(rank.job().barrier()?)
 }
@@ -98,7 +102,9 @@ fn only_the_staged_path_copies_payload_through_the_host(rank: &Rank) -> Outcome 
     assert_eq!(through_host, [if is_staged { 2 * LEN as u64 } else { 0 }; 2]);
     if rank.path.mechanism() == Mechanism::Rdma {
         let [from_gpu_memory, in_messages] = by_nic;
-        assert!(from_gpu_memory == 2 * LEN as u64 && in_messages < 4 * KIB as u64, "{by_nic:?}");
+        // The NIC flushes what a get has brought by reading one byte of the GPU.
+        let expected = 2 * LEN as u64 + u64::from(gpu_needs_flush(rank.path));
+        assert!(from_gpu_memory == expected && in_messages < 4 * KIB as u64, "{by_nic:?}");
     }
     Ok(())
 }

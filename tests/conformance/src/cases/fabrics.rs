@@ -1,5 +1,8 @@
 //! RDMA works on the networks and under the limits that hosts really have, or says why not.
 
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
@@ -7,10 +10,16 @@ use std::time::Duration;
 
 use persica::survey::survey;
 use persica::{Error, Mechanism, Memory, Settings};
+use persica_kernel_shim::verbs::{
+    Access, Action, Atomics, Buffer, Device, GlobalRoute, Library, Local, Options, Payload, QueuePair,
+    QueuePairConfig, Registration, Remote, Route, Work,
+};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
 
-use super::support::{KIB, MIB, assert_fails, assert_holds, assert_puts_and_gets_arrive, payload, warnings};
+use super::support::{
+    KIB, MIB, assert_fails, assert_holds, assert_puts_and_gets_arrive, payload, sleep_until, warnings,
+};
 use crate::case;
 use crate::harness::doubles::nic_count;
 use crate::harness::{Case, Outcome, Rank, Shared};
@@ -24,10 +33,15 @@ pub const CASES: &[Case] = &[
     case!(a_region_longer_than_one_registration_is_split)
         .on(|path| path.is_one_of(&["lab_tight_nic", "lab_gpu_two_rails"])),
     case!(a_low_locked_memory_limit_is_explained_and_leaves_nothing_behind)
-        .on(|path| path.name == "lab_two_rails")
+        .on(|path| path.is_in_lab() && path.name == "lab_two_rails")
         .alone(),
     case!(a_gpu_that_the_nic_cannot_reach_is_staged_with_one_warning)
         .on(|path| path.name == "lab_gpu_staged_on_1"),
+    case!(the_shim_adds_to_a_word_behind_a_write_to_relaxed_memory)
+        .on(|path| path.is_one_of(&["lab_soft_roce", "lab_strict_nic"])),
+    case!(the_shim_registers_a_gpu_for_data_direct)
+        .on(|path| path.name == "lab_gpu_dmabuf")
+        .with(&[("STRICT_NIC_DATA_DIRECT", "1")]),
 ];
 
 fn plain_verbs(path: &Path) -> bool {
@@ -157,5 +171,89 @@ fn a_gpu_that_the_nic_cannot_reach_is_staged_with_one_warning(rank: &Rank) -> Ou
     assert_eq!(from_host, [Mechanism::Staged, Mechanism::Rdma][rank.me]);
     assert!(handles[rank.next()].path(&region)?.reason.contains("ACS"));
     assert_eq!(warnings("will be staged through the host"), rank.me);
+    Ok(job.barrier()?)
+}
+
+fn open_first_rail(rank: &Rank) -> Outcome<Arc<Device>> {
+    let library = std::env::var_os("PERSICA_VERBS_LIBRARY").map(PathBuf::from);
+    Ok(Device::open(&Library::open(library.as_deref())?, rank.path.device(0))?)
+}
+
+fn connected_to_itself(device: &Arc<Device>) -> Outcome<QueuePair> {
+    let config = QueuePairConfig {
+        port: 1,
+        pkey_index: 0,
+        send_depth: 2,
+        pieces: 1,
+        receive_depth: 1,
+        receive_len: 0,
+        inline: 8,
+    };
+    let (mut pair, gids) = (QueuePair::new(device, config)?, device.gids(1)?);
+    let gid = gids.iter().find(|gid| gid.raw[..2] == [0, 0]).expect("an IPv4 address");
+    pair.connect(&Route {
+        remote_qp: pair.number(),
+        remote_psn: 0,
+        local_psn: 0,
+        remote_lid: 0,
+        global: Some(GlobalRoute {
+            remote_gid: gid.raw,
+            local_gid_index: gid.index,
+            hop_limit: 1,
+            traffic_class: 0,
+        }),
+        service_level: 0,
+        mtu: 1024,
+        reads_out: 1,
+        reads_in: 1,
+        timeout_exponent: 18,
+        retries: 6,
+    })?;
+    Ok(pair)
+}
+
+fn the_shim_adds_to_a_word_behind_a_write_to_relaxed_memory(rank: &Rank) -> Outcome {
+    let device = open_first_rail(rank)?;
+    assert_eq!(device.limits().atomics, Atomics::Hca);
+    assert_eq!(device.data_direct_path(), None);
+    let relaxed = || if rank.path.strict_nic { nic_count("relaxed_registrations") } else { 0 };
+    let before = relaxed();
+    let memory =
+        Buffer::new(&device, 16, Options { access: Access::Remote, atomics: true, relaxed_ordering: true })?;
+    assert!(relaxed() > before || !rank.path.strict_nic);
+
+    let (mut pair, start) = (connected_to_itself(&device)?, memory.window().address());
+    let (word, result) = (
+        Remote { address: start, key: memory.rkey() },
+        [Local { address: start + 8, len: 8, key: memory.lkey() }],
+    );
+    let first = 40_u64.to_ne_bytes();
+    pair.push(Work {
+        id: 1,
+        action: Action::Write(word),
+        payload: Payload::Inline(&first),
+        signalled: false,
+        fenced: false,
+    });
+    let (action, payload) = (Action::FetchAdd { word, addend: 2 }, Payload::Registered(&result));
+    pair.push(Work { id: 2, action, payload, signalled: true, fenced: true });
+    pair.ring()?;
+    sleep_until(|| Ok(pair.poll()?.is_some()));
+    assert_eq!([0, 8].map(|at| memory.window().word(at).expect("a word").load(Relaxed)), [42, 40]);
+    Ok(())
+}
+
+fn the_shim_registers_a_gpu_for_data_direct(rank: &Rank) -> Outcome {
+    let device = open_first_rail(rank)?;
+    let function = format!("/sys/devices/strict-nic/{}-direct", device.name());
+    assert_eq!(device.data_direct_path(), Some(function.into()));
+    let (job, region) = (rank.job(), rank.region(rank.job(), 2 * MIB)?);
+    let (gpu, address) =
+        (persica_kernel_shim::cuda::Gpu::open(job.local_gpu()?)?, region.as_ptr().addr() as u64);
+    let (file, offset) = gpu.export_dmabuf(address, MIB)?;
+    let before = nic_count("data_direct_registrations");
+    let _registration =
+        Registration::data_direct(&device, file.as_fd(), offset, MIB, address, Access::Remote)?;
+    assert_eq!(nic_count("data_direct_registrations"), before + 1);
     Ok(job.barrier()?)
 }

@@ -1,5 +1,7 @@
 //! Long transfers are spread over two NICs, and the memory model holds across them.
 
+use std::time::Duration;
+
 use persica::{Block, Chain, Error, Job, Memory, Until, Update, Wait};
 
 use super::support::{
@@ -30,7 +32,7 @@ pub const CASES: &[Case] = &[
 const LONG: usize = 200 * KIB;
 
 /// Far longer than a transfer takes, and shorter than a packet may go unanswered.
-const SLOW: &str = "delay 200ms";
+const SLOW: Duration = Duration::from_millis(200);
 
 fn host_on_two_rails(path: &Path) -> bool {
     path.name == "lab_two_rails"
@@ -44,7 +46,7 @@ fn two_rails(path: &Path) -> bool {
     host_on_two_rails(path) || gpu_on_two_rails(path)
 }
 
-/// The bytes that `work` has written or read on `rxe0` and on `rxe1`.
+/// The bytes that `work` has written or read on the first rail and on the second.
 fn by_rail(counter: &str, work: impl FnOnce() -> Outcome) -> Outcome<[usize; 2]> {
     let counts = || ["rxe0", "rxe1"].map(|rail| nic_count(&format!("{rail}_{counter}")) as usize);
     let before = counts();
@@ -85,8 +87,8 @@ fn long_transfers_take_both_rails_and_short_ones_the_first(rank: &Rank) -> Outco
 }
 
 /// Rank 0 does `work` with one of its rails slowed down.
-fn with_slow_rail(rank: &Rank, interface: &str, work: impl FnOnce() -> Outcome) -> Outcome {
-    if rank.me == 0 { rank.with_netem(&[interface], SLOW, work) } else { work() }
+fn with_slow_rail(rank: &Rank, rail: usize, work: impl FnOnce() -> Outcome) -> Outcome {
+    if rank.me == 0 { rank.with_rail_delayed(rail, SLOW, work) } else { work() }
 }
 
 /// Each put is twice `LONG`, so that the second rail has a part of it whichever rail's turn it is.
@@ -95,7 +97,7 @@ fn no_signal_fence_flush_or_ticket_overtakes_a_slow_second_rail(rank: &Rank) -> 
     const WAYS: [&str; 4] = ["signal", "flush", "ticket", "fence"];
     let (job, Shared { region, handles, signals }) = (rank.job(), rank.share(LEN)?);
     let (mut queue, marks) = (job.queue(), || (0..LEN).step_by(32 * KIB));
-    with_slow_rail(rank, "eth1", || {
+    with_slow_rail(rank, 1, || {
         for (round, way) in WAYS.into_iter().enumerate() {
             println!("by {way}");
             let mut bytes = payload(0, round, LEN);
@@ -136,7 +138,7 @@ fn no_stripe_overtakes_a_fence_on_a_slow_first_rail(rank: &Rank) -> Outcome {
     if rank.me == 0 {
         region.write(0, &bytes)?;
         let before = nic_count("rxe1_bytes_written");
-        with_slow_rail(rank, "eth0", || {
+        with_slow_rail(rank, 0, || {
             (0..2 * LONG).step_by(32 * KIB).try_for_each(|at| queue.put_bytes(&[0; 8], handles[1].at(at)))?;
             queue.fence();
             queue.put(region.span(..), handles[1].at(0))?;
@@ -149,7 +151,7 @@ fn no_stripe_overtakes_a_fence_on_a_slow_first_rail(rank: &Rank) -> Outcome {
     Ok(())
 }
 
-/// The simulated GPU shows every write at once, so this counts the reads of it that a real one needs.
+/// Counts the reads of the GPU, since with Soft-RoCE the simulated one shows every write at once.
 fn each_rail_flushes_the_gpu_before_a_signal(rank: &Rank) -> Outcome {
     let (Shared { region, handles, signals }, mut queue) = (rank.share(2 * LONG)?, rank.job().queue());
     if rank.me == 0 {
@@ -192,20 +194,21 @@ fn written_in(rank: &Rank, job: &Job) -> Outcome<[usize; 2]> {
     by_rail("bytes_written", || assert_puts_and_gets_arrive(rank, job, LONG))
 }
 
-/// Alone, since the heartbeats of the common job earn a byte of credit on rxe0 now and then.
+/// Alone, since the heartbeats of the common job earn a byte of credit on the first rail now and then.
 fn a_rank_with_one_rail_meets_one_with_two_on_the_subnet_that_they_share(rank: &Rank) -> Outcome {
-    let job = rank.join(&[("nic", ["", "rxe1"][rank.me])])?;
+    let job = rank.join(&[("nic", ["", rank.path.device(1)][rank.me])])?;
     let [first, second] = written_in(rank, &job)?;
-    assert!(first == 0 && second >= LONG, "{first} bytes on rxe0 and {second} on rxe1");
+    assert!(first == 0 && second >= LONG, "the rails wrote {first} and {second} bytes");
     Ok(())
 }
 
-fn join_with_rxe1_dead(rank: &Rank, nics: &str) -> Outcome {
-    let dropped = || warnings("rxe1 is not used to reach rank");
+fn join_with_device_1_dead(rank: &Rank, order: [usize; 2]) -> Outcome {
+    let nics = order.map(|device| rank.path.device(device)).join(",");
+    let dropped = || warnings(&format!("{} is not used to reach rank", rank.path.device(1)));
     let before = dropped();
-    rank.with_netem(&["eth1"], "loss 100%", || {
-        let [first, second] = written_in(rank, &rank.join(&[("nic", nics)])?)?;
-        assert!(first >= LONG && second == 0, "{first} bytes on rxe0 and {second} on rxe1");
+    rank.with_rails_cut(&[1], || {
+        let [first, second] = written_in(rank, &rank.join(&[("nic", &nics)])?)?;
+        assert!(first >= LONG && second == 0, "the rails wrote {first} and {second} bytes");
         Ok(())
     })?;
     assert_eq!(dropped() - before, 1);
@@ -213,11 +216,11 @@ fn join_with_rxe1_dead(rank: &Rank, nics: &str) -> Outcome {
 }
 
 fn a_first_rail_that_cannot_connect_is_dropped_with_one_warning(rank: &Rank) -> Outcome {
-    join_with_rxe1_dead(rank, "rxe1,rxe0")
+    join_with_device_1_dead(rank, [1, 0])
 }
 
 fn a_second_rail_that_cannot_connect_is_dropped_with_one_warning(rank: &Rank) -> Outcome {
-    join_with_rxe1_dead(rank, "rxe0,rxe1")
+    join_with_device_1_dead(rank, [0, 1])
 }
 
 /// The second rail's doorbell rings first, so the refusals fall on it, amid the first rail's list, and later.

@@ -1,6 +1,6 @@
 //! How a case is declared, and the tests that come of it.
 
-use super::{Rank, doubles};
+use super::{Rank, doubles, programs};
 use crate::cases::CASES;
 use crate::paths::{PATHS, Path, Variables};
 
@@ -26,6 +26,7 @@ pub struct Case {
     applies: fn(&Path) -> bool,
     alone: bool,
     needs_simulator: bool,
+    pub(super) runs_programs: bool,
     pub(super) may_run_long: bool,
     pub(super) variables: Variables,
 }
@@ -48,17 +49,18 @@ impl Case {
             applies: |_| true,
             alone: false,
             needs_simulator: false,
+            runs_programs: false,
             may_run_long: false,
             variables: &[],
         }
     }
 
-    /// Runs once with each number of ranks. In the lab, the path decides the number.
+    /// Runs once with each number of ranks. Between nodes, the path decides the number.
     pub const fn ranks(self, sizes: &'static [usize]) -> Self {
         Self { sizes, ..self }
     }
 
-    /// Raises the number of ranks on the lab's paths that have fewer. Some then share a node.
+    /// Raises the number of ranks on the paths between nodes that have fewer. Some then share a node.
     pub const fn in_lab_at_least(self, least_in_lab: usize) -> Self {
         Self { least_in_lab, ..self }
     }
@@ -82,6 +84,11 @@ impl Case {
         Self { may_run_long: true, alone: true, ..self }
     }
 
+    /// Calls [`Rank::run_program`], so the programs are built first.
+    pub const fn runs_programs(self) -> Self {
+        Self { runs_programs: true, ..self }
+    }
+
     /// Uses the simulated driver's counts or hooks.
     pub const fn needs_simulator(self) -> Self {
         Self { needs_simulator: true, ..self }
@@ -101,9 +108,11 @@ impl Test {
     /// Those that can share their ranks come together.
     pub(super) fn all() -> Vec<Self> {
         let mut tests = Vec::new();
-        for path in PATHS {
+        for path in PATHS.iter() {
             let first = tests.len();
-            for case in CASES.iter().copied().flatten().filter(|case| (case.applies)(path)) {
+            for case in
+                CASES.iter().copied().flatten().chain(programs::CASES).filter(|case| (case.applies)(path))
+            {
                 let in_lab = path.lab_ranks.map(|ranks| ranks.max(case.least_in_lab));
                 let sizes = if path.is_local() { case.sizes } else { in_lab.as_slice() };
                 for &size in sizes {
@@ -122,7 +131,10 @@ impl Test {
     }
 
     pub(super) fn can_share_ranks_with(&self, other: &Self) -> bool {
-        self.path.name == other.path.name && self.size == other.size && !self.case.alone && !other.case.alone
+        std::ptr::eq(self.path, other.path)
+            && self.size == other.size
+            && !self.case.alone
+            && !other.case.alone
     }
 
     pub(super) fn reason_to_skip(&self) -> Option<&'static str> {
@@ -131,6 +143,9 @@ impl Test {
         }
         if self.path.variables.iter().any(|(name, _)| *name == "SIM_GPU_IPC") {
             return Some("a real driver cannot be told to refuse IPC");
+        }
+        if self.path.variables.iter().any(|(name, _)| *name == "SIM_GPU_COUNT") {
+            return Some("a real driver cannot be told how many GPUs it has");
         }
         self.case.needs_simulator.then_some("it needs the simulated driver's counts or hooks")
     }

@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use serde::{Deserialize, Serialize};
 
-use super::{AS_RANK, Board, Test, doubles, is_at_length};
+use super::{AS_RANK, Board, Test, doubles, is_at_length, is_set, programs, rank};
 
 /// A test that takes longer than this hangs.
-pub(super) const WATCHDOG: Duration = Duration::from_secs(120);
+const WATCHDOG: Duration = Duration::from_secs(120);
 
 /// A failure is what was seen, with the ranks' output.
 pub(super) type Verdict = Result<(), String>;
@@ -24,6 +24,8 @@ pub(super) type Verdicts = BTreeMap<String, Verdict>;
 pub(super) struct Order {
     pub(super) test: String,
     pub(super) board: std::path::PathBuf,
+    /// The folder of the built programs, for a case that runs them.
+    pub(super) programs: Option<std::path::PathBuf>,
     /// Whether to leave the job and exit afterwards, which is then part of the test.
     pub(super) is_last: bool,
 }
@@ -59,7 +61,7 @@ impl Site {
     }
 
     /// Gives every node the same verdict.
-    pub(super) fn agree(&self, board: &Board, mine: Verdict, output: &str) -> Verdict {
+    fn agree(&self, board: &Board, mine: Verdict, output: &str) -> Verdict {
         let report = serde_json::to_vec(&(mine, output)).expect("a report");
         let reports = board.gather("report", self.node, self.nodes, &report);
         let (verdicts, outputs): (Vec<Verdict>, String) = reports
@@ -72,11 +74,15 @@ impl Site {
 
     fn watch(&self, crew: &mut Vec<Process>, test: &Test, board: &Board, is_last: bool) -> Verdict {
         if crew.is_empty() {
+            let has_weak_memory = test.path.uses_gpu() && is_set("TEST_WEAK_MEMORY");
+            let seed = has_weak_memory
+                .then(|| rank::agree_on_seed(|mine| board.gather("seed", self.node, self.nodes, mine)));
             for rank in (0..test.size).filter(|rank| rank * self.nodes / test.size == self.node) {
-                crew.push(Process::start(test, rank)?);
+                crew.push(Process::start(test, rank, board, seed)?);
             }
         }
-        let order = Order { test: test.name.clone(), board: board.folder().into(), is_last };
+        let programs = if test.case.runs_programs { Some(programs::folder()?) } else { None };
+        let order = Order { test: test.name.clone(), board: board.folder().into(), programs, is_last };
         crew.iter_mut().for_each(|process| process.give(&order));
 
         let (started, mut running) = (Instant::now(), Vec::from_iter(crew));
@@ -110,7 +116,7 @@ struct Process {
 }
 
 impl Process {
-    fn start(test: &Test, rank: usize) -> Result<Self, String> {
+    fn start(test: &Test, rank: usize, board: &Board, gpu_seed: Option<u64>) -> Result<Self, String> {
         let log = tempfile::NamedTempFile::new().expect("a file for the output");
         let (output, sink) = (log.reopen().expect("the output"), log.into_file());
         // This name leads to the same program even if a build has replaced the file.
@@ -118,6 +124,12 @@ impl Process {
         command.args([AS_RANK, &rank.to_string()]).stdin(Stdio::piped());
         command.stdout(sink.try_clone().expect("the output")).stderr(sink);
         doubles::prepare(&mut command, test.path)?;
+        if test.path.is_on_software_nic() {
+            doubles::place_on_node(&mut command, board, 2 * rank / test.size);
+        }
+        if let Some(seed) = gpu_seed {
+            command.env("TEST_SEED", seed.to_string()).env("SIM_GPU_SEED", seed.to_string());
+        }
         command.envs(test.path.variables_of(rank)).envs(test.case.variables.iter().copied());
         persica_kernel_shim::process::die_with_parent(&mut command);
         let child = command.spawn().map_err(|error| format!("rank {rank} cannot start: {error}"))?;

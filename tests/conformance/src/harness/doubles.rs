@@ -1,18 +1,22 @@
-//! The simulated CUDA driver and the strict NIC: putting them under a rank, and asking them from inside it.
+//! The simulated CUDA driver and the NICs: putting them under a rank, and asking them from inside it.
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
+use super::{Board, is_set};
 use crate::paths::Path;
 
 const DRIVER: &str = "libcuda.so.1";
-const NIC: &str = "libstrict-nic.so";
+const STRICT_NIC: &str = "libstrict-nic.so";
+const SOFTWARE_NIC: &str = "libsoft-nic.so";
 
 pub fn gpu_is_real() -> bool {
-    std::env::var_os("TEST_REAL_GPU").is_some_and(|value| value == "1")
+    is_set("TEST_REAL_GPU")
 }
 
 pub(super) fn checkout() -> PathBuf {
@@ -25,21 +29,21 @@ fn library(name: &str) -> Result<PathBuf, String> {
 }
 
 pub(super) fn check_built() -> Result<(), String> {
-    library(DRIVER).and(library(NIC)).map(drop)
+    library(DRIVER).and(library(STRICT_NIC)).map(drop)
 }
 
 /// Gives a rank the doubles that its path needs, and none of the caller's settings but the log level.
 pub(super) fn prepare(command: &mut Command, path: &Path) -> Result<(), String> {
     for (name, _) in std::env::vars_os() {
         let is_setting = |prefix| name.to_string_lossy().starts_with(prefix);
-        if ["PERSICA_", "SIM_GPU_", "STRICT_NIC_"].into_iter().any(is_setting) {
+        if ["PERSICA_", "SIM_GPU_", "STRICT_NIC_", "SOFT_NIC_"].into_iter().any(is_setting) {
             command.env_remove(name);
         }
     }
     command.env("PERSICA_LOG", std::env::var_os("PERSICA_LOG").unwrap_or("warn".into()));
     if !path.is_local() {
         // The nodes have two rails, and a path that wants both says so.
-        command.env("PERSICA_NIC", "rxe0");
+        command.env("PERSICA_NIC", path.device(0));
     }
     if !path.uses_gpu() {
         command.env("CUDA_VISIBLE_DEVICES", "");
@@ -47,11 +51,28 @@ pub(super) fn prepare(command: &mut Command, path: &Path) -> Result<(), String> 
         command.env("LD_LIBRARY_PATH", library(DRIVER)?.with_file_name("")).env_remove("TEST_REAL_GPU");
     }
     if path.strict_nic {
-        command.env("PERSICA_VERBS_LIBRARY", library(NIC)?);
+        let nic = if path.is_in_lab() { STRICT_NIC } else { SOFTWARE_NIC };
+        command.env("PERSICA_VERBS_LIBRARY", library(nic)?);
         // Until the driver is loaded, the strict NIC searches for it at each inline post: slow on a node.
         command.env("LD_PRELOAD", library(DRIVER)?);
     }
     Ok(())
+}
+
+/// Puts a rank on one of two nodes of a fabric that no other test uses.
+pub(super) fn place_on_node(command: &mut Command, board: &Board, node: usize) {
+    let fabric = BuildHasherDefault::<DefaultHasher>::new().hash_one(board.folder());
+    command.env("SOFT_NIC_FABRIC", format!("{fabric:x}"));
+    command.env("SOFT_NIC_NODE", node.to_string()).env("SOFT_NIC_DEVICES", "2");
+    // The nodes are one host, so this is what keeps shared memory from joining them.
+    if node > 0 {
+        command.env("PERSICA_TRANSPORT", "verbs,tcp");
+    }
+}
+
+/// The NIC that this rank was given.
+fn nic() -> &'static str {
+    if std::env::var_os("SOFT_NIC_FABRIC").is_some() { SOFTWARE_NIC } else { STRICT_NIC }
 }
 
 /// # Safety
@@ -80,7 +101,7 @@ pub fn gpu_count(counter: &str) -> u64 {
 
 /// A counter of this process, from `strict_nic.h`.
 pub fn nic_count(counter: &str) -> u64 {
-    count(NIC, c"strict_nic_count", counter)
+    count(nic(), c"strict_nic_count", counter)
 }
 
 /// While held, no copy of this process starts.
@@ -94,5 +115,17 @@ pub fn hold_copies(hold: bool) {
 /// It may be any job's in this process, so the case has to be `alone`, and join only one at a time.
 pub fn fail_post(nth: u64) {
     // SAFETY: as declared in `strict_nic.h`.
-    unsafe { function::<extern "C" fn(u64)>(NIC, c"strict_nic_fail_post")(nth) }
+    unsafe { function::<extern "C" fn(u64)>(nic(), c"strict_nic_fail_post")(nth) }
+}
+
+pub(super) fn delay_software_nic(rail: usize, delay: Duration) {
+    // SAFETY: as declared in `soft_nic.h`.
+    let set = unsafe { function::<extern "C" fn(c_uint, u32)>(SOFTWARE_NIC, c"soft_nic_delay") };
+    set(rail as c_uint, delay.as_micros() as u32);
+}
+
+pub(super) fn cut_software_nic(rail: usize, is_cut: bool) {
+    // SAFETY: as declared in `soft_nic.h`.
+    let set = unsafe { function::<extern "C" fn(c_uint, c_int)>(SOFTWARE_NIC, c"soft_nic_cut") };
+    set(rail as c_uint, is_cut.into());
 }

@@ -1,4 +1,4 @@
-//! Runs all the tests that need two nodes in one boot of the lab, whole programs among them.
+//! Runs all the tests that need the lab in one boot of it.
 
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
@@ -28,8 +28,8 @@ pub(super) fn boot(names: &[String]) -> Verdicts {
 /// Returns whatever else the lab had to say.
 fn collect(names: &[String], verdicts: &mut Verdicts) -> Result<String, String> {
     doubles::check_built()?;
-    let needs_programs = programs::names().any(|name| names.contains(&name));
-    let built = if needs_programs { programs::build()? } else { PathBuf::new() };
+    let needs_programs = Test::all().iter().any(|test| test.case.runs_programs && names.contains(&test.name));
+    let built = if needs_programs { programs::folder()? } else { PathBuf::new() };
     let (output, sink) = std::io::pipe().expect("a pipe");
     let mut lab = Command::new(doubles::checkout().join("tests/lab"))
         .args(["-r", "2", "-t", LIMIT_SECONDS, "--"])
@@ -65,12 +65,8 @@ pub(super) fn serve(built: &str, names: &[String]) {
     let site =
         Site { node: number("LAB_NODE"), nodes: number("LAB_NODES"), board: Board::at(variable("LAB_DIR")) };
     let tests: Vec<Test> = Test::all().into_iter().filter(|test| names.contains(&test.name)).collect();
-    let programs = programs::all().filter(|program| names.contains(&program.name)).map(|program| {
-        let (verdict, output) = program.run(built, site.node);
-        let verdict = site.agree(&site.board.section(&program.name), verdict, &output);
-        (program.name, verdict)
-    });
-    for report in site.run(&tests).chain(programs) {
+    programs::use_folder(built);
+    for report in site.run(&tests) {
         if site.node == 0 {
             println!("{REPORT}{}", json!(report));
         }

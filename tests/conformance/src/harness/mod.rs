@@ -32,7 +32,11 @@ const AS_NODE: &str = "--as-node";
 
 /// Whether cases run their long versions, and show what they have measured.
 pub fn is_at_length() -> bool {
-    std::env::var_os("TEST_AT_LENGTH").is_some_and(|value| value == "1")
+    is_set("TEST_AT_LENGTH")
+}
+
+fn is_set(variable: &str) -> bool {
+    std::env::var_os(variable).is_some_and(|value| value == "1")
 }
 
 pub fn main() -> ExitCode {
@@ -49,11 +53,11 @@ fn run(arguments: &Arguments) -> ExitCode {
     let is_chosen = |name: &str| !arguments.is_filtered_out(&Trial::test(name, || Ok(())));
     let (mut trials, mut local, mut in_lab) = (Vec::new(), Vec::new(), Vec::new());
     let (tests, is_run) = (Test::all(), |name: &str| !full_only::is_left_out(name));
-    let names = tests.iter().map(|test| test.name.clone()).chain(programs::names());
+    let names = tests.iter().map(|test| test.name.clone());
     full_only::check_against(&Vec::from_iter(names));
     for test in tests.into_iter().filter(|test| is_run(&test.name)) {
         match test.reason_to_skip() {
-            None if is_chosen(&test.name) && test.path.is_local() => local.push(test),
+            None if is_chosen(&test.name) && !test.path.is_in_lab() => local.push(test),
             None if is_chosen(&test.name) => in_lab.push(test.name),
             reason => {
                 trials.push(Trial::ignorable_test(test.name, move || {
@@ -67,7 +71,6 @@ fn run(arguments: &Arguments) -> ExitCode {
         let (names, batch) = (batch.iter().map(|test| test.name.clone()).collect(), batch.to_vec());
         trials.extend(run_together(names, move || run_here(&batch)));
     }
-    in_lab.extend(programs::names().filter(|name| is_run(name) && is_chosen(name)));
     trials.extend(run_together(in_lab.clone(), move || lab::boot(&in_lab)));
     trials.push(Trial::test("harness::a_reserved_port_is_held_on_every_address", || {
         let Ok(()) = rank::a_reserved_port_is_held_on_every_address();

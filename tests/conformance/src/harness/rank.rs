@@ -3,6 +3,7 @@
 use std::cell::{Cell, OnceCell};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::Range;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -27,13 +28,30 @@ pub(super) fn serve(me: usize) {
         let order: Order = serde_json::from_str(&line.expect("an order")).expect("an order");
         let test = tests.iter().find(|test| test.name == order.test).expect("a known test");
         let (board, gatherings) = (Board::at(order.board), Cell::new(0));
-        let rank = Rank { me, size: test.size, path: test.path, job: Rc::clone(&job), board, gatherings };
+        let rank = Rank {
+            me,
+            size: test.size,
+            path: test.path,
+            job: Rc::clone(&job),
+            board,
+            gatherings,
+            programs: order.programs,
+        };
+        if let Ok(seed) = std::env::var("SIM_GPU_SEED") {
+            println!("TEST_WEAK_MEMORY=1 TEST_SEED={seed}");
+        }
         let Ok(()) = (test.case.body)(&rank);
         rank.board.post(&format!("done.{me}"), b"");
         if order.is_last {
             return;
         }
     }
+}
+
+/// `TEST_SEED`, or else the first party's random number.
+pub(super) fn agree_on_seed(gather: impl FnOnce(&[u8]) -> Vec<Vec<u8>>) -> u64 {
+    let mine = std::env::var("TEST_SEED").unwrap_or_else(|_| fastrand::u64(..).to_string());
+    String::from_utf8_lossy(&gather(mine.as_bytes())[0]).parse().expect("TEST_SEED is a number")
 }
 
 /// Bound and not listening: a rank 0 may listen here, and the kernel gives the port to nobody else.
@@ -69,6 +87,7 @@ pub struct Rank {
     job: Rc<OnceCell<Job>>,
     board: Board,
     gatherings: Cell<usize>,
+    pub(super) programs: Option<PathBuf>,
 }
 
 /// What most cases start from: a region of the path's kind and some signals, on every rank.
@@ -99,7 +118,7 @@ impl Rank {
         (0..self.size).filter(move |&rank| rank != me)
     }
 
-    /// The lab's nodes are emulated, and get less to do.
+    /// Ranks on two nodes get less to do, since their NICs are software, and the lab's CPUs too.
     pub fn scaled<T>(&self, here: T, in_lab: T) -> T {
         if self.path.is_local() { here } else { in_lab }
     }
@@ -120,21 +139,28 @@ impl Rank {
 
     /// Collective among all ranks: the settings for a job of `members`. Each may name the job that it is in.
     pub fn invite(&self, members: Range<usize>, more: &[(&str, &str)]) -> Outcome<Invitation> {
-        let (reservation, port) = reserve_port()?;
-        let offer = format!("{}:{port} {:x}", self.scaled("127.0.0.1", "node0"), fastrand::u128(..));
-        let offer = String::from_utf8(self.gather(offer.as_bytes()).swap_remove(members.start))?;
-        let (rendezvous, secret) = offer.split_once(' ').expect("two words");
+        let (reservation, rendezvous, secret) = self.agree_on_rendezvous(members.start)?;
         if !members.contains(&self.me) {
             return Ok(Invitation { settings: None, _reservation: reservation });
         }
 
         let (me, size) = ((self.me - members.start).to_string(), members.len().to_string());
-        let place = [("rank", &*me), ("size", &size), ("rendezvous", rendezvous), ("secret", secret)];
+        let place = [("rank", &*me), ("size", &size), ("rendezvous", &rendezvous), ("secret", &secret)];
         let mut settings = Settings::from_env()?;
         for (name, value) in place.iter().chain(more) {
             settings = settings.set(name, value)?;
         }
         Ok(Invitation { settings: Some(settings), _reservation: reservation })
+    }
+
+    /// Collective: the address at which rank `host` may listen while it keeps the socket, and a secret.
+    pub(super) fn agree_on_rendezvous(&self, host: usize) -> Outcome<(Socket, String, String)> {
+        let (reservation, port) = reserve_port()?;
+        let address = if self.path.is_in_lab() { "node0" } else { "127.0.0.1" };
+        let offer = format!("{address}:{port} {:x}", fastrand::u128(..));
+        let offer = String::from_utf8(self.gather(offer.as_bytes()).swap_remove(host))?;
+        let (rendezvous, secret) = offer.split_once(' ').expect("two words");
+        Ok((reservation, rendezvous.into(), secret.into()))
     }
 
     /// A region of zeros, of the kind that the path gives this rank.
@@ -201,8 +227,7 @@ impl Rank {
 
     /// Collective: the seed of a random case.
     pub fn seed(&self) -> Outcome<u64> {
-        let mine = std::env::var("TEST_SEED").unwrap_or_else(|_| fastrand::u64(..).to_string());
-        let seed = String::from_utf8(self.gather(mine.as_bytes()).swap_remove(0))?.parse()?;
+        let seed = agree_on_seed(|mine| self.gather(mine));
         println!("TEST_SEED={seed}");
         Ok(seed)
     }
