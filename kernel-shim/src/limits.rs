@@ -2,7 +2,7 @@
 
 use std::{fmt, fs, io};
 
-use rustix::process::{Resource, getrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// How many bytes this process may lock, or `None` if there is no limit.
 pub fn locked_memory() -> Option<u64> {
@@ -12,6 +12,19 @@ pub fn locked_memory() -> Option<u64> {
 /// How many files this process may hold open, or `None` if there is no limit.
 pub fn open_files() -> Option<u64> {
     getrlimit(Resource::Nofile).current
+}
+
+/// Raises the soft limit on open files to the hard one, as far as that is allowed.
+///
+/// It stops at about a million. Children inherit the limit, and some close every descriptor up to it.
+pub fn raise_open_files() {
+    const ENOUGH: u64 = 1 << 20;
+    let limits = getrlimit(Resource::Nofile);
+    let wanted = limits.maximum.map_or(ENOUGH, |hard| hard.min(ENOUGH));
+    if limits.current.is_some_and(|soft| soft < wanted) {
+        // If the limit stays and files run out, that error names it.
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limits });
+    }
 }
 
 /// Names the open-file limit and the remedy.

@@ -51,6 +51,8 @@ pub(crate) fn join(settings: &Settings) -> Result<(Directory, Listeners)> {
         return Ok((Directory::new(0, roster, Secret::new(""))?, Listeners::default()));
     };
 
+    // Rank 0 needs a socket for each rank, and any rank may come to have a link to each.
+    persica_kernel_shim::limits::raise_open_files();
     let listeners = Listeners::open(&rendezvous.place, settings.transports.allows(Transport::Shm))
         .map_err(|error| Error::io("listen for other ranks", &error))?;
     card.contact = listeners.contact.clone();

@@ -16,6 +16,7 @@ pub const CASES: &[Case] = &[
         .ranks(&[4 * LIMITS])
         .on(each_local_transport)
         .alone(),
+    case!(joining_raises_the_soft_limit_on_open_files).on(each_local_transport).alone(),
     case!(a_rank_with_too_few_files_for_a_link_says_so).ranks(&[4]).on(|path| path.name == "shm").alone(),
     case!(no_path_needs_ptrace).on(|path| path.is_one_of(&["shm", "shm_ring", "tcp"])).alone(),
 ];
@@ -36,6 +37,14 @@ fn each_local_transport(path: &Path) -> bool {
 /// the connection that lost a race, makes room under the limit.
 struct SpareFiles(Vec<File>);
 
+#[derive(Clone, Copy, PartialEq)]
+enum Limit {
+    /// Joining raises this one again.
+    Soft,
+    /// This one stays for the life of the process.
+    Hard,
+}
+
 impl SpareFiles {
     fn reserve(count: usize) -> Outcome<Self> {
         // Poll takes no more descriptors than the limit, so some more are held throughout.
@@ -44,13 +53,16 @@ impl SpareFiles {
     }
 
     /// Runs `work` with only the reserved descriptors left to open, and gives it the limit.
-    fn limit<T>(mut self, work: impl FnOnce(u64) -> T) -> Outcome<T> {
+    fn limit<T>(mut self, kind: Limit, work: impl FnOnce(u64) -> T) -> Outcome<T> {
         let limit = self.0.last().expect("a file").as_raw_fd() as u64 + 1;
         let before = getrlimit(Resource::Nofile);
-        setrlimit(Resource::Nofile, Rlimit { current: Some(limit), ..before })?;
+        let maximum = if kind == Limit::Hard { Some(limit) } else { before.maximum };
+        setrlimit(Resource::Nofile, Rlimit { current: Some(limit), maximum })?;
         self.0.truncate(POLLED);
         let outcome = work(limit);
-        setrlimit(Resource::Nofile, before)?;
+        if kind == Limit::Soft {
+            setrlimit(Resource::Nofile, before)?;
+        }
         Ok(outcome)
     }
 }
@@ -68,7 +80,8 @@ fn any_open_file_limit_is_met_or_named_and_leaves_nothing_open(rank: &Rank) -> O
     let settings = invitation.settings.clone().expect("a member");
     let before = (usage::open_descriptors(), usage::threads());
     if rank.me % 2 == pair % 2 {
-        let (outcome, limit) = SpareFiles::reserve(spare)?.limit(|limit| (swap_bytes(settings), limit))?;
+        let (outcome, limit) =
+            SpareFiles::reserve(spare)?.limit(Limit::Hard, |limit| (swap_bytes(settings), limit))?;
         match outcome {
             Ok(()) => assert!(spare > 0),
             Err(error) => assert!(spare + 1 < LIMITS && names_the_limit(&error, limit), "{spare}: {error}"),
@@ -78,6 +91,12 @@ fn any_open_file_limit_is_met_or_named_and_leaves_nothing_open(rank: &Rank) -> O
     }
     sleep_until(|| Ok((usage::open_descriptors(), usage::threads()) == before));
     Ok(())
+}
+
+fn joining_raises_the_soft_limit_on_open_files(rank: &Rank) -> Outcome {
+    let invitation = rank.invite(0..rank.size, &[])?;
+    let settings = invitation.settings.clone().expect("a member");
+    Ok(SpareFiles::reserve(0)?.limit(Limit::Soft, |_| swap_bytes(settings))??)
 }
 
 fn swap_bytes(settings: Settings) -> Result<()> {
@@ -115,7 +134,7 @@ fn link_with_too_few_files(rank: &Rank, spare: usize, short: usize, caller: usiz
     let link = || if rank.me == caller { job.attach(&handles[4 - caller]).map(drop) } else { wait() };
 
     if rank.me == short {
-        let (linked, limit) = files.limit(|limit| {
+        let (linked, limit) = files.limit(Limit::Soft, |limit| {
             // Announcing takes a descriptor, so the parent does it.
             let linked = job.attach(&handles[short - 1]).and_then(|parent| {
                 job.queue().signal(parent.at(0), Update::Set(1))?;
