@@ -40,6 +40,8 @@ pub(super) struct Card {
     pub(super) cpus: Vec<u64>,
     pub(super) transports: Transports,
     pub(super) contact: Contact,
+    /// Where a guest in a large job waits for the roster, at the addresses of its contact.
+    pub(super) relay_port: u16,
 }
 
 impl Card {
@@ -55,6 +57,7 @@ impl Card {
             cpus: affinity(),
             transports,
             contact: Contact::default(),
+            relay_port: 0,
         }
     }
 
@@ -122,7 +125,8 @@ fn the_roster_of_the_largest_job_fits_in_a_message() {
         port: u16::MAX,
     };
     let (host_name, cpus) = ("h".repeat(64), vec![u64::MAX; CpuSet::MAX_CPU / 64]);
-    let longest = Card { host_name, cpus, contact, ..Card::of_this_thread(Transports::ALL) };
+    let longest =
+        Card { host_name, cpus, contact, relay_port: u16::MAX, ..Card::of_this_thread(Transports::ALL) };
     let len = super::wire::encode(&longest).unwrap().len();
     assert!(
         len * crate::base::limits::MAX_RANKS < crate::base::limits::MAX_MESSAGE,

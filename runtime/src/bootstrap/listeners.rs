@@ -22,15 +22,9 @@ pub(crate) struct Listeners {
 }
 
 impl Listeners {
-    /// Listens on every interface, unless the rendezvous says outright that the job stays on loopback.
-    /// A name that resolves to loopback does not say so: Debian gives a host's own name 127.0.1.1.
     pub(super) fn open(rendezvous: &Place, allow_shm: bool) -> io::Result<Self> {
-        let loopback = rendezvous.literal().filter(IpAddr::is_loopback);
-        let (mut tcp, mut bound) = listen_tcp(loopback, 0)?;
-        if bound.port() == rendezvous.port() {
-            // Rank 0 is about to need this port. It is held until we have another.
-            (tcp, bound) = listen_tcp(loopback, 0)?;
-        }
+        let (tcp, bound) = listen_for_ranks(rendezvous)?;
+        let loopback = Some(bound.ip()).filter(IpAddr::is_loopback);
         let ips = loopback.map_or_else(|| interface_addresses(bound.is_ipv6()), |ip| vec![ip]);
         let contact = Contact { local_name: None, ips, port: bound.port() };
         let mut listeners = Self { sockets: vec![tcp], contact };
@@ -50,6 +44,15 @@ impl Listeners {
         self.sockets.push(socket);
         Ok(())
     }
+}
+
+/// Listens on every interface, unless the rendezvous says outright that the job stays on loopback.
+/// A name that resolves to loopback does not say so: Debian gives a host's own name 127.0.1.1.
+pub(super) fn listen_for_ranks(rendezvous: &Place) -> io::Result<(Socket, SocketAddr)> {
+    let loopback = rendezvous.literal().filter(IpAddr::is_loopback);
+    let (socket, bound) = listen_tcp(loopback, 0)?;
+    // Rank 0 is about to need its port, which is held until we have another.
+    if bound.port() == rendezvous.port() { listen_tcp(loopback, 0) } else { Ok((socket, bound)) }
 }
 
 pub(super) fn listen_tcp(ip: Option<IpAddr>, port: u16) -> io::Result<(Socket, SocketAddr)> {

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use persica_kernel_shim::limits;
 
-use super::{Answer, Clock, Rendezvous, Request};
+use super::{Answer, Clock, Rendezvous, Request, tree};
 use crate::bootstrap::call::call;
 use crate::bootstrap::card::{Card, Roster};
 use crate::bootstrap::handshake::Failure;
+use crate::bootstrap::listeners::listen_for_ranks;
 use crate::bootstrap::{Channel, PROTOCOL_VERSION, cannot_join};
 use crate::{Error, Result};
 
@@ -62,8 +63,25 @@ fn visit(rendezvous: &Rendezvous, card: &Card, clock: Clock) -> Result<Roster, S
 
     let mut card = card.clone();
     card.contact.prefer(channel.local_ip());
-    match ask(&mut channel, &Request { size: rendezvous.size, card }).map_err(absent)? {
+    let mut listener = None;
+    if tree::is_used_for(rendezvous.size) {
+        let (socket, bound) = listen_for_ranks(&rendezvous.place)
+            .map_err(|error| Setback::Final(Error::io("listen for other ranks", &error)))?;
+        card.relay_port = bound.port();
+        listener = Some(socket);
+    }
+    let answer = ask(&mut channel, &Request { size: rendezvous.size, card }).map_err(absent)?;
+    let answer = match (answer, listener) {
+        (Answer::Relayed { job_id }, Some(listener)) => {
+            rendezvous.await_relay(job_id, listener, &mut channel).map_err(absent)?
+        }
+        (answer, _) => answer,
+    };
+    match answer {
         Answer::Roster(mut roster) => {
+            if tree::is_used_for(rendezvous.size) {
+                rendezvous.relay(&roster);
+            }
             if let Some(host) = roster.cards.first_mut() {
                 host.contact.prefer(host_ip);
             }
@@ -71,6 +89,7 @@ fn visit(rendezvous: &Rendezvous, card: &Card, clock: Clock) -> Result<Roster, S
         }
         Answer::NotNow(reason) => Err(Setback::NotNow(reason)),
         Answer::Failed(problem) => Err(Setback::Final(cannot_join(problem))),
+        Answer::Relayed { .. } => Err(Setback::Absent("it does not speak Persica's protocol".into())),
     }
 }
 

@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use persica_kernel_shim::limits;
 use socket2::Socket;
 
-use super::{Answer, Clock, Place, Rendezvous, Request};
+use super::{Answer, Clock, Place, Rendezvous, Request, tree};
 use crate::Result;
 use crate::bootstrap::card::{Card, Roster};
 use crate::bootstrap::interfaces::is_link_local;
@@ -38,8 +38,25 @@ pub(super) fn gather(rendezvous: &Rendezvous, card: Card, clock: Clock) -> Resul
 
     let outcome = gathering.fill(&mut lobby, clock);
     drop(lobby);
-    gathering.announce(&outcome.clone().map_or_else(Answer::Failed, Answer::Roster));
+    let seated = gathering.guests.into_iter().filter(|guest| guest.seated);
+    let mut guests = Vec::from_iter(seated.map(|guest| (guest.rank, guest.channel)));
+    if let Ok(roster) = &outcome
+        && tree::is_used_for(size)
+    {
+        guests = rendezvous.lead_relay(roster, guests);
+    }
+    announce(&outcome.clone().map_or_else(Answer::Failed, Answer::Roster), guests);
     outcome.map_err(cannot_join)
+}
+
+pub(super) fn announce(answer: &Answer, guests: Vec<(usize, Channel)>) {
+    let encoded = wire::encode(answer);
+    for (rank, mut channel) in guests {
+        // The others will find this rank lost when they first call it.
+        if !encoded.as_ref().is_ok_and(|bytes| channel.send_encoded(bytes).is_ok()) {
+            tracing::warn!("cannot tell rank {rank} how start-up ended");
+        }
+    }
 }
 
 fn listen(rendezvous: &Rendezvous, clock: Clock) -> io::Result<Socket> {
@@ -149,16 +166,6 @@ impl Gathering<'_> {
         };
         tracing::warn!("refused a process on {}: {reason}", card.host_name);
         Err(Answer::Failed(reason))
-    }
-
-    fn announce(self, answer: &Answer) {
-        let encoded = wire::encode(answer);
-        for mut guest in self.guests.into_iter().filter(|guest| guest.seated) {
-            // The others will find this rank lost when they first call it.
-            if !encoded.as_ref().is_ok_and(|bytes| guest.channel.send_encoded(bytes).is_ok()) {
-                tracing::warn!("cannot tell rank {} how start-up ended", guest.rank);
-            }
-        }
     }
 
     fn absences(&self) -> String {

@@ -1,7 +1,8 @@
 //! The all-gather of cards, through a port on which rank 0 listens.
 //!
 //! Each guest sends one [`Request`] and gets one [`Answer`]. A guest that runs out of time closes its half
-//! of the connection, and is answered at once with who is missing.
+//! of the connection, and is answered at once with who is missing. In a large job, the roster itself comes
+//! along a tree.
 //!
 //! Rank 0 stops listening before it hands out the roster. So a rank that hurries on to another job at the
 //! same address cannot walk back into the gathering that it has just left.
@@ -9,6 +10,8 @@
 mod guest;
 mod host;
 mod place;
+mod relay;
+mod tree;
 
 use std::time::{Duration, Instant};
 
@@ -44,6 +47,10 @@ pub(super) enum Answer {
     NotNow(String),
     /// Why the guest cannot join.
     Failed(String),
+    /// All have arrived, and the roster is on its way along the tree.
+    Relayed {
+        job_id: u64,
+    },
 }
 
 impl Rendezvous {

@@ -3,6 +3,7 @@ use std::net::Ipv6Addr;
 use super::*;
 use crate::base::settings::Transports;
 use crate::bootstrap::card::Contact;
+use crate::bootstrap::rendezvous::{Answer, Request};
 
 const BRIEFLY: Duration = Duration::from_millis(300);
 
@@ -33,6 +34,26 @@ fn a_crowd_of_local_ranks_forms_one_job_on_loopback() {
         assert_eq!(listeners.contact.ips, [Ipv4Addr::LOCALHOST]);
         assert!(listeners.sockets[0].local_addr().unwrap().as_socket().unwrap().ip().is_loopback());
     }
+}
+
+#[test]
+fn a_large_roster_comes_along_a_tree_and_gets_past_a_rank_that_does_not_hand_it_on() {
+    let (venue, size, idler) = (Venue::new(), 70, 2);
+    let others = (0..size).filter(|&rank| rank != idler).map(|rank| venue.start(rank, size)).collect();
+
+    let (listener, bound) = listeners::listen_tcp(Some(venue.address.ip()), 0).unwrap();
+    let contact = Contact { ips: vec![bound.ip()], ..Contact::default() };
+    let card = Card { contact, relay_port: bound.port(), ..Card::of_this_thread(Transports::ALL) };
+    let me = handshake::Identity { secret: Secret::new("swordfish"), job_id: Roster::NO_JOB, rank: idler };
+    let deadline = Instant::now() + PATIENCE;
+    let socket = eventually(|| call::call(&me, 0, &[venue.address.into()], deadline, None).ok());
+    let mut host = Channel::new(socket, PATIENCE, None);
+    host.send(&Request { size, card }).unwrap();
+
+    assert!(matches!(host.receive().unwrap(), Answer::Relayed { .. }));
+    let _its_parents_call = eventually(|| listener.accept().ok());
+    assert!(matches!(host.receive().unwrap(), Answer::Roster(_)));
+    assert!(finish(others).iter().all(|(directory, _)| directory.size() == size));
 }
 
 #[test]
