@@ -2,3 +2,8 @@
 
 pub(crate) mod membership;
 pub(crate) mod message;
+
+#[cfg(test)]
+mod machine;
+#[cfg(test)]
+mod simulation;
