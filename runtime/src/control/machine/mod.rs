@@ -192,6 +192,9 @@ impl Control {
     }
 
     fn dial_failed(&mut self, now: Instant, rank: usize, why: NoLink) {
+        if self.linked().contains(&rank) {
+            return;
+        }
         if self.is_over_with(rank) {
             return self.close(rank);
         }
