@@ -54,6 +54,9 @@ struct Peer {
     was_heard: bool,
     silence: Duration,
     owes_echo: bool,
+    is_local: bool,
+    /// Whether its Unix socket closed here, with no word of why.
+    was_seen_to_end: bool,
 }
 
 impl Peer {
@@ -97,9 +100,16 @@ impl Control {
         match event {
             Event::Start => self.link_neighbours(),
             Event::Needed(rank) => self.dial(rank),
-            Event::Connected { rank, .. } => self.connected(rank),
+            Event::Connected { rank, is_local } => {
+                self.peers.entry(rank).or_default().is_local = is_local;
+                self.connected(rank);
+            }
             Event::DialFailed { rank, why } => self.dial_failed(now, rank, why),
-            Event::HungUp(rank) => self.lose(rank, HUNG_UP.into()),
+            Event::HungUp(rank) => {
+                let peer = self.peers.entry(rank).or_default();
+                peer.was_seen_to_end = peer.is_local;
+                self.lose(rank, HUNG_UP.into());
+            }
             Event::LinkFailed { rank, cause } => self.lose(rank, cause),
             Event::Received { rank, message } => self.receive(rank, message),
             Event::Heard(rank) => self.peers.entry(rank).or_default().was_heard = true,
@@ -240,6 +250,8 @@ impl Control {
     fn hear(&mut self, from: usize, rank: usize, fate: Departure) {
         if rank == self.me {
             if let (Departure::Lost { cause }, Stage::Member | Stage::Settling { .. }) = (fate, self.stage) {
+                // A closing socket would otherwise pass for the end of this process.
+                self.spread(self.me, &Departure::Lost { cause: cause.clone() });
                 self.fail(Action::GivenUp { by: from, cause });
             }
         } else if !self.has_failed && self.spread(rank, &fate) {
@@ -268,7 +280,7 @@ impl Control {
     }
 
     fn close(&mut self, rank: usize) {
-        let has_ended = self.membership.fate(rank) == Some(&Departure::Lost { cause: HUNG_UP.into() });
+        let has_ended = self.peers.get(&rank).is_some_and(|peer| peer.was_seen_to_end);
         self.peers.entry(rank).or_default().connection = Connection::Closed;
         self.actions.push_back(Action::Close { rank, has_ended });
     }
