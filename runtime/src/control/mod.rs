@@ -6,4 +6,8 @@ pub(crate) mod message;
 #[cfg(test)]
 mod machine;
 #[cfg(test)]
+mod rank_set;
+#[cfg(test)]
 mod simulation;
+#[cfg(test)]
+mod tree;

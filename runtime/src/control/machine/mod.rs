@@ -2,13 +2,15 @@
 
 mod interface;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::interface::{Action, Event};
 use super::membership::{Departure, Membership};
+use super::rank_set::{RankSet, RankWord};
+use super::tree;
 use crate::Error;
 use crate::bootstrap::NoLink;
 
@@ -69,6 +71,7 @@ pub(crate) struct Control {
     me: usize,
     timeout: Duration,
     membership: Membership,
+    present: RankSet,
     peers: BTreeMap<usize, Peer>,
     stage: Stage,
     is_settled: bool,
@@ -85,6 +88,7 @@ impl Control {
             me,
             timeout,
             membership: Membership::new(me, size),
+            present: RankSet::all(size),
             peers: BTreeMap::new(),
             stage: Stage::Member,
             is_settled: false,
@@ -107,7 +111,7 @@ impl Control {
             Event::DialFailed { rank, why } => self.dial_failed(now, rank, why),
             Event::HungUp(rank) => {
                 let peer = self.peers.entry(rank).or_default();
-                peer.was_seen_to_end = peer.is_local;
+                peer.was_seen_to_end = peer.is_local && !self.membership.is_gone(rank);
                 self.lose(rank, HUNG_UP.into());
             }
             Event::LinkFailed { rank, cause } => self.lose(rank, cause),
@@ -148,8 +152,8 @@ impl Control {
         self.stage == Stage::Parting && !self.peers.values().any(Peer::is_open)
     }
 
-    fn neighbours(&self) -> BTreeSet<usize> {
-        self.membership.neighbours()
+    fn neighbours(&self) -> Vec<usize> {
+        tree::neighbours(self.me, &self.present)
     }
 
     fn link_neighbours(&mut self) {
@@ -272,6 +276,7 @@ impl Control {
     fn spread(&mut self, rank: usize, fate: &Departure) -> bool {
         let is_news = self.membership.record(rank, fate.clone());
         if is_news {
+            self.present.remove(RankWord::of(rank).without(self.me));
             for other in self.linked() {
                 self.send(other, Message::Departed { rank, fate: fate.clone() });
             }
