@@ -4,6 +4,8 @@ pub(crate) mod membership;
 pub(crate) mod message;
 
 #[cfg(test)]
+mod loss;
+#[cfg(test)]
 mod machine;
 #[cfg(test)]
 mod rank_set;
@@ -11,3 +13,5 @@ mod rank_set;
 mod simulation;
 #[cfg(test)]
 mod tree;
+#[cfg(test)]
+mod view;

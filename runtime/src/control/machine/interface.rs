@@ -1,14 +1,40 @@
 //! What goes into the state machine, and what comes out.
 
-use super::Message;
+use serde::{Deserialize, Serialize};
+
 use crate::Error;
 use crate::bootstrap::NoLink;
+use crate::control::loss::Loss;
+use crate::control::view::Leavers;
+
+/// What the state machines of two ranks say to each other.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Message {
+    /// A sign of life that needs no answer. It is also the first message on a link.
+    Heartbeat,
+    Ping,
+    /// Every control message up to a `Ping` or a `Leaving` has arrived.
+    Pong,
+    /// Whether the sender takes the receiver for its neighbour in the tree.
+    Neighbour(bool),
+    Lost(Vec<Loss>),
+    Left(Vec<Leavers>),
+    /// The sender cannot reach this rank. Whoever knows that it has left answers with `Left`.
+    Missing(usize),
+    /// The sender starts to leave.
+    Leaving,
+    /// Of two neighbours, only the one that has the turn may go.
+    WantTurn,
+    YourTurn,
+    /// The receiver is known to have left, and may close the link.
+    Goodbye,
+}
 
 #[derive(Debug)]
 pub(crate) enum Event {
     /// The connection manager is running, so ranks can be dialled.
     Start,
-    /// The program has something to send to this rank.
+    /// The program has something to send to this rank, whose link is not open.
     Needed(usize),
     /// A pair has a link, whichever rank dialled. A local link is a Unix socket.
     Connected {
@@ -60,6 +86,8 @@ pub(crate) enum Action {
     },
     /// The link can carry the program's control messages, first of all those that have waited for it.
     Open(usize),
+    /// Drops a link that was never open. The pair is as it was before, so either rank may dial.
+    Unlink(usize),
     /// The rank has started to leave.
     Leaving(usize),
     /// The rank has left, so neither has anything of the other's attached. Its link may stay for a moment.

@@ -1,84 +1,84 @@
 //! Connections and membership, as one state machine with no I/O or clock.
+//!
+//! The worker gives it each [`Event`] with the time, and then carries out every [`Action`]. The simulation does the
+//! same, in virtual time. Each file has one part of the protocol, and begins with the rule that it keeps.
 
+mod connecting;
 mod interface;
+mod leaving;
+mod liveness;
+mod news;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
-pub(crate) use self::interface::{Action, Event};
-use super::membership::{Departure, Membership};
-use super::rank_set::{RankSet, RankWord};
-use super::tree;
+use self::connecting::Dial;
+pub(crate) use self::interface::{Action, Event, Message};
+use self::leaving::Turn;
+use self::liveness::Liveness;
+use super::loss::Cause;
+use super::view::{Leavers, View};
 use crate::Error;
-use crate::bootstrap::NoLink;
-
-/// How long a rank that cannot be dialled is given for news that it left in good order.
-const BENEFIT_OF_DOUBT: Duration = Duration::from_millis(400);
-
-const LONGEST_TICK: Duration = Duration::from_millis(500);
-
-const HUNG_UP: &str = "its connection closed before it left the job, so its process has most likely ended";
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Message {
-    Heartbeat,
-    Departed { rank: usize, fate: Departure },
-    Leaving,
-    Echo,
-    Goodbye,
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
+    /// It cannot dial yet.
+    Starting,
     Member,
-    Settling { collectives: u64 },
-    Parting,
-}
-
-#[derive(Default)]
-enum Connection {
-    #[default]
-    Dialling,
-    Suspect {
-        since: Instant,
-        why: NoLink,
+    /// It is about to leave, but still does all that a member does.
+    Settling {
+        collectives: u64,
+        is_settled: bool,
     },
-    Linked,
-    Closed,
+    /// It has said that it has left, and waits for each link's goodbye.
+    Parting {
+        collectives: u64,
+    },
+    /// It has left or failed, and has no links.
+    Over,
 }
 
-#[derive(Default)]
-struct Peer {
-    connection: Connection,
-    unsent: Vec<Message>,
-    was_heard: bool,
-    silence: Duration,
-    owes_echo: bool,
+struct Link {
     is_local: bool,
-    /// Whether its Unix socket closed here, with no word of why.
-    was_seen_to_end: bool,
-}
-
-impl Peer {
-    fn is_open(&self) -> bool {
-        matches!(self.connection, Connection::Dialling | Connection::Linked)
-    }
+    /// Whether the other end has said anything. Until then, it may have left without taking the link up.
+    is_open: bool,
+    /// What this rank and the other last said with [`Message::Neighbour`].
+    is_my_neighbour: bool,
+    is_their_neighbour: bool,
+    /// How many of the view's losses the other end knows.
+    losses_told: usize,
+    /// For a link to a lost rank: when to stop waiting for it to close by itself.
+    closes_at: Option<Instant>,
+    liveness: Liveness,
+    turn: Turn,
 }
 
 pub(crate) struct Control {
     me: usize,
     timeout: Duration,
-    membership: Membership,
-    present: RankSet,
-    peers: BTreeMap<usize, Peer>,
+    now: Instant,
     stage: Stage,
-    is_settled: bool,
-    has_failed: bool,
+    view: View,
+    links: BTreeMap<usize, Link>,
+    /// The ranks to which a link is wanted or has failed, until one is open.
+    dials: BTreeMap<usize, Dial>,
+    /// This rank's neighbours in its view, and the ranks that stand in for any of them that are out of reach.
+    neighbours: Vec<usize>,
+    stand_ins: Vec<usize>,
+    /// The links that either end takes for part of the tree.
+    tree_links: BTreeSet<usize>,
+    /// Whether the links to all its neighbours have ever been open at once.
+    has_joined: bool,
+    /// The first rank to which no link could be made.
     never_linked: Option<Error>,
+    /// News that waits to go along the tree, each with the link on which it came.
+    unsent_leavers: Vec<(usize, Leavers)>,
+    next_batch: Instant,
+    next_flood: Instant,
+    /// When there was last a reason to think that news is on its way.
+    last_stir: Instant,
     last_tick: Instant,
-    next_tick: Instant,
+    next_timer: Instant,
     actions: VecDeque<Action>,
 }
 
@@ -87,42 +87,45 @@ impl Control {
         Self {
             me,
             timeout,
-            membership: Membership::new(me, size),
-            present: RankSet::all(size),
-            peers: BTreeMap::new(),
-            stage: Stage::Member,
-            is_settled: false,
-            has_failed: false,
+            now,
+            stage: Stage::Starting,
+            view: View::new(me, size),
+            links: BTreeMap::new(),
+            dials: BTreeMap::new(),
+            neighbours: Vec::new(),
+            stand_ins: Vec::new(),
+            tree_links: BTreeSet::new(),
+            has_joined: false,
             never_linked: None,
+            unsent_leavers: Vec::new(),
+            next_batch: now,
+            next_flood: now,
+            last_stir: now,
             last_tick: now,
-            next_tick: now,
+            next_timer: now,
             actions: VecDeque::new(),
         }
     }
 
     pub(crate) fn handle(&mut self, now: Instant, event: Event) {
+        // Threads read the clock before they take their turn.
+        self.now = self.now.max(now);
         match event {
-            Event::Start => self.link_neighbours(),
-            Event::Needed(rank) => self.dial(rank),
-            Event::Connected { rank, is_local } => {
-                self.peers.entry(rank).or_default().is_local = is_local;
-                self.connected(rank);
-            }
-            Event::DialFailed { rank, why } => self.dial_failed(now, rank, why),
-            Event::HungUp(rank) => {
-                let peer = self.peers.entry(rank).or_default();
-                peer.was_seen_to_end = peer.is_local && !self.membership.is_gone(rank);
-                self.lose(rank, HUNG_UP.into());
-            }
-            Event::LinkFailed { rank, cause } => self.lose(rank, cause),
+            Event::Heard(rank) => return self.note_heard(rank),
+            Event::InUse(rank) => return self.note_use(rank),
+            Event::Start => self.start(),
+            Event::Needed(rank) => self.need(rank),
+            Event::Connected { rank, is_local } => self.connected(rank, is_local),
+            Event::DialFailed { rank, why } => self.dial_failed(rank, why),
+            Event::HungUp(rank) => self.link_ended(rank, Cause::HungUp),
+            Event::LinkFailed { rank, cause } => self.link_ended(rank, Cause::LinkFailed(cause)),
             Event::Received { rank, message } => self.receive(rank, message),
-            Event::Heard(rank) => self.peers.entry(rank).or_default().was_heard = true,
-            Event::InUse(_) => {}
-            Event::Timer => self.tick(now),
+            Event::Timer => self.run_timers(),
             Event::Leave { collectives } => self.leave(collectives),
-            Event::Settled => self.is_settled = true,
+            Event::Settled => self.settle(),
             Event::Abandon { cause, error } => self.abandon(cause, error),
         }
+        self.has_joined = self.has_joined || (self.stage != Stage::Starting && self.tree_stands());
         self.go_on_leaving();
     }
 
@@ -130,225 +133,99 @@ impl Control {
         self.actions.pop_front()
     }
 
+    /// When to send [`Event::Timer`], after a [`Heard`](Event::Heard) and an [`InUse`](Event::InUse) for each link
+    /// that deserves one.
+    #[inline]
     pub(crate) fn next_timer(&self) -> Instant {
-        self.next_tick
+        self.next_timer
     }
 
-    pub(crate) fn view(&self) -> &Membership {
-        &self.membership
+    #[inline]
+    pub(crate) fn view(&self) -> &View {
+        &self.view
     }
 
-    pub(crate) fn tree_links(&self) -> usize {
-        self.neighbours().len()
-    }
-
+    /// Whether this rank's part of the tree stands, once that is decided. A rank that got through and was lost later
+    /// is for the calls that need it to report.
     pub(crate) fn has_joined(&self) -> Option<Result<(), Error>> {
-        let is_decided = |peer: &Peer| matches!(peer.connection, Connection::Linked | Connection::Closed);
-        let stands = self.neighbours().iter().all(|rank| self.peers.get(rank).is_some_and(is_decided));
-        stands.then(|| self.never_linked.clone().map_or(Ok(()), Err))
+        let is_decided = self.has_joined || self.stage == Stage::Over;
+        is_decided.then(|| self.never_linked.clone().map_or(Ok(()), Err))
+    }
+
+    /// Whether it waits for [`Event::Settled`].
+    #[inline]
+    pub(crate) fn is_settling(&self) -> bool {
+        matches!(self.stage, Stage::Settling { is_settled: false, .. })
     }
 
     pub(crate) fn has_left(&self) -> bool {
-        self.stage == Stage::Parting && !self.peers.values().any(Peer::is_open)
+        self.stage == Stage::Over
     }
 
-    fn neighbours(&self) -> Vec<usize> {
-        tree::neighbours(self.me, &self.present)
+    #[cfg(test)]
+    pub(super) fn tree_links(&self) -> usize {
+        self.tree_links.len()
     }
 
-    fn link_neighbours(&mut self) {
-        for rank in self.neighbours() {
-            self.dial(rank);
+    /// Whether this rank still watches others and passes news on.
+    fn takes_part(&self) -> bool {
+        !matches!(self.stage, Stage::Parting { .. } | Stage::Over)
+    }
+
+    fn receive(&mut self, rank: usize, message: Message) {
+        let Some(link) = self.links.get_mut(&rank) else { return };
+        link.liveness.count(&message);
+        if link.closes_at.is_some() {
+            return self.hear_from_lost_rank(rank, &message);
         }
-    }
-
-    fn dial(&mut self, rank: usize) {
-        if !self.peers.contains_key(&rank) {
-            self.peers.insert(rank, Peer::default());
-            self.actions.push_back(Action::Dial(rank));
+        if !std::mem::replace(&mut link.is_open, true) {
+            self.open(rank);
+        }
+        match message {
+            Message::Heartbeat | Message::Pong => {}
+            Message::Ping => self.send(rank, Message::Pong),
+            Message::Neighbour(is_neighbour) => self.hear_neighbour(rank, is_neighbour),
+            Message::Lost(losses) => self.hear_losses(rank, losses),
+            Message::Left(leavers) => self.hear_leavers(rank, leavers),
+            Message::Missing(missing) => self.answer_missing(rank, missing),
+            Message::Leaving => {
+                self.actions.push_back(Action::Leaving(rank));
+                self.send(rank, Message::Pong);
+            }
+            Message::WantTurn => self.offer_turn(rank),
+            Message::YourTurn => self.take_turn(rank),
+            Message::Goodbye => self.link_ended(rank, Cause::LinkFailed("it has said goodbye".into())),
         }
     }
 
     fn send(&mut self, rank: usize, message: Message) {
-        let Some(peer) = self.peers.get_mut(&rank) else { return };
-        match peer.connection {
-            Connection::Dialling | Connection::Suspect { .. } => peer.unsent.push(message),
-            Connection::Linked => self.actions.push_back(Action::Send { rank, message }),
-            Connection::Closed => {}
+        if let Some(link) = self.links.get_mut(&rank) {
+            link.liveness.count_sent(&message);
+            self.actions.push_back(Action::Send { rank, message });
         }
     }
 
     fn linked(&self) -> Vec<usize> {
-        let linked = self.peers.iter().filter(|(_, peer)| matches!(peer.connection, Connection::Linked));
-        linked.map(|(&rank, _)| rank).collect()
+        self.links.keys().copied().collect()
     }
 
-    fn connected(&mut self, rank: usize) {
-        if self.has_failed || matches!(self.membership.fate(rank), Some(Departure::Lost { .. })) {
-            return self.close(rank);
-        }
-        let peer = self.peers.entry(rank).or_default();
-        peer.connection = Connection::Linked;
-        self.actions.push_back(Action::Open(rank));
-        for message in std::mem::take(&mut peer.unsent) {
-            self.send(rank, message);
-        }
-        for (gone, fate) in self.membership.departures().to_vec() {
-            self.send(rank, Message::Departed { rank: gone, fate });
-        }
-        if self.membership.is_gone(rank) {
-            self.send(rank, Message::Goodbye);
-        }
+    fn wake_by(&mut self, time: Instant) {
+        self.next_timer = self.next_timer.min(time);
     }
 
-    fn is_over_with(&self, rank: usize) -> bool {
-        self.stage == Stage::Parting || self.has_failed || self.membership.is_gone(rank)
-    }
-
-    fn dial_failed(&mut self, now: Instant, rank: usize, why: NoLink) {
-        if self.linked().contains(&rank) {
-            return;
+    fn run_timers(&mut self) {
+        // This process has been stopped, and what the others sent meanwhile may still be unread.
+        if self.now > self.next_timer + self.tick_interval() {
+            self.last_stir = self.now;
         }
-        if self.is_over_with(rank) {
-            return self.close(rank);
+        let is_tick_due = self.now >= self.last_tick + self.tick_interval();
+        self.next_timer = if is_tick_due { self.now } else { self.last_tick } + self.tick_interval();
+        if is_tick_due {
+            self.tick();
         }
-        self.peers.entry(rank).or_default().connection = Connection::Suspect { since: now, why };
-        self.next_tick = self.next_tick.min(now + BENEFIT_OF_DOUBT);
-    }
-
-    fn fail_to_link(&mut self, rank: usize, why: NoLink) {
-        match why {
-            _ if self.is_over_with(rank) => self.close(rank),
-            NoLink::Peer(cause) => {
-                self.never_linked.get_or_insert(Error::PeerLost { rank, cause: cause.clone() });
-                self.lose(rank, cause);
-            }
-            NoLink::Shortage(cause) => {
-                let error = Error::system(format!("connect to rank {rank}"), cause);
-                self.never_linked.get_or_insert(error.clone());
-                self.abandon(format!("it {error}"), error);
-            }
-        }
-    }
-
-    fn receive(&mut self, rank: usize, message: Message) {
-        match message {
-            Message::Heartbeat => {}
-            Message::Departed { rank: gone, fate } => self.hear(rank, gone, fate),
-            Message::Leaving => {
-                self.actions.push_back(Action::Leaving(rank));
-                self.send(rank, Message::Echo);
-            }
-            Message::Echo => self.peers.entry(rank).or_default().owes_echo = false,
-            Message::Goodbye => self.lose(rank, "it has said goodbye".into()),
-        }
-    }
-
-    fn lose(&mut self, rank: usize, cause: String) {
-        if self.stage != Stage::Parting {
-            self.hear(self.me, rank, Departure::Lost { cause });
-        }
-        self.close(rank);
-    }
-
-    fn hear(&mut self, from: usize, rank: usize, fate: Departure) {
-        if rank == self.me {
-            if let (Departure::Lost { cause }, Stage::Member | Stage::Settling { .. }) = (fate, self.stage) {
-                // A closing socket would otherwise pass for the end of this process.
-                self.spread(self.me, &Departure::Lost { cause: cause.clone() });
-                self.fail(Action::GivenUp { by: from, cause });
-            }
-        } else if !self.has_failed && self.spread(rank, &fate) {
-            match fate {
-                Departure::Left { .. } => {
-                    self.actions.push_back(Action::Left(rank));
-                    self.send(rank, Message::Goodbye);
-                }
-                Departure::Lost { .. } => {
-                    self.actions.push_back(Action::Lost(rank));
-                    self.close(rank);
-                }
-            }
-            self.link_neighbours();
-        }
-    }
-
-    fn spread(&mut self, rank: usize, fate: &Departure) -> bool {
-        let is_news = self.membership.record(rank, fate.clone());
-        if is_news {
-            self.present.remove(RankWord::of(rank).without(self.me));
-            for other in self.linked() {
-                self.send(other, Message::Departed { rank, fate: fate.clone() });
-            }
-        }
-        is_news
-    }
-
-    fn close(&mut self, rank: usize) {
-        let has_ended = self.peers.get(&rank).is_some_and(|peer| peer.was_seen_to_end);
-        self.peers.entry(rank).or_default().connection = Connection::Closed;
-        self.actions.push_back(Action::Close { rank, has_ended });
-    }
-
-    fn fail(&mut self, why: Action) {
-        self.has_failed = true;
-        self.actions.push_back(why);
-        for rank in Vec::from_iter(self.peers.keys().copied()) {
-            self.close(rank);
-        }
-    }
-
-    fn abandon(&mut self, cause: String, error: Error) {
-        self.spread(self.me, &Departure::Lost { cause });
-        self.fail(Action::Fail(error));
-    }
-
-    fn tick(&mut self, now: Instant) {
-        let interval = LONGEST_TICK.min(self.timeout / 4);
-        // Time for which this process itself was stopped is no evidence against the others.
-        let elapsed = (now - std::mem::replace(&mut self.last_tick, now)).min(2 * interval);
-        self.next_tick = now + interval;
-        let (mut lost, mut unlinked) = (Vec::new(), Vec::new());
-        for (&rank, peer) in &mut self.peers {
-            match &peer.connection {
-                Connection::Linked => {
-                    let was_heard = std::mem::take(&mut peer.was_heard);
-                    peer.silence = if was_heard { Duration::ZERO } else { peer.silence + elapsed };
-                    self.actions.push_back(Action::Send { rank, message: Message::Heartbeat });
-                    if peer.silence > self.timeout {
-                        lost.push(rank);
-                    }
-                }
-                Connection::Suspect { since, why } if now >= *since + BENEFIT_OF_DOUBT => {
-                    unlinked.push((rank, why.clone()));
-                }
-                Connection::Suspect { since, .. } => {
-                    self.next_tick = self.next_tick.min(*since + BENEFIT_OF_DOUBT)
-                }
-                Connection::Dialling | Connection::Closed => {}
-            }
-        }
-        for rank in lost {
-            self.lose(rank, format!("it was silent for over {:?} (PERSICA_TIMEOUT)", self.timeout));
-        }
-        for (rank, why) in unlinked {
-            self.fail_to_link(rank, why);
-        }
-    }
-
-    fn leave(&mut self, collectives: u64) {
-        self.stage = Stage::Settling { collectives };
-        for rank in Vec::from_iter(self.peers.keys().copied()) {
-            self.peers.entry(rank).or_default().owes_echo = true;
-            self.send(rank, Message::Leaving);
-        }
-    }
-
-    fn go_on_leaving(&mut self) {
-        let Stage::Settling { collectives } = self.stage else { return };
-        if self.is_settled && !self.peers.values().any(|peer| peer.is_open() && peer.owes_echo) {
-            self.stage = Stage::Parting;
-            self.spread(self.me, &Departure::Left { collectives });
-        }
+        self.review_dials();
+        self.close_overdue_links();
+        self.spread_losses();
+        self.spread_leavers();
     }
 }

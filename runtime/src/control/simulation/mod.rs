@@ -4,6 +4,8 @@
 //! manager and the network, and holds each action against what has really happened.
 
 mod network;
+mod random;
+mod scale;
 mod scenarios;
 mod world;
 

@@ -143,6 +143,11 @@ impl World {
         }
     }
 
+    pub(super) fn unlink(&mut self, rank: usize, peer: usize) {
+        self.close(rank, peer);
+        self.network.claimed.remove(&(rank, peer));
+    }
+
     /// Packets from `from` to `to` vanish from now on. False if the two have no link.
     pub(super) fn cut(&mut self, from: usize, to: usize) -> bool {
         let Some(&end) = self.network.claimed.get(&(to, from)) else { return false };

@@ -71,3 +71,94 @@ fn the_tree_stays_narrow_when_every_other_rank_leaves() {
     world.run_for(PROMPTLY);
     assert!(world.members().all(|rank| world.error_at(rank, 126) == Some(Error::PeerLeft { rank: 126 })));
 }
+
+#[test]
+fn a_death_is_seen_first_hand_on_its_host_whoever_tells_of_it_first() {
+    for_seeds(0..100, |seed| {
+        let mut world = all_linked(6, seed);
+        world.at_once(1, Incident::Die);
+        world.run_for(PROMPTLY);
+        assert_eq!(world.ranks[0].seen_to_end, [1]);
+    });
+}
+
+#[test]
+fn the_death_of_a_whole_host_is_known_promptly_though_its_ranks_watched_each_other() {
+    for_seeds(0..20, |seed| {
+        let mut world = World::started(32, seed);
+        world.within(millis(1), 8..16, Incident::Die);
+        world.run_for(PROMPTLY);
+        for lost in 8..16 {
+            world.assert_all_have_lost(lost);
+        }
+    });
+}
+
+#[test]
+fn a_paused_rank_does_not_hold_up_news_of_a_death() {
+    for_seeds(0..20, |seed| {
+        let mut world = World::started(16, seed);
+        for rank in 0..16 {
+            world.at_once(rank, Incident::SendTo((rank + 1) % 16));
+        }
+        world.run_for(PROMPTLY);
+        world.at_once(8, Incident::Pause(TIMEOUT - millis(1100)));
+        world.at_once(13, Incident::Die);
+        world.at_once(3, Incident::Die);
+        world.run_for(PROMPTLY);
+        world.assert_all_have_lost(3);
+        world.assert_all_have_lost(13);
+    });
+}
+
+/// Ranks 1 and 7 are far apart in the tree, so their link has no heartbeats.
+#[test]
+fn a_link_that_dies_outside_the_tree_is_noticed_when_it_is_used() {
+    for (cut, used) in [(1, Incident::SendTo(7)), (7, Incident::SendTo(7)), (7, Incident::WaitFor(7))] {
+        for_seeds(0..20, |seed| {
+            let mut world = all_linked(8, seed);
+            world.at_once(cut, Incident::Cut(8 - cut));
+            world.at_once(1, used);
+            world.run_for(TIMEOUT_AT_THE_LATEST);
+            world.assert_all_have_lost(7);
+            assert!(world.ranks[7].has_failed);
+        });
+    }
+}
+
+#[test]
+fn a_wait_for_a_stopped_rank_ends_at_the_timeout_though_its_neighbours_have_stopped_too() {
+    for_seeds(0..20, |seed| {
+        let mut world = all_linked(8, seed);
+        world.within(millis(1), 4..8, Incident::Pause(10 * TIMEOUT));
+        world.at_once(1, Incident::WaitFor(7));
+        world.run_for(TIMEOUT_AT_THE_LATEST);
+        assert!(matches!(world.error_at(1, 7), Some(Error::PeerLost { .. })));
+    });
+}
+
+#[test]
+fn idle_links_carry_nothing() {
+    let mut world = all_linked(48, 0);
+    let before = Vec::from_iter(world.ranks.iter().map(|process| process.sends));
+    world.run_for(10 * millis(500));
+    assert!(world.ranks.iter().zip(before).all(|(process, before)| process.sends - before <= 3 * 10));
+}
+
+#[test]
+fn sends_for_leaving_grow_no_faster_than_the_links() {
+    for size in [8, 32, 96] {
+        // All together, and one by one.
+        for span in [millis(1), millis(200 * size as u64)] {
+            let mut world = all_linked(size, 0);
+            let sends = |world: &World| world.ranks.iter().map(|process| process.sends).sum::<usize>();
+            let before = sends(&world);
+            world.within(span, 0..size, Incident::Leave);
+            world.run_for(span + PROMPTLY);
+            assert!(world.ranks.iter().all(|process| process.has_left));
+            let for_each_link = (sends(&world) - before) as f64 / (size * (size - 1)) as f64;
+            println!("NOTE {size} ranks within {span:?}: {for_each_link:.1} sends for each link");
+            assert!(for_each_link < 6.0);
+        }
+    }
+}

@@ -65,7 +65,7 @@ pub(super) struct Process {
     awaited: Vec<usize>,
     has_joined: bool,
     wants_to_leave: bool,
-    is_leaving: bool,
+    pub(super) is_leaving: bool,
     pub(super) has_left: bool,
     pub(super) has_failed: bool,
     /// Whether something has befallen it for which the others may give it up.
@@ -364,10 +364,11 @@ impl World {
                     self.send(rank, peer, Packet::Data);
                 }
             }
+            Action::Unlink(peer) => self.unlink(rank, peer),
             Action::Leaving(peer) | Action::Left(peer) => assert!(self.ranks[peer].is_leaving),
             Action::Lost(peer) => self.check_loss(rank, peer),
             Action::Close { rank: peer, has_ended } => {
-                if has_ended && self.share_a_host(rank, peer) {
+                if has_ended {
                     let is_true = self.ranks[peer].state == State::Ended;
                     assert!(is_true, "rank {rank} may free memory that rank {peer} still has mapped");
                     self.ranks[rank].seen_to_end.push(peer);

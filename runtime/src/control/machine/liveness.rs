@@ -1,0 +1,99 @@
+//! Noticing that a rank or a link has gone silent.
+//!
+//! Heartbeats go along the tree alone, so every rank is watched and an idle link costs nothing. Any other link is
+//! pinged while the program uses it, and is watched until the last ping has been answered. So what a rank sends either
+//! arrives or ends in a loss, even if only that one link has died.
+
+use std::time::Duration;
+
+use super::{Control, Message};
+use crate::control::loss::Cause;
+
+const LONGEST_TICK: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub(super) struct Liveness {
+    /// Since the last tick: whether any bytes have come, and whether any were the other state machine's.
+    was_heard: bool,
+    had_message: bool,
+    /// Whether the program has used the link since the last ping.
+    needs_ping: bool,
+    unanswered: usize,
+    silence: Duration,
+}
+
+impl Liveness {
+    pub(super) fn count(&mut self, received: &Message) {
+        self.was_heard = true;
+        self.had_message = true;
+        if matches!(received, Message::Pong) {
+            self.unanswered = self.unanswered.saturating_sub(1);
+        }
+    }
+
+    pub(super) fn count_sent(&mut self, sent: &Message) {
+        if matches!(sent, Message::Ping | Message::Leaving) {
+            self.unanswered += 1;
+        }
+    }
+
+    pub(super) fn awaits_answer(&self) -> bool {
+        self.unanswered > 0
+    }
+}
+
+impl Control {
+    pub(super) fn tick_interval(&self) -> Duration {
+        LONGEST_TICK.min(self.timeout / 4)
+    }
+
+    pub(super) fn note_heard(&mut self, rank: usize) {
+        if let Some(link) = self.links.get_mut(&rank) {
+            link.liveness.was_heard = true;
+        }
+    }
+
+    pub(super) fn note_use(&mut self, rank: usize) {
+        if let Some(link) = self.links.get_mut(&rank) {
+            link.liveness.needs_ping = true;
+        }
+    }
+
+    pub(super) fn tick(&mut self) {
+        // Time for which this process itself was stopped is no evidence against the others.
+        let elapsed = (self.now - self.last_tick).min(2 * self.tick_interval());
+        self.last_tick = self.now;
+        let takes_part = self.takes_part();
+        let mut silent = Vec::new();
+        let mut messages = Vec::new();
+        for (&rank, link) in &mut self.links {
+            let is_in_tree = self.tree_links.contains(&rank);
+            let is_ending = !takes_part || self.view.is_gone(rank);
+            let liveness = &mut link.liveness;
+            let is_watched = is_in_tree || is_ending || !link.is_open || liveness.awaits_answer();
+            let was_heard = std::mem::take(&mut liveness.was_heard);
+            let had_message = std::mem::take(&mut liveness.had_message);
+            liveness.silence =
+                if is_watched && !was_heard { liveness.silence + elapsed } else { Duration::ZERO };
+            if liveness.silence > self.timeout {
+                silent.push(rank);
+            } else if is_ending {
+                // The link is about to close, and silence is all that is left to notice.
+            } else if is_in_tree {
+                messages.push((rank, Message::Heartbeat));
+            } else if std::mem::take(&mut liveness.needs_ping) {
+                messages.push((rank, Message::Ping));
+            } else if was_heard && !had_message {
+                // The sender's ping may be stuck behind data that this rank is slow to take.
+                messages.push((rank, Message::Heartbeat));
+            }
+        }
+        for (rank, message) in messages {
+            self.send(rank, message);
+        }
+        for rank in silent {
+            self.lose(rank, Cause::Silent { timeout: self.timeout });
+            self.close(rank);
+        }
+    }
+}
