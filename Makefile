@@ -13,7 +13,7 @@ INSTALLED_PACKAGES := $(CORE_PACKAGES) -p persica-workloads
 .DEFAULT_GOAL := build
 .DELETE_ON_ERROR:
 .PHONY: build demo doubles ptx header test-programs bench-c test endurance lint install clean
-.PHONY: check-install check-lab-endings check-lab-full check-lossy check-launchers check-hosts check-openshmem
+.PHONY: check-install check-lab-endings check-lab-full check-lossy check-launchers check-hosts check-openshmem check-simulation
 
 include tests/doubles/cuda/rules.mk
 include tests/doubles/cuda/stub/rules.mk
@@ -89,6 +89,10 @@ check-lossy: doubles test-programs
 # Ranks killed and stopped at random, ten minutes of mixed traffic, and a thousand jobs in a row.
 endurance: doubles test-programs
 	tests/endurance
+
+# The control plane in virtual time: 16,384 ranks, and 50,000 seeds of small jobs.
+check-simulation:
+	cargo test --workspace --locked --lib -- --ignored --nocapture control::simulation
 
 check-launchers: test-programs
 	@scripts/install-packages launchers

@@ -36,7 +36,7 @@ pub(super) fn wait(region: &Region, offset: usize, until: Until, wait: Wait<'_>)
     wait.check(member)?;
     loop {
         // The signal is read after these, so one that was sent before a departure or a deadline is never missed.
-        let blame = member.progress.look(|engine| engine.blame(wait.senders));
+        let blame = member.progress.look(|engine| engine.sender_error(wait.senders));
         let left = limit.map(|limit| limit.saturating_sub(started.elapsed()));
         let value = value(region, offset, left.map(|left| left.max(PATIENCE)))?;
         if until.holds(value) {

@@ -224,7 +224,7 @@ impl Job {
     /// Does any pending work once, for loops that poll memory. Fails if any rank is lost, or all others have left.
     pub fn poll(&self) -> Result<()> {
         let progress = &self.member.progress;
-        let blame = progress.look(|engine| engine.blame(None));
+        let blame = progress.look(|engine| engine.sender_error(None));
         progress.give_way_if_crowded();
         blame.map_or(Ok(()), Err)
     }

@@ -131,13 +131,11 @@ impl Drop for Member {
 
 impl Operator for Core {
     fn connected(&self, peer: usize, channel: Channel) {
-        match transport::negotiate(peer, channel, &self.directory, &self.settings, self.nic.as_ref()) {
-            Ok(pipe) => self.progress.enter().connect(peer, pipe),
-            Err(why) => self.unreachable(peer, why),
-        }
+        let pipe = transport::negotiate(peer, channel, &self.directory, &self.settings, self.nic.as_ref());
+        self.progress.enter().connect(peer, pipe);
     }
 
     fn unreachable(&self, peer: usize, why: NoLink) {
-        self.progress.enter().unreachable(peer, why);
+        self.progress.enter().dial_failed(peer, why);
     }
 }

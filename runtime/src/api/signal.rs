@@ -61,7 +61,7 @@ impl<'a> Wait<'a> {
         let arrived = || condition().map(Ok);
         let inspect = |engine: &mut Engine| {
             // Memory is read after the fates, so a signal sent before a departure is never missed.
-            let blame = engine.blame(self.senders);
+            let blame = engine.sender_error(self.senders);
             arrived().or(blame.map(Err))
         };
         let limit = self.limit();
@@ -140,7 +140,7 @@ impl<'a> Signal<'a> {
 
     /// Does any pending work once, and returns the value if it is as wanted. For loops that poll.
     pub fn test(self, until: Until) -> Result<Option<u64>> {
-        let blame = self.region.member().progress.look(|engine| engine.blame(None));
+        let blame = self.region.member().progress.look(|engine| engine.sender_error(None));
         match (self.read()?, blame) {
             (value, _) if until.holds(value) => Ok(Some(value)),
             (_, blame) => blame.map_or(Ok(None), Err),

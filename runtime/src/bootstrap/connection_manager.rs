@@ -78,7 +78,7 @@ struct State {
     /// Dials that have no thread yet, each with its deadline.
     requested: Vec<(usize, Instant)>,
     /// Why calls cannot be answered, for as long as that lasts.
-    deafness: Option<String>,
+    accept_failure: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -127,9 +127,16 @@ impl ConnectionManager {
         }
     }
 
+    /// The pair's connection has come to nothing, so either rank may dial again.
+    pub(crate) fn forget(&self, rank: usize) {
+        if let Some(line) = self.shared.state.lock().lines.get_mut(rank) {
+            *line = Line::Idle;
+        }
+    }
+
     /// Why calls go unanswered, if they have since the last one that got through.
-    pub(crate) fn deafness(&self) -> Option<String> {
-        self.shared.state.lock().deafness.clone()
+    pub(crate) fn accept_failure(&self) -> Option<String> {
+        self.shared.state.lock().accept_failure.clone()
     }
 }
 
@@ -150,7 +157,7 @@ impl Shared {
     fn new(directory: Arc<Directory>, timeout: Duration) -> io::Result<Self> {
         let lines = vec![Line::Idle; directory.size()];
         Ok(Self {
-            state: Mutex::new(State { lines, requested: Vec::new(), deafness: None }),
+            state: Mutex::new(State { lines, requested: Vec::new(), accept_failure: None }),
             directory,
             timeout,
             settled: Condvar::new(),
@@ -164,16 +171,21 @@ impl Shared {
             let admitted = match lobby.wait(&[self.bell.as_fd(), self.cancel.as_fd()], None) {
                 Ok(news) => news.admitted,
                 Err(error) => {
-                    self.note_deafness(format!("cannot accept a connection: {}", limits::describe(&error)));
+                    self.record_accept_failure(format!(
+                        "cannot accept a connection: {}",
+                        limits::describe(&error)
+                    ));
                     self.cancel.sleep(PAUSE);
                     Vec::new()
                 }
             };
             for (peer, socket) in admitted {
                 match spawn(scope, move || self.answer(peer, socket, operator)) {
-                    Ok(()) => self.state.lock().deafness = None,
+                    Ok(()) => self.state.lock().accept_failure = None,
                     Err(error) => {
-                        self.note_deafness(format!("cannot start a thread to answer rank {peer}: {error}"));
+                        self.record_accept_failure(format!(
+                            "cannot start a thread to answer rank {peer}: {error}"
+                        ));
                     }
                 }
             }
@@ -189,8 +201,8 @@ impl Shared {
         }
     }
 
-    fn note_deafness(&self, cause: String) {
-        if self.state.lock().deafness.replace(cause.clone()).is_none() {
+    fn record_accept_failure(&self, cause: String) {
+        if self.state.lock().accept_failure.replace(cause.clone()).is_none() {
             tracing::warn!("{cause}");
         }
     }

@@ -37,7 +37,7 @@ fn distances(size: usize) -> impl Iterator<Item = usize> {
 fn absence(member: &Member) -> impl FnMut(&Engine) -> Option<Error> {
     let mut noticed = None;
     move |engine| {
-        let error = engine.absentee_from(member.collectives.load(Ordering::Relaxed))?;
+        let error = engine.absent_from(member.collectives.load(Ordering::Relaxed))?;
         (noticed.get_or_insert_with(Instant::now).elapsed() >= GRACE).then_some(error)
     }
 }
@@ -92,7 +92,7 @@ impl Collectives {
         if self.sent > 0 {
             // A barrier is also left unfinished when a rank has gone, and that is then the thing to say.
             let finished = self.member.collectives.load(Ordering::Relaxed);
-            return Err(self.member.progress.peek().absentee_from(finished).unwrap_or_else(|| {
+            return Err(self.member.progress.peek().absent_from(finished).unwrap_or_else(|| {
                 Error::invalid("a barrier that timed out has to finish before the next collective call")
             }));
         }
@@ -131,7 +131,7 @@ impl Collectives {
 /// A partner that is out of reach is only a symptom if another rank went first and made it give up.
 fn root_cause(member: &Member, symptom: Error) -> Error {
     let finished = member.collectives.load(Ordering::Relaxed);
-    let cause = member.progress.wait(Some(GRACE), String::new, |engine| engine.absentee_from(finished));
+    let cause = member.progress.wait(Some(GRACE), String::new, |engine| engine.absent_from(finished));
     // Its barrier region goes only with its job.
     cause.unwrap_or(match symptom {
         Error::StaleHandle { rank, .. } => Error::PeerLeft { rank },

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
+use crate::transport::Broken;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Loss {
@@ -38,9 +39,7 @@ impl Loss {
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::HungUp => f.write_str(
-                "its connection closed before it left the job, so its process has most likely ended",
-            ),
+            Self::HungUp => Broken::HungUp.fmt(f),
             Self::Silent { timeout } => write!(f, "it was silent for over {timeout:?} (PERSICA_TIMEOUT)"),
             Self::Unreachable(words) | Self::LinkFailed(words) | Self::Abandoned(words) => f.write_str(words),
         }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::membership::Departure;
+use super::machine::Message;
 use crate::api::handle::RegionName;
 use crate::collective::team::TeamId;
 use crate::memory::{Export, Flush, Keys};
@@ -10,7 +10,7 @@ use crate::worker::TeamMessage;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ControlMessage {
-    Heartbeat,
+    Membership(Message),
     /// Asks for a way to a region. The sender is an importer from the grant until it detaches.
     Attach {
         token: u64,
@@ -36,15 +36,6 @@ pub(crate) enum ControlMessage {
     },
     /// One round of an exchange of handles.
     Gathered(Vec<RegionName>),
-    Departed {
-        rank: usize,
-        fate: Departure,
-    },
-    /// The sender starts to leave. The echo shows that every earlier control message has arrived.
-    Leaving,
-    Echo,
-    /// The receiver is known to have left, and may close the link.
-    Goodbye,
     Team(TeamId, TeamMessage),
 }
 

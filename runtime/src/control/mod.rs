@@ -1,17 +1,12 @@
-//! What ranks tell each other apart from data, and who is still in the job.
+//! The control plane: what ranks tell each other apart from data, and who is still in the job.
+//!
+//! Nothing here does I/O or reads a clock. The worker drives it, and so does the simulation.
 
-pub(crate) mod membership;
-pub(crate) mod message;
-
-#[cfg(test)]
 mod loss;
-#[cfg(test)]
-mod machine;
-#[cfg(test)]
+pub(crate) mod machine;
+pub(crate) mod message;
 mod rank_set;
 #[cfg(test)]
 mod simulation;
-#[cfg(test)]
 mod tree;
-#[cfg(test)]
 mod view;

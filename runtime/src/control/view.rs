@@ -100,7 +100,11 @@ impl View {
 
     #[inline]
     pub(crate) fn is_gone(&self, rank: usize) -> bool {
-        self.present_count < self.size && rank < self.size && !self.present.contains(rank)
+        self.has_anyone_gone() && rank < self.size && !self.present.contains(rank)
+    }
+
+    pub(crate) fn has_anyone_gone(&self) -> bool {
+        self.present_count < self.size
     }
 
     pub(crate) fn error_for(&self, rank: usize) -> Option<Error> {

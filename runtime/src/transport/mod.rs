@@ -20,15 +20,26 @@ use crate::Transport;
 
 /// Why a pipe can carry nothing more.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Broken(pub(crate) String);
+pub(crate) enum Broken {
+    /// The other end has closed or reset the connection.
+    HungUp,
+    Failed(String),
+}
 
 impl Broken {
     pub(crate) fn protocol(problem: impl Display) -> Self {
-        Self(format!("it broke the protocol: {problem}"))
+        Self::Failed(format!("it broke the protocol: {problem}"))
     }
+}
 
-    pub(crate) fn closed() -> Self {
-        Self("its connection closed before it left the job, so its process has most likely ended".into())
+impl Display for Broken {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::HungUp => {
+                "its connection closed before it left the job, so its process has most likely ended"
+            }
+            Self::Failed(cause) => cause,
+        })
     }
 }
 
@@ -36,16 +47,16 @@ impl From<io::Error> for Broken {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe | io::ErrorKind::UnexpectedEof => {
-                Self::closed()
+                Self::HungUp
             }
-            _ => Self(format!("its connection failed: {error}")),
+            _ => Self::Failed(format!("its connection failed: {error}")),
         }
     }
 }
 
 impl From<persica_kernel_shim::verbs::Error> for Broken {
     fn from(error: persica_kernel_shim::verbs::Error) -> Self {
-        Self(format!("RDMA to it failed: {error}"))
+        Self::Failed(format!("RDMA to it failed: {error}"))
     }
 }
 

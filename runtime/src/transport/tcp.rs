@@ -17,7 +17,7 @@ pub(super) struct TcpPipe {
 /// Reads a socket on which the end of the stream means that the peer is gone.
 pub(super) fn receive(socket: &OwnedFd, into: Window<'_>) -> Result<usize, Broken> {
     match socket::receive(socket.as_fd(), into) {
-        Ok(0) if !into.is_empty() => Err(Broken::closed()),
+        Ok(0) if !into.is_empty() => Err(Broken::HungUp),
         Err(error) if error.kind() == WouldBlock => Ok(0),
         result => Ok(result?),
     }

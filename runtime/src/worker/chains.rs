@@ -395,7 +395,7 @@ impl Engine {
             }
             Action::Submit { peer, ref operation } => {
                 let rank = peers[peer];
-                let is_gone = self.membership.is_gone(rank);
+                let is_gone = self.control.view().is_gone(rank);
                 let Some(known) = self.peers.get_mut(&rank) else { return Ok(false) };
                 let Some(link) = known.link().filter(|_| !is_gone) else {
                     return self.error_for(rank).map_or(Ok(false), Err);

@@ -5,6 +5,8 @@ use std::time::Instant;
 use super::Engine;
 use crate::base::twin::Tag;
 use crate::bootstrap::fuzzing::directory;
+use crate::control::machine::Message;
+use crate::control::message::ControlMessage;
 use crate::fuzzing::{Guarded, Input, Script};
 use crate::protocol::fuzzing::framed_note;
 use crate::{Settings, Transport};
@@ -20,7 +22,8 @@ pub fn notes(input: &[u8]) -> bool {
     let region = engine.add_region(&memory.storage).unwrap();
     let peers = [(1, Transport::Shm), (2, Transport::Tcp)].map(|(rank, transport)| {
         let peer = Script::new(transport, usize::MAX);
-        engine.connect(rank, Box::new(peer.clone()));
+        engine.connect(rank, Ok(Box::new(peer.clone())));
+        peer.say(&framed_note(&ControlMessage::Membership(Message::Heartbeat).encode()));
         (rank, peer)
     });
     let (mut imports, now) = (Vec::new(), Instant::now());
@@ -49,7 +52,11 @@ pub fn notes(input: &[u8]) -> bool {
 
 /// Postcard writes small numbers as single bytes, so a run of them is often a control message.
 fn note(input: &mut Input<'_>) -> Vec<u8> {
-    let mut bytes = vec![input.byte() % 16];
+    let mut bytes = match input.byte() % 20 {
+        // The state machine's messages are the first kind, and have kinds of their own.
+        kind @ 10.. => vec![0, kind - 10],
+        kind => vec![kind],
+    };
     bytes.extend(input.some_bytes(12).iter().map(|byte| byte % RANKS as u8));
     bytes.extend([0; 32]);
     input.damage(&mut bytes, 8);

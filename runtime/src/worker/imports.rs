@@ -85,7 +85,7 @@ impl Engine {
             twin: 0,
             first_key: None,
         };
-        self.peer(rank).imports.insert(token, import);
+        self.peers.meet(rank).imports.insert(token, import);
         self.send_control(rank, &ControlMessage::Attach { token, region });
         Ok((ImportId { rank, token }, open))
     }
@@ -119,7 +119,7 @@ impl Engine {
 
     /// The owner's answer, once it is there.
     pub(crate) fn take_answer(&mut self, id: ImportId, region: u64) -> Option<Result<Answer>> {
-        if let Some(error) = self.error_for(id.rank) {
+        if let Some(error) = self.error_for_awaited(id.rank) {
             return Some(Err(error));
         }
         // Until the answer is picked up the import can close, since the thread that asked may have given up.
@@ -213,7 +213,7 @@ impl Engine {
     }
 
     pub(super) fn close_imports_of(&mut self, rank: usize, region: u64) {
-        let imports = self.peer(rank).imports.iter().filter(|(_, import)| import.region == region);
+        let imports = self.peers.meet(rank).imports.iter().filter(|(_, import)| import.region == region);
         for token in Vec::from_iter(imports.map(|(&token, _)| token)) {
             self.start_closing(ImportId { rank, token });
         }
@@ -231,6 +231,7 @@ impl Engine {
                     Closing::Waits => return true,
                     Closing::Moved => {}
                     Closing::Finished => {
+                        peer.is_in_use = true;
                         let owner = import.binds_owner().then_some((id.rank, import.region));
                         self.leftovers.close_later(std::mem::take(&mut import.mappings), owner);
                         peer.imports.remove(&id.token);

@@ -3,7 +3,6 @@
 //! It never blocks and never calls CUDA.
 
 mod chains;
-mod departures;
 mod events;
 mod exports;
 #[cfg(any(test, fuzzing))]
@@ -11,6 +10,7 @@ pub(crate) mod fuzzing;
 mod imports;
 mod leftovers;
 mod listing;
+mod membership;
 mod operations;
 mod pace;
 mod peer;
@@ -27,12 +27,11 @@ use std::time::{Duration, Instant};
 
 use self::chains::Chains;
 pub(crate) use self::chains::{Action, Plan};
-use self::departures::Stage;
 use self::events::Events;
 pub(crate) use self::imports::{Answer, ImportId};
 use self::leftovers::Leftovers;
 use self::pace::Pace;
-use self::peer::Peer;
+use self::peer::{Connection, Peer};
 use self::peers::Peers;
 use self::proxy::Proxy;
 pub(crate) use self::proxy::{Lowered, StreamState};
@@ -43,7 +42,7 @@ use crate::base::settings::GpuPath;
 use crate::base::twin::Tag;
 use crate::bootstrap::{ConnectionManager, Directory, NoLink};
 use crate::collective::team::TeamId;
-use crate::control::membership::Membership;
+use crate::control::machine::{Control, Event};
 pub(crate) use crate::control::message::{ControlMessage, Way};
 use crate::gpu::{Mailbox, Staging};
 use crate::memory::{Registry, Storage};
@@ -62,7 +61,6 @@ const MAILBOX_EVERY: Duration = Duration::from_millis(1);
 pub(crate) struct Engine {
     me: usize,
     tag: Tag,
-    timeout: Duration,
     patience: Patience,
     must_be_direct: bool,
     // Before the staging slots and regions, so that no NIC is using those when they go.
@@ -81,12 +79,9 @@ pub(crate) struct Engine {
     dropped_teams: VecDeque<TeamId>,
     /// The only team on which this rank will make more calls, once it has said so.
     last_team: Option<TeamId>,
-    membership: Membership,
-    stage: Stage,
+    control: Control,
     /// Set once this rank can no longer take part.
     failure: Option<Error>,
-    /// The first rank to which no link could be made.
-    never_linked: Option<Error>,
     connection_manager: Option<ConnectionManager>,
     events: Events,
     /// The latest number given to an import, a chain or a stream.
@@ -95,8 +90,6 @@ pub(crate) struct Engine {
     closing: Vec<ImportId>,
     leftovers: Leftovers,
     pace: Pace,
-    last_tick: Instant,
-    next_tick: Instant,
 }
 
 impl Engine {
@@ -110,7 +103,6 @@ impl Engine {
         let mut engine = Self {
             me,
             tag,
-            timeout: settings.timeout,
             patience: Patience::new(me, settings),
             must_be_direct: settings.gpu_path == GpuPath::Direct,
             peers: Peers::default(),
@@ -125,33 +117,29 @@ impl Engine {
             teams: BTreeMap::new(),
             dropped_teams: VecDeque::new(),
             last_team: None,
-            membership: Membership::new(me, directory.size()),
-            stage: Stage::Member,
+            control: Control::new(me, directory.size(), settings.timeout, now),
             failure: None,
-            never_linked: None,
             connection_manager: None,
             events: Events::new(nic.map(Rails::devices).unwrap_or_default())?,
             next_token: 0,
             closing: Vec::new(),
             leftovers: Leftovers::default(),
             pace: Pace::new(now),
-            last_tick: now,
-            next_tick: now,
         };
-        engine.connect(me, Box::new(Loopback::default()));
+        engine.linked.push(me);
+        let own = engine.peers.meet(me);
+        own.connection = Connection::Linked(Box::new(Link::new(Box::new(Loopback::default()))));
+        own.open();
         Ok(engine)
-    }
-
-    /// Starts to make and take connections.
-    pub(crate) fn open(&mut self, connection_manager: ConnectionManager) {
-        self.connection_manager = Some(connection_manager);
-        self.link_neighbours();
     }
 
     /// Gives out what has threads to join or calls CUDA as it goes, which must not happen under the lock.
     pub(crate) fn dismantle(&mut self) -> impl Sized + use<> {
         use std::mem::take;
-        self.fail(Error::PeerLeft { rank: self.me });
+        self.failure.get_or_insert(Error::PeerLeft { rank: self.me });
+        for rank in self.linked.clone() {
+            self.close(rank, false);
+        }
         let memory = (
             take(&mut self.staging),
             take(&mut self.chains),
@@ -172,16 +160,13 @@ impl Engine {
     }
 
     /// Dials the rank if this is the first use of it.
-    fn peer(&mut self, rank: usize) -> &mut Peer {
-        if self.peers.get(&rank).is_none() {
-            self.connection_manager.iter().for_each(|connection_manager| connection_manager.dial(rank));
-        }
-        self.peers.meet(rank)
-    }
-
-    pub(crate) fn send_control(&mut self, rank: usize, note: &ControlMessage) {
+    pub(crate) fn send_control(&mut self, rank: usize, message: &ControlMessage) {
         if self.error_for(rank).is_none() {
-            self.peer(rank).send(note);
+            let peer = self.peers.meet(rank);
+            peer.send(message);
+            if !peer.is_open {
+                self.tell_control(Event::Needed(rank));
+            }
         }
     }
 
@@ -189,19 +174,29 @@ impl Engine {
         self.peers.get_mut(&rank)?.gathered.pop_front()
     }
 
-    pub(crate) fn connect(&mut self, rank: usize, pipe: Box<dyn Pipe>) {
-        if !self.is_welcome(rank) {
-            return self.close(rank);
-        }
+    fn add_link(&mut self, rank: usize, pipe: Box<dyn Pipe>) -> Result<(), NoLink> {
         if let Some(Err(error)) = pipe.socket().map(|socket| self.events.watch(socket, rank)) {
-            return self
-                .fail_to_link(rank, NoLink::Shortage(format!("cannot watch the connection: {error}")));
+            return Err(NoLink::Shortage(format!("cannot watch the connection: {error}")));
         }
         tracing::debug!("rank {} reaches rank {rank} over {}", self.me, pipe.transport());
         self.tcp_links += usize::from(pipe.transport() == Transport::Tcp);
         self.linked.push(rank);
-        self.peers.meet(rank).connect(Box::new(Link::new(pipe)));
-        self.greet(rank);
+        let peer = self.peers.meet(rank);
+        peer.connection = Connection::Linked(Box::new(Link::new(pipe)));
+        peer.is_open = false;
+        Ok(())
+    }
+
+    fn remove_link(&mut self, rank: usize) -> Option<Box<Link>> {
+        let mut link = self.peers.get_mut(&rank)?.take_link()?;
+        // The last control messages are worth one try.
+        let _ = link.dispatch(true, &mut self.staging);
+        if let Some(socket) = link.pipe().socket() {
+            self.events.forget(socket);
+        }
+        self.tcp_links -= usize::from(link.transport() == Transport::Tcp);
+        self.linked.retain(|&linked| linked != rank);
+        Some(link)
     }
 
     pub(crate) fn is_copying(&self) -> bool {
@@ -253,11 +248,11 @@ impl Engine {
         if !self.closing.is_empty() {
             progress |= self.close_imports();
         }
-        if now >= self.next_tick {
-            self.tick(now);
+        if now >= self.control.next_timer() {
+            self.run_timers(now);
             progress = true;
         }
-        self.go_on_leaving() || progress
+        self.settle() || progress
     }
 
     fn serve(&mut self, rank: usize, read_tcp: bool) -> bool {
@@ -275,7 +270,7 @@ impl Engine {
         let wrote = link.hurry();
         let reads = transport != Transport::Tcp || read_tcp || readable || link.is_stalled();
         let mut outcome = if reads { link.receive(&self.regions, &mut self.staging) } else { Ok(false) };
-        // Notes come first even from a broken link: its last one may say that the peer has left.
+        // Control messages come first even from a broken link: its last one may say that the peer has left.
         if link.has_control() {
             outcome = self.read_control(rank).and(outcome);
         }
@@ -283,8 +278,8 @@ impl Engine {
             Some(link) => Ok(link.transmit(&mut self.staging)? || received || wrote),
             None => Ok(true),
         });
-        let progress = outcome.unwrap_or_else(|Broken(cause)| {
-            self.lose(rank, cause);
+        let progress = outcome.unwrap_or_else(|broken| {
+            self.link_broke(rank, broken);
             true
         });
         if progress {
@@ -295,8 +290,12 @@ impl Engine {
 
     fn read_control(&mut self, rank: usize) -> Result<(), Broken> {
         while let Some(bytes) = self.peers.get_mut(&rank).and_then(Peer::link).and_then(Link::next_control) {
-            match ControlMessage::decode(&bytes).ok_or_else(|| Broken::protocol("a note cannot be read"))? {
-                ControlMessage::Heartbeat => {}
+            let unreadable = || Broken::protocol("a control message cannot be read");
+            match ControlMessage::decode(&bytes).ok_or_else(unreadable)? {
+                ControlMessage::Membership(message) => self.tell_control(Event::Received { rank, message }),
+                _ if self.peers.get(&rank).is_some_and(|peer| !peer.is_open) => {
+                    return Err(Broken::protocol("it has not opened the link"));
+                }
                 ControlMessage::Attach { token, region } => self.grant(rank, token, region),
                 ControlMessage::Attached { token, grant } => {
                     self.take_grant(ImportId { rank, token }, grant)?
@@ -304,16 +303,8 @@ impl Engine {
                 ControlMessage::Retire { region } => self.close_imports_of(rank, region),
                 ControlMessage::Unmapped { region } => self.leftovers.take_unmapped(rank, region),
                 ControlMessage::Detach { region, is_mapped } => self.take_detach(rank, region, is_mapped),
-                ControlMessage::Gathered(names) => self.peer(rank).gathered.push_back(names),
-                ControlMessage::Departed { rank: gone, fate } => self.hear(rank, gone, fate),
+                ControlMessage::Gathered(names) => self.peers.meet(rank).gathered.push_back(names),
                 ControlMessage::Team(team, note) => self.read_team_message(rank, team, note),
-                ControlMessage::Leaving => {
-                    let peer = self.peer(rank);
-                    peer.is_leaving = true;
-                    peer.send(&ControlMessage::Echo);
-                }
-                ControlMessage::Echo => self.peer(rank).owes_echo = false,
-                ControlMessage::Goodbye => self.lose(rank, "it has said goodbye".into()),
             }
         }
         Ok(())
@@ -329,6 +320,6 @@ impl Engine {
         // A completion that came before the arming raises no event.
         let is_idle = armed && !self.is_copying() && !self.run(now, false, false);
         let longest = if self.proxy.has_served_streams() { MAILBOX_EVERY } else { Duration::MAX };
-        is_idle.then(|| self.next_tick.saturating_duration_since(now).min(longest))
+        is_idle.then(|| self.control.next_timer().saturating_duration_since(now).min(longest))
     }
 }

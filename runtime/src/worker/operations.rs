@@ -8,7 +8,6 @@ use super::Engine;
 use super::peer::{Connection, Peer};
 use crate::base::counters::Totals;
 use crate::protocol::{Completion, Initiator, Operation, Target};
-use crate::transport::Broken;
 use crate::{CpuWork, Result};
 
 impl Engine {
@@ -34,8 +33,8 @@ impl Engine {
     #[inline(always)]
     pub(crate) fn put_short(&mut self, rank: usize, bytes: Piece<'_>, to: &Target) -> Option<u64> {
         let link = self.peers.get_mut(&rank)?.link()?;
-        link.put_short(bytes, to, &self.staging).unwrap_or_else(|Broken(cause)| {
-            self.lose(rank, cause);
+        link.put_short(bytes, to, &self.staging).unwrap_or_else(|broken| {
+            self.send_failed(rank, broken);
             None
         })
     }
@@ -75,7 +74,7 @@ impl Engine {
         if let Some(link) = self.peers.get_mut(&rank).and_then(Peer::link) {
             match link.dispatch(urgent, &mut self.staging) {
                 Ok(()) => return Ok(link.initiator().submitted()),
-                Err(Broken(cause)) => self.lose(rank, cause),
+                Err(broken) => self.send_failed(rank, broken),
             }
         }
         self.error_for(rank).map_or(Ok(0), Err)
@@ -85,8 +84,8 @@ impl Engine {
     pub(crate) fn pursue(&mut self, rank: usize, operation: u64, completion: Completion) {
         let Some(link) = self.peers.get_mut(&rank).and_then(Peer::link) else { return };
         link.initiator().mark(operation, completion);
-        if let Err(Broken(cause)) = link.settle(completion, &mut self.staging) {
-            self.lose(rank, cause);
+        if let Err(broken) = link.settle(completion, &mut self.staging) {
+            self.send_failed(rank, broken);
         }
     }
 
@@ -100,7 +99,7 @@ impl Engine {
         let reached = match &mut self.peers.get_mut(&rank)?.connection {
             Connection::Linked(link) => link.initiator().reached(completion),
             Connection::Closed { reached } => *reached,
-            Connection::Dialling | Connection::Suspect { .. } => 0,
+            Connection::None => 0,
         };
         if reached >= operation { Some(Ok(())) } else { self.error_for(rank).map(Err) }
     }

@@ -1,23 +1,18 @@
 //! What the engine keeps for each rank that it has had dealings with.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::time::{Duration, Instant};
 
 use super::imports::Import;
 use crate::Transport;
 use crate::api::handle::RegionName;
 use crate::base::counters::{Count, Traffic};
-use crate::bootstrap::NoLink;
 use crate::control::message::ControlMessage;
 use crate::protocol::Link;
 
+#[derive(Default)]
 pub(super) enum Connection {
-    Dialling,
-    /// A dial has failed. News that the rank has left in good order, or its own call, may be on its way.
-    Suspect {
-        since: Instant,
-        why: NoLink,
-    },
+    #[default]
+    None,
     Linked(Box<Link>),
     /// With the last operation that was known to be complete.
     Closed {
@@ -25,15 +20,18 @@ pub(super) enum Connection {
     },
 }
 
+#[derive(Default)]
 pub(super) struct Peer {
     pub(super) connection: Connection,
-    /// The control messages that wait for the link.
+    /// Whether the other end has taken the link up. Until then, the link may yet be replaced by another.
+    pub(super) is_open: bool,
+    /// The control messages that wait for an open link.
     unsent: Vec<Vec<u8>>,
     /// Whether its socket has had an event since it was last read.
     pub(super) readable: bool,
-    pub(super) silence: Duration,
-    pub(super) owes_echo: bool,
-    pub(super) is_leaving: bool,
+    /// Whether it has been sent a control message or waited for, and its latest operation, at the last timer.
+    pub(super) is_in_use: bool,
+    last_seen_operation: u64,
     /// The latest operation that was a chain's signal.
     pub(super) last_chain_signal: u64,
     /// What chains have stored and loaded on its memory, and what its link had carried when it closed.
@@ -44,22 +42,6 @@ pub(super) struct Peer {
 }
 
 impl Peer {
-    pub(super) fn new() -> Self {
-        Self {
-            connection: Connection::Dialling,
-            unsent: Vec::new(),
-            readable: false,
-            silence: Duration::ZERO,
-            owes_echo: false,
-            is_leaving: false,
-            last_chain_signal: 0,
-            stored: Count::default(),
-            past_traffic: None,
-            imports: BTreeMap::new(),
-            gathered: VecDeque::new(),
-        }
-    }
-
     #[inline(always)]
     pub(super) fn link(&mut self) -> Option<&mut Link> {
         match &mut self.connection {
@@ -68,22 +50,40 @@ impl Peer {
         }
     }
 
-    pub(super) fn connect(&mut self, mut link: Box<Link>) {
-        self.unsent.drain(..).for_each(|note| link.send_control(&note));
-        self.connection = Connection::Linked(link);
+    pub(super) fn take_link(&mut self) -> Option<Box<Link>> {
+        match std::mem::take(&mut self.connection) {
+            Connection::Linked(link) => Some(link),
+            other => {
+                self.connection = other;
+                None
+            }
+        }
     }
 
-    /// Whether a control message can still get there.
-    pub(super) fn is_open(&self) -> bool {
-        matches!(self.connection, Connection::Dialling | Connection::Linked(_))
+    pub(super) fn open(&mut self) {
+        if let Connection::Linked(link) = &mut self.connection {
+            self.is_open = true;
+            for message in self.unsent.drain(..) {
+                link.send_control(&message);
+            }
+        }
     }
 
-    pub(super) fn send(&mut self, note: &ControlMessage) {
+    pub(super) fn send(&mut self, message: &ControlMessage) {
+        self.is_in_use = true;
         match &mut self.connection {
-            Connection::Dialling | Connection::Suspect { .. } => self.unsent.push(note.encode()),
-            Connection::Linked(link) => link.send_control(&note.encode()),
+            Connection::Linked(link) if self.is_open => link.send_control(&message.encode()),
+            Connection::Linked(_) | Connection::None => self.unsent.push(message.encode()),
             Connection::Closed { .. } => {}
         }
+    }
+
+    /// Whether this rank has sent it something since the last call, or is waiting for it.
+    pub(super) fn take_use(&mut self) -> bool {
+        let Connection::Linked(link) = &mut self.connection else { return false };
+        let latest = link.initiator().submitted();
+        let has_submitted = std::mem::replace(&mut self.last_seen_operation, latest) != latest;
+        std::mem::take(&mut self.is_in_use) || has_submitted || !link.is_at_rest()
     }
 }
 
@@ -95,19 +95,19 @@ mod tests {
     use crate::transport::Loopback;
 
     #[test]
-    fn no_note_is_lost_when_a_rank_that_could_not_be_dialled_calls_itself() {
-        let (mut peer, staging) = (Peer::new(), &mut Staging::default());
-        peer.send(&ControlMessage::Leaving);
-        peer.connection = Connection::Suspect { since: Instant::now(), why: NoLink::Peer("refused".into()) };
-        peer.send(&ControlMessage::Echo);
-        peer.connect(Box::new(Link::new(Box::new(Loopback::default()))));
+    fn control_messages_wait_for_a_link_that_the_other_end_has_taken_up() {
+        let (mut peer, staging) = (Peer::default(), &mut Staging::default());
+        let messages = [1, 2].map(|region| ControlMessage::Retire { region });
+        let new_link = || Connection::Linked(Box::new(Link::new(Box::new(Loopback::default()))));
+        peer.send(&messages[0]);
+        peer.connection = new_link();
+        peer.send(&messages[1]);
+        peer.connection = new_link();
+        peer.open();
 
         let link = peer.link().unwrap();
         link.transmit(staging).unwrap();
         link.receive(&Registry::new(), staging).unwrap();
-        assert!(
-            std::iter::from_fn(|| link.next_control())
-                .eq([ControlMessage::Leaving.encode(), ControlMessage::Echo.encode()])
-        );
+        assert!(std::iter::from_fn(|| link.next_control()).eq(messages.iter().map(ControlMessage::encode)));
     }
 }

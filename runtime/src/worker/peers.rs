@@ -25,7 +25,7 @@ impl Peers {
         if self.get(&rank).is_none() {
             self.places.resize(self.places.len().max(rank + 1), u32::MAX);
             self.places[rank] = self.known.len() as u32;
-            self.known.push((rank, Peer::new()));
+            self.known.push((rank, Peer::default()));
         }
         &mut self.known[self.places[rank] as usize].1
     }
@@ -36,10 +36,6 @@ impl Peers {
 
     pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = (&usize, &mut Peer)> {
         self.known.iter_mut().map(|(rank, peer)| (&*rank, peer))
-    }
-
-    pub(super) fn keys(&self) -> impl Iterator<Item = &usize> {
-        self.iter().map(|(rank, _)| rank)
     }
 
     pub(super) fn values(&self) -> impl Iterator<Item = &Peer> {

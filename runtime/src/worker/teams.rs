@@ -8,7 +8,6 @@ use super::Engine;
 use crate::Error;
 use crate::api::handle::RegionName;
 use crate::collective::team::{Call, TeamId};
-use crate::control::membership::Departure;
 use crate::control::message::ControlMessage;
 use crate::protocol::Completion;
 
@@ -99,13 +98,6 @@ impl Engine {
                 Error::system(format!("finish a collective call on rank {rank}"), error)
             }
         })
-    }
-
-    /// The first loss of a rank that `matters`.
-    pub(crate) fn first_loss(&self, matters: impl Fn(usize) -> bool) -> Option<Error> {
-        let is_it =
-            |(rank, fate): &&(usize, Departure)| matches!(fate, Departure::Lost { .. }) && matters(*rank);
-        self.error_for(self.membership.departures().iter().find(is_it)?.0)
     }
 
     /// A team that failed here is remembered, for the members that have yet to make an offer.

@@ -64,12 +64,14 @@ impl Session<'_> {
     #[inline(never)]
     fn obstacle(
         &self,
-        engine: &Engine,
+        engine: &mut Engine,
         awaited: impl Iterator<Item = (usize, bool)>,
         noticed: &mut Option<Instant>,
     ) -> Option<Error> {
         for (rank, has_dropped) in awaited {
-            if let Some(error) = engine.failure_of(self.team.id, rank).or_else(|| engine.error_for(rank)) {
+            if let Some(error) =
+                engine.failure_of(self.team.id, rank).or_else(|| engine.error_for_awaited(rank))
+            {
                 return Some(error);
             }
             if has_dropped {

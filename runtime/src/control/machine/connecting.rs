@@ -100,7 +100,7 @@ impl Control {
         self.dials.remove(&rank);
         self.actions.push_back(Action::Open(rank));
         if matches!(self.stage, Stage::Settling { .. }) {
-            self.send(rank, Message::Leaving);
+            self.send(rank, Message::Ping);
         }
         if !self.stand_ins.is_empty() {
             self.mend_tree();

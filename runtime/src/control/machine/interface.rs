@@ -13,7 +13,7 @@ pub(crate) enum Message {
     /// A sign of life that needs no answer. It is also the first message on a link.
     Heartbeat,
     Ping,
-    /// Every control message up to a `Ping` or a `Leaving` has arrived.
+    /// Every control message up to a `Ping` has arrived.
     Pong,
     /// Whether the sender takes the receiver for its neighbour in the tree.
     Neighbour(bool),
@@ -21,8 +21,6 @@ pub(crate) enum Message {
     Left(Vec<Leavers>),
     /// The sender cannot reach this rank. Whoever knows that it has left answers with `Left`.
     Missing(usize),
-    /// The sender starts to leave.
-    Leaving,
     /// Of two neighbours, only the one that has the turn may go.
     WantTurn,
     YourTurn,
@@ -88,8 +86,6 @@ pub(crate) enum Action {
     Open(usize),
     /// Drops a link that was never open. The pair is as it was before, so either rank may dial.
     Unlink(usize),
-    /// The rank has started to leave.
-    Leaving(usize),
     /// The rank has left, so neither has anything of the other's attached. Its link may stay for a moment.
     Left(usize),
     /// The rank is lost, so its regions are not to be used. It is cut off by `Close`.

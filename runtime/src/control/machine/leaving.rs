@@ -37,7 +37,7 @@ impl Control {
                 let open =
                     self.links.iter().filter(|(rank, link)| link.is_open && !self.view.is_gone(**rank));
                 for rank in Vec::from_iter(open.map(|(&rank, _)| rank)) {
-                    self.send(rank, Message::Leaving);
+                    self.send(rank, Message::Ping);
                 }
             }
             Stage::Settling { .. } | Stage::Parting { .. } | Stage::Over => {}

@@ -32,7 +32,7 @@ impl Liveness {
     }
 
     pub(super) fn count_sent(&mut self, sent: &Message) {
-        if matches!(sent, Message::Ping | Message::Leaving) {
+        if matches!(sent, Message::Ping) {
             self.unanswered += 1;
         }
     }

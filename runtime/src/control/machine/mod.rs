@@ -188,10 +188,6 @@ impl Control {
             Message::Lost(losses) => self.hear_losses(rank, losses),
             Message::Left(leavers) => self.hear_leavers(rank, leavers),
             Message::Missing(missing) => self.answer_missing(rank, missing),
-            Message::Leaving => {
-                self.actions.push_back(Action::Leaving(rank));
-                self.send(rank, Message::Pong);
-            }
             Message::WantTurn => self.offer_turn(rank),
             Message::YourTurn => self.take_turn(rank),
             Message::Goodbye => self.link_ended(rank, Cause::LinkFailed("it has said goodbye".into())),

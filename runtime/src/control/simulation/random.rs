@@ -113,11 +113,11 @@ fn assert_members_agree(world: &World) {
 
 #[test]
 fn small_jobs_keep_every_promise() {
-    for_seeds(0..2000, run_job);
+    for_seeds(0..1000, run_job);
 }
 
 #[test]
-#[ignore = "long: `make endurance` runs it"]
+#[ignore = "long: `make check-simulation` runs it"]
 fn small_jobs_keep_every_promise_at_length() {
-    for_seeds(2000..50_000, run_job);
+    for_seeds(0..50_000, run_job);
 }

@@ -40,7 +40,7 @@ fn a_thousand_ranks_start_lose_some_and_leave() {
 }
 
 #[test]
-#[ignore = "long: `make endurance` runs it"]
+#[ignore = "long: `make check-simulation` runs it"]
 fn sixteen_thousand_ranks_start_lose_some_and_leave() {
     start_lose_and_leave(16_384);
 }

@@ -365,7 +365,7 @@ impl World {
                 }
             }
             Action::Unlink(peer) => self.unlink(rank, peer),
-            Action::Leaving(peer) | Action::Left(peer) => assert!(self.ranks[peer].is_leaving),
+            Action::Left(peer) => assert!(self.ranks[peer].is_leaving),
             Action::Lost(peer) => self.check_loss(rank, peer),
             Action::Close { rank: peer, has_ended } => {
                 if has_ended {

@@ -159,7 +159,7 @@ fn a_bad_frame_is_refused_with_no_access_and_no_large_allocation() {
         end.incoming.lock().extend([&bytes[..], &[0xff; 2 * LEN]].concat());
         let allocated = allocation_counter::measure(|| outcome = swallow(&mut end));
         assert!(
-            outcome.as_ref().is_err_and(|Broken(cause)| cause.contains(complaint)),
+            outcome.as_ref().is_err_and(|broken| broken.to_string().contains(complaint)),
             "{bytes:?}: {outcome:?}"
         );
         assert!(allocated.bytes_max < 4096, "{bytes:?}: {allocated:?}");
@@ -186,7 +186,7 @@ fn requests_beyond_the_credit_are_refused() {
     let endless_get = Frame::Get { region: 0, at: rows(0, 0, [LEN, 1, 0, 0]), len: MAX_GET, into: None };
     let add = encoded(Frame::Change { region: 0, offset: 8, change: Update::Add(1).into(), fetches: false });
     end.incoming.lock().extend([encoded(endless_get), add.repeat(CREDIT as usize)].concat());
-    assert!(swallow(&mut end).is_err_and(|Broken(cause)| cause.contains("unacknowledged")));
+    assert!(swallow(&mut end).is_err_and(|broken| broken.to_string().contains("unacknowledged")));
     assert_eq!(end.words(0)[1], CREDIT - 1);
 }
 

@@ -45,7 +45,7 @@ pub(crate) fn negotiate(
     }
     match talk.connect_rdma(nic, settings) {
         Ok((first, others)) => Ok(Box::new(VerbsPipe::new(first, others, talk.channel.into_socket()))),
-        Err(Setback::Fatal(Broken(cause))) => Err(NoLink::Peer(cause)),
+        Err(Setback::Fatal(broken)) => Err(NoLink::Peer(broken.to_string())),
         Err(Setback::NoRdma(excuse)) if talk.both_allow(Transport::Tcp) => {
             Ok(Box::new(TcpPipe { socket: talk.channel.into_socket(), excuse }))
         }

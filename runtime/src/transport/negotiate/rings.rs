@@ -50,5 +50,5 @@ impl Talk<'_> {
 }
 
 fn broken(error: io::Error) -> NoLink {
-    NoLink::Peer(Broken::from(error).0)
+    NoLink::Peer(Broken::from(error).to_string())
 }

@@ -78,7 +78,7 @@ impl Pipe for ShmPipe {
         let count = ring.read(into.len().min(STRIDE), |range, before| {
             into.skip(before).copy_from(bytes.skip(range.start).take(range.len()));
         });
-        if count == 0 && self.closed && !into.is_empty() { Err(Broken::closed()) } else { Ok(count) }
+        if count == 0 && self.closed && !into.is_empty() { Err(Broken::HungUp) } else { Ok(count) }
     }
 
     fn socket(&self) -> Option<BorrowedFd<'_>> {

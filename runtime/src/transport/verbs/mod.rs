@@ -245,7 +245,7 @@ impl Pipe for VerbsPipe {
             self.arrived.pop_front();
         }
         self.report_reposted();
-        if filled == 0 && self.closed && !into.is_empty() { Err(Broken::closed()) } else { Ok(filled) }
+        if filled == 0 && self.closed && !into.is_empty() { Err(Broken::HungUp) } else { Ok(filled) }
     }
 
     fn socket(&self) -> Option<BorrowedFd<'_>> {

@@ -77,7 +77,7 @@ impl Engine {
         now: Instant,
     ) -> Result<Option<u64>> {
         // The words are read after the departures, so a signal sent before one is never missed.
-        let blame = self.blame(queue.senders(question.senders));
+        let blame = self.sender_error(queue.senders(question.senders));
         let signals =
             (0..wait.words.len()).step_by(SPACING).filter_map(|offset| wait.words.window()?.word(offset));
         let late = signals
@@ -108,7 +108,7 @@ impl Engine {
         let until = Until::decode(request.how, request.value)?;
         let what = || format!("a signal to be {until:?} on the GPU; it is {}", request.expected);
         let left = time_left(question, waited, now - epoch);
-        let blame = self.blame(queue.senders(question.senders));
+        let blame = self.sender_error(queue.senders(question.senders));
         match blame.or_else(|| self.why_else_it_ends(question, queue, what, left.is_zero().then_some(waited)))
         {
             Some(error) if request.kind == kind::GIVE_UP => Err(error),
@@ -141,7 +141,7 @@ impl Engine {
             queue.ring.alert(u64::MAX);
         } else if self.has_anyone_gone() {
             let sets = 0..=queue.senders.len() as u64;
-            let blamed = sets.filter(|&set| self.blame(queue.senders(set)).is_some());
+            let blamed = sets.filter(|&set| self.sender_error(queue.senders(set)).is_some());
             queue.ring.alert(blamed.fold(0, |bits, set| bits | 1 << set.min(63)));
         }
     }
