@@ -36,6 +36,7 @@ mod control;
 #[doc(hidden)]
 pub mod fuzzing;
 mod gpu;
+mod job;
 mod memory;
 mod protocol;
 #[doc(hidden)]
@@ -46,7 +47,6 @@ mod worker;
 pub use api::block::{Block, LocalBlock, RemoteBlock};
 pub use api::chain::{Chain, ChainBuilder};
 pub use api::handle::{Handle, Place};
-pub use api::job::Job;
 pub use api::queue::{Queue, Ticket};
 pub use api::region::{Memory, Region, Span};
 pub use api::signal::{Signal, Signals, Wait};
@@ -61,6 +61,7 @@ pub use base::twin;
 pub use bootstrap::JobId;
 pub use collective::heap::Heap;
 pub use collective::team::{Element, Input, Operator, Output, Reduction, Team};
+pub use job::Job;
 
 #[cfg(doctest)]
 #[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]

@@ -14,11 +14,11 @@ const NAP_FRACTION: u32 = 32;
 const LONGEST_NAP: Duration = Duration::from_millis(8);
 
 fn read(region: &Region, words: &Extent, change: Option<Change>, limit: Option<Duration>) -> Result<u64> {
-    let (progress, awaited) = (&region.member().progress, || "its GPU to read a signal".to_owned());
+    let (progress, awaited) = (&region.runtime().progress, || "its GPU to read a signal".to_owned());
     let timed_out = || Error::TimedOut { what: awaited(), waited: limit.unwrap_or_default() };
     let reading =
-        progress.wait(limit, awaited, |engine| engine.start_reading(words, change)).ok_or_else(timed_out)?;
-    progress.wait(limit, awaited, |engine| engine.finish_reading(&reading)).ok_or_else(timed_out)?
+        progress.wait(limit, awaited, |worker| worker.start_reading(words, change)).ok_or_else(timed_out)?;
+    progress.wait(limit, awaited, |worker| worker.finish_reading(&reading)).ok_or_else(timed_out)?
 }
 
 pub(super) fn value(region: &Region, offset: usize, limit: Option<Duration>) -> Result<u64> {
@@ -32,17 +32,17 @@ pub(super) fn count_rounds(region: &Region, addend: u64) -> Result<u64> {
 }
 
 pub(super) fn wait(region: &Region, offset: usize, until: Until, wait: Wait<'_>) -> Result<u64> {
-    let (member, started, limit) = (region.member(), Instant::now(), wait.limit());
-    wait.check(member)?;
+    let (runtime, started, limit) = (region.runtime(), Instant::now(), wait.limit());
+    wait.check(runtime)?;
     loop {
         // The signal is read after these, so one that was sent before a departure or a deadline is never missed.
-        let blame = member.progress.look(|engine| engine.sender_error(wait.senders));
+        let sender_error = runtime.progress.look(|worker| worker.sender_error(wait.senders));
         let left = limit.map(|limit| limit.saturating_sub(started.elapsed()));
         let value = value(region, offset, left.map(|left| left.max(PATIENCE)))?;
         if until.holds(value) {
             return Ok(value);
         }
-        if let Some(error) = blame {
+        if let Some(error) = sender_error {
             return Err(error);
         }
         if let (Some(Duration::ZERO), Some(waited)) = (left, limit) {

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
-use super::member::Member;
+use super::runtime::Runtime;
 use crate::Result;
 use crate::gpu::{self, Device, Purpose};
 use crate::memory::Storage;
+use crate::worker::{Attachment, Worker};
 
 /// How long a call waits for other ranks or a GPU to let go of memory. After that, a later call gives it back.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(1);
@@ -23,7 +24,7 @@ pub(crate) struct Gpus {
     opening: Mutex<()>,
 }
 
-impl Member {
+impl Runtime {
     /// The GPU that this rank has used first, if any.
     pub(crate) fn first_gpu(&self) -> Option<usize> {
         self.gpus.open.read().first().map(|device| device.ordinal())
@@ -63,10 +64,42 @@ impl Member {
         }
     }
 
+    /// Maps another rank's GPU memory for one of this rank's GPUs, if it is of this host. It calls CUDA.
+    pub(crate) fn map_for(&self, attachment: &Attachment, gpu: usize) {
+        attachment.map_once(gpu, |export| {
+            let files = self.progress.enter().begin_mapping(attachment.id)?;
+            let len = attachment.name.len;
+            let import = || self.gpu(gpu).map_err(|error| error.to_string())?.import(export, &files, len);
+            // An idle mapping of memory that has been freed since can stand in the way of one at the same address.
+            let mapping =
+                import().or_else(|reason| if self.close_idle_mappings() { import() } else { Err(reason) });
+            let mapped = match &mapping {
+                Ok(mapping) => Ok((Arc::downgrade(&mapping.storage), mapping.rights)),
+                Err(reason) => {
+                    Device::warn_of_staging(len, reason);
+                    Err(reason.clone())
+                }
+            };
+            self.progress.enter().end_mapping(attachment.id, mapping.ok());
+            Some(mapped)
+        });
+    }
+
+    /// The id of an attachment's twin. A kernel cannot map memory, so the GPUs that have streams do that now.
+    pub(crate) fn twin_of(&self, attachment: &Attachment) -> u64 {
+        attachment.twin(|| {
+            let gpus = self.progress.peek().gpus_with_streams();
+            for gpu in gpus {
+                self.map_for(attachment, gpu);
+            }
+            self.name_twin(|worker| worker.twin_of_import(attachment.id))
+        })
+    }
+
     /// Closes the mappings that this rank no longer uses, and frees what others have unmapped. That may wait for kernels.
     pub(crate) fn close_mappings(&self) {
         let awaited = || "its GPUs to let go of other ranks' memory".into();
-        self.progress.wait(Some(PATIENCE), awaited, |engine| (!engine.is_giving_up_mappings()).then_some(()));
+        self.progress.wait(Some(PATIENCE), awaited, |worker| (!worker.is_giving_up_mappings()).then_some(()));
         self.close_idle_mappings();
     }
 
@@ -81,7 +114,7 @@ impl Member {
     }
 
     fn wait_for_unmapping(&self, limit: Duration) {
-        self.progress.wait(Some(limit), String::new, |engine| (!engine.awaits_unmapping()).then_some(()));
+        self.progress.wait(Some(limit), String::new, |worker| (!worker.awaits_unmapping()).then_some(()));
     }
 
     /// For a rank that is about to leave.
@@ -96,12 +129,12 @@ impl Member {
     pub(crate) fn wait_for_erasure(&self, twin: u64) {
         if self.progress.peek().is_in_a_table(twin) {
             let awaited = || "a GPU to forget a twin".into();
-            self.progress.wait(Some(PATIENCE), awaited, |engine| (!engine.is_in_a_table(twin)).then_some(()));
+            self.progress.wait(Some(PATIENCE), awaited, |worker| (!worker.is_in_a_table(twin)).then_some(()));
         }
     }
 
-    /// Makes a twin's id under the engine's lock. Its first use on a GPU will need the proxy.
-    pub(crate) fn name_twin(&self, name: impl FnOnce(&mut crate::worker::Engine) -> u64) -> u64 {
+    /// Makes a twin's id under the worker's lock. Its first use on a GPU will need the proxy.
+    pub(crate) fn name_twin(&self, name: impl FnOnce(&mut Worker) -> u64) -> u64 {
         let id = name(&mut self.progress.peek());
         self.progress.wake_proxy();
         id

@@ -9,8 +9,9 @@ use persica_kernel_shim::Window;
 use persica_kernel_shim::verbs::Access;
 
 use super::gpus::PATIENCE;
-use crate::api::handle::{self, RegionName};
-use crate::api::member::Member;
+use crate::api::handle;
+use crate::api::runtime::Runtime;
+use crate::control::RegionName;
 use crate::gpu::{Device, Purpose};
 use crate::memory::{Cursor, Extent, SharedPages, Storage};
 use crate::{Block, Error, Handle, LocalBlock, Result, Signal, twin};
@@ -37,7 +38,7 @@ pub struct Region {
 }
 
 struct Lease {
-    member: Arc<Member>,
+    runtime: Arc<Runtime>,
     number: u64,
     patience: Option<Duration>,
     twin: OnceLock<u64>,
@@ -52,47 +53,47 @@ pub struct Span<'a> {
 }
 
 impl Region {
-    pub(crate) fn allocate(member: &Arc<Member>, len: usize, memory: Memory) -> Result<Self> {
-        Self::allocate_aligned(member, len, memory, 1)
+    pub(crate) fn allocate(runtime: &Arc<Runtime>, len: usize, memory: Memory) -> Result<Self> {
+        Self::allocate_aligned(runtime, len, memory, 1)
     }
 
     /// The `alignment` is only a wish on a GPU, whose driver chooses.
     pub(crate) fn allocate_aligned(
-        member: &Arc<Member>,
+        runtime: &Arc<Runtime>,
         len: usize,
         memory: Memory,
         alignment: usize,
     ) -> Result<Self> {
-        let overdue = member.progress.peek().reclaim_overdue();
+        let overdue = runtime.progress.peek().reclaim_overdue();
         drop(overdue);
         let storage = match memory {
-            Memory::Gpu(ordinal) => member.allocate_on_gpu(ordinal, len, Purpose::Data)?,
+            Memory::Gpu(ordinal) => runtime.allocate_on_gpu(ordinal, len, Purpose::Data)?,
             Memory::Host => Storage::shared(
                 SharedPages::zeroed(len, alignment)
                     .map_err(|error| Error::system(format!("allocate {len} bytes of host memory"), error))?,
             ),
         };
-        Self::new(member, storage, memory, Some(PATIENCE))
+        Self::new(runtime, storage, memory, Some(PATIENCE))
     }
 
-    pub(crate) fn of_gpu_signals(member: &Arc<Member>, len: usize, gpu: usize) -> Result<Self> {
+    pub(crate) fn of_gpu_signals(runtime: &Arc<Runtime>, len: usize, gpu: usize) -> Result<Self> {
         Self::new(
-            member,
-            member.allocate_on_gpu(gpu, len, Purpose::Signals)?,
+            runtime,
+            runtime.allocate_on_gpu(gpu, len, Purpose::Signals)?,
             Memory::Gpu(gpu),
             Some(PATIENCE),
         )
     }
 
-    pub(crate) fn adopt(member: &Arc<Member>, bytes: Vec<u8>) -> Result<Self> {
-        Self::new(member, Storage::vector(bytes), Memory::Host, Some(PATIENCE))
+    pub(crate) fn adopt(runtime: &Arc<Runtime>, bytes: Vec<u8>) -> Result<Self> {
+        Self::new(runtime, Storage::vector(bytes), Memory::Host, Some(PATIENCE))
     }
 
     /// # Safety
     /// As for [`Job::register_raw`](crate::Job::register_raw).
     #[allow(unsafe_code)]
     pub(crate) unsafe fn borrow(
-        member: &Arc<Member>,
+        runtime: &Arc<Runtime>,
         address: u64,
         len: usize,
         memory: Memory,
@@ -101,30 +102,30 @@ impl Region {
         // SAFETY: with no limit on its patience, the region's drop outlasts the storage.
         let mut storage = unsafe { Storage::borrowed(address, len, gpu) };
         if let Some(gpu) = gpu {
-            member.gpu(gpu)?.expose(&mut storage, member.nic.as_ref(), &member.settings)?;
+            runtime.gpu(gpu)?.expose(&mut storage, runtime.nic.as_ref(), &runtime.settings)?;
         }
-        Self::new(member, storage, memory, None)
+        Self::new(runtime, storage, memory, None)
     }
 
     fn new(
-        member: &Arc<Member>,
+        runtime: &Arc<Runtime>,
         mut storage: Storage,
         memory: Memory,
         patience: Option<Duration>,
     ) -> Result<Self> {
         // Whether an empty range can be registered depends on the NIC, and no byte needs it.
-        if let (Memory::Host, Ok(nic), 1..) = (memory, &member.nic, storage.len()) {
+        if let (Memory::Host, Ok(nic), 1..) = (memory, &runtime.nic, storage.len()) {
             let action = format!("register {} bytes with {nic}", storage.len());
             storage
                 .register(nic, Access::Remote)
                 .map_err(|error| Error::system(action, nic.explain(error)))?;
         }
         let storage = Arc::new(storage);
-        let number = member.progress.peek().add_region(&storage)?;
+        let number = runtime.progress.peek().add_region(&storage)?;
         Ok(Self {
             storage,
             memory,
-            lease: Lease { member: Arc::clone(member), number, patience, twin: OnceLock::new() },
+            lease: Lease { runtime: Arc::clone(runtime), number, patience, twin: OnceLock::new() },
         })
     }
 
@@ -151,7 +152,7 @@ impl Region {
 
     /// The bytes that name this region to [`Job::attach`](crate::Job::attach). They may travel any way.
     pub fn handle(&self) -> [u8; Handle::LEN] {
-        handle::encode(&self.member().directory, self.name())
+        handle::encode(&self.runtime().directory, self.name())
     }
 
     /// The bytes in `range`. The operation that is given the span checks it.
@@ -179,7 +180,7 @@ impl Region {
 
     /// The twin of the place `offset` bytes into the region, for kernels.
     pub fn twin(&self, offset: usize) -> twin::Region {
-        let name = || self.member().name_twin(|engine| engine.twin_of_region(self.lease.number));
+        let name = || self.runtime().name_twin(|worker| worker.twin_of_region(self.lease.number));
         twin::Region { id: *self.lease.twin.get_or_init(name), offset: offset as u64 }
     }
 
@@ -221,7 +222,7 @@ impl Region {
 
     /// The GPU that holds a region of GPU memory.
     pub(crate) fn device(&self) -> Result<Arc<Device>> {
-        self.member().gpu(self.storage.gpu().unwrap_or_default())
+        self.runtime().gpu(self.storage.gpu().unwrap_or_default())
     }
 
     pub(crate) fn name(&self) -> RegionName {
@@ -239,20 +240,20 @@ impl Region {
     }
 
     #[inline]
-    pub(crate) fn member(&self) -> &Arc<Member> {
-        &self.lease.member
+    pub(crate) fn runtime(&self) -> &Arc<Runtime> {
+        &self.lease.runtime
     }
 
     #[inline]
-    pub(crate) fn check_job(&self, member: &Arc<Member>) -> Result<()> {
-        if Arc::ptr_eq(self.member(), member) { Ok(()) } else { Err(Error::of_another_job("region")) }
+    pub(crate) fn check_job(&self, runtime: &Arc<Runtime>) -> Result<()> {
+        if Arc::ptr_eq(self.runtime(), runtime) { Ok(()) } else { Err(Error::of_another_job("region")) }
     }
 }
 
 impl<'a> Span<'a> {
     #[cold]
     fn out_of_range(self) -> Error {
-        let rank = self.region.member().directory.rank();
+        let rank = self.region.runtime().directory.rank();
         Error::OutOfRange { rank, offset: self.offset, len: self.len, region_len: self.region.len() }
     }
 
@@ -272,19 +273,19 @@ impl<'a> Span<'a> {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let progress = &self.member.progress;
+        let progress = &self.runtime.progress;
         progress.enter().retire(self.number);
         if let Some(&twin) = self.twin.get() {
             progress.enter().forget_twin(twin);
-            self.member.wait_for_erasure(twin);
+            self.runtime.wait_for_erasure(twin);
         }
-        // The memory is freed here, outside the engine's lock.
+        // The memory is freed here, outside the worker's lock.
         let awaited = || format!("the ranks that have attached region {} to let go of it", self.number);
-        match progress.wait(self.patience, awaited, |engine| engine.reclaim(self.number)) {
+        match progress.wait(self.patience, awaited, |worker| worker.reclaim(self.number)) {
             // Freeing waits for the GPU's kernels anyway.
             Some(storage) if storage.on_gpu() && self.patience.is_some() => {
                 drop(storage);
-                self.member.close_mappings();
+                self.runtime.close_mappings();
             }
             Some(_) => {}
             None => progress.peek().reclaim_later(self.number),

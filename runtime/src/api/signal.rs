@@ -1,16 +1,17 @@
 //! Words that tell a rank that data has arrived.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use super::gpu_signal;
 use super::stream::Launch;
-use crate::api::member::Member;
+use crate::api::runtime::Runtime;
 use crate::base::signal::SPACING;
 use crate::gpu::layout::{ROUNDS_LEN, Request, kind};
-use crate::worker::Engine;
+use crate::worker::Worker;
 use crate::worker::progress::name_ranks;
-use crate::{Error, Handle, Job, Memory, Place, Region, Result, Stream, Until, twin};
+use crate::{Error, Handle, Memory, Place, Region, Result, Stream, Until, twin};
 
 /// Limits on a wait. By default it has no deadline, and any rank may be the sender.
 #[derive(Clone, Copy, Debug, Default)]
@@ -45,28 +46,28 @@ impl<'a> Wait<'a> {
     }
 
     #[inline]
-    pub(crate) fn check(&self, member: &Member) -> Result<()> {
-        self.senders.into_iter().flatten().try_for_each(|&rank| member.check_rank(rank))
+    pub(crate) fn check(&self, runtime: &Runtime) -> Result<()> {
+        self.senders.into_iter().flatten().try_for_each(|&rank| runtime.check_rank(rank))
     }
 
     /// Waits for `condition`, which `describe` names if the time runs out.
     #[inline]
     pub(crate) fn until<T>(
         &self,
-        member: &Member,
+        runtime: &Runtime,
         condition: impl Fn() -> Option<T>,
         describe: impl Fn() -> String,
     ) -> Result<T> {
-        self.check(member)?;
+        self.check(runtime)?;
         let arrived = || condition().map(Ok);
-        let inspect = |engine: &mut Engine| {
-            // Memory is read after the fates, so a signal sent before a departure is never missed.
-            let blame = engine.sender_error(self.senders);
-            arrived().or(blame.map(Err))
+        let inspect = |worker: &mut Worker| {
+            // Memory is read after the membership, so a signal sent before a departure is never missed.
+            let sender_error = worker.sender_error(self.senders);
+            arrived().or(sender_error.map(Err))
         };
         let limit = self.limit();
         let awaited = || format!("{} (from {})", describe(), name_ranks(self.senders));
-        let outcome = member.progress.watch(limit, awaited, arrived, inspect);
+        let outcome = runtime.progress.watch(limit, awaited, arrived, inspect);
         outcome
             .unwrap_or_else(|| Err(Error::TimedOut { what: describe(), waited: limit.unwrap_or_default() }))
     }
@@ -78,7 +79,7 @@ impl<'a> Wait<'a> {
     }
 }
 
-/// An aligned 64-bit word of one of this rank's host regions, or one of its signals [on a GPU](Job::signals_in).
+/// An aligned 64-bit word of one of this rank's host regions, or one of its signals [on a GPU](crate::Job::signals_in).
 ///
 /// Whoever sees a value that an operation gave it also sees every earlier put of that queue to this rank.
 #[derive(Clone, Copy)]
@@ -123,7 +124,7 @@ impl<'a> Signal<'a> {
         let Some(word) = self.word else { return gpu_signal::wait(self.region, self.offset, until, wait) };
         let value = || word.load(Ordering::Acquire);
         let arrived = || Some(value()).filter(|&value| until.holds(value));
-        wait.until(self.region.member(), arrived, || format!("a signal to be {until:?}; it is {}", value()))
+        wait.until(self.region.runtime(), arrived, || format!("a signal to be {until:?}; it is {}", value()))
     }
 
     /// Enqueues a wait, within the [stream's limits](Stream::limit_waits). Later work on it sees the data.
@@ -140,10 +141,10 @@ impl<'a> Signal<'a> {
 
     /// Does any pending work once, and returns the value if it is as wanted. For loops that poll.
     pub fn test(self, until: Until) -> Result<Option<u64>> {
-        let blame = self.region.member().progress.look(|engine| engine.sender_error(None));
-        match (self.read()?, blame) {
+        let sender_error = self.region.runtime().progress.look(|worker| worker.sender_error(None));
+        match (self.read()?, sender_error) {
             (value, _) if until.holds(value) => Ok(Some(value)),
-            (_, blame) => blame.map_or(Ok(None), Err),
+            (_, sender_error) => sender_error.map_or(Ok(None), Err),
         }
     }
 }
@@ -154,7 +155,7 @@ impl std::fmt::Debug for Signal<'_> {
     }
 }
 
-/// Some signals on every rank, from [`Job::signals`] or [`Job::signals_in`].
+/// Some signals on every rank, from [`Job::signals`](crate::Job::signals) or [`Job::signals_in`](crate::Job::signals_in).
 #[derive(Debug)]
 pub struct Signals {
     handles: Vec<Handle>,
@@ -162,19 +163,24 @@ pub struct Signals {
 }
 
 impl Signals {
-    pub(crate) fn new(job: &Job, count: usize, memory: Memory) -> Result<Self> {
+    pub(crate) fn new(
+        runtime: &Arc<Runtime>,
+        count: usize,
+        memory: Memory,
+        exchange: impl FnOnce(&Region) -> Result<Vec<Handle>>,
+    ) -> Result<Self> {
         let len = count.saturating_mul(SPACING);
         let region = match memory {
-            Memory::Host => job.alloc(len, memory)?,
-            Memory::Gpu(gpu) => Region::of_gpu_signals(&job.member, len.saturating_add(ROUNDS_LEN), gpu)?,
+            Memory::Host => Region::allocate(runtime, len, memory)?,
+            Memory::Gpu(gpu) => Region::of_gpu_signals(runtime, len.saturating_add(ROUNDS_LEN), gpu)?,
         };
-        Ok(Self { handles: job.exchange(&region)?, region })
+        Ok(Self { handles: exchange(&region)?, region })
     }
 
     /// This rank's signal `index`, to wait on.
     #[inline]
     pub fn get(&self, index: usize) -> Result<Signal<'_>> {
-        let offset = offset(index, self.region.len(), self.region.member().directory.rank())?;
+        let offset = offset(index, self.region.len(), self.region.runtime().directory.rank())?;
         match self.region.memory() {
             Memory::Host => self.region.signal(offset),
             Memory::Gpu(_) => Ok(Signal::new(&self.region, offset, None)),

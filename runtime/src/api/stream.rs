@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use persica_kernel_shim::cuda;
 
-use crate::api::member::Member;
+use crate::api::runtime::Runtime;
 use crate::api::transfer::{Direction, Method, Transfer};
 use crate::base::atomic::Change;
 use crate::base::twin::Tag;
@@ -40,7 +40,7 @@ impl Launch {
     }
 }
 
-/// How long a thread that waits for the stream runs the engine, before it leaves that to the progress thread.
+/// How long a thread that waits for the stream runs the worker, before it leaves that to the progress thread.
 const DRIVE_FOR: Duration = Duration::from_millis(20);
 
 /// A CUDA stream on one of this rank's GPUs, with a queue of its own, from [`Job::stream`](crate::Job::stream).
@@ -61,25 +61,25 @@ pub struct Stream {
     launches: AtomicU64,
     /// Whether the proxy may have had work from it, which a flush then has to ask about.
     has_used_proxy: AtomicBool,
-    member: Arc<Member>,
+    runtime: Arc<Runtime>,
 }
 
 impl Stream {
-    pub(crate) fn new(member: &Arc<Member>, cuda: cuda::Stream, device: Arc<Device>) -> Result<Self> {
+    pub(crate) fn new(runtime: &Arc<Runtime>, cuda: cuda::Stream, device: Arc<Device>) -> Result<Self> {
         let (mailbox, state) = (device.mailbox(), Arc::default());
         let ring =
             mailbox.take_ring().map_err(|error| Error::system("pin host memory for a stream", error))?;
         let (twin, last_plain_copy) =
-            member.progress.enter().open_stream(mailbox.addresses(), ring, Arc::clone(&state))?;
+            runtime.progress.enter().open_stream(mailbox.addresses(), ring, Arc::clone(&state))?;
         let awaited = || "its GPU to finish earlier copies".into();
-        member.progress.wait_for(awaited, |engine| engine.has_copied(last_plain_copy).then_some(()));
-        let attachments = member.progress.peek().twinned_attachments();
+        runtime.progress.wait_for(awaited, |worker| worker.has_copied(last_plain_copy).then_some(()));
+        let attachments = runtime.progress.peek().twinned_attachments();
         for attachment in attachments {
-            attachment.map_for(member, device.ordinal());
+            runtime.map_for(&attachment, device.ordinal());
         }
-        member.progress.wake_proxy();
+        runtime.progress.wake_proxy();
         let (launches, has_used_proxy) = (AtomicU64::new(0), AtomicBool::new(false));
-        Ok(Self { cuda, device, twin, state, launches, has_used_proxy, member: Arc::clone(member) })
+        Ok(Self { cuda, device, twin, state, launches, has_used_proxy, runtime: Arc::clone(runtime) })
     }
 
     /// The `CUstream`, which is also a `cudaStream_t`.
@@ -108,7 +108,7 @@ impl Stream {
     /// Enqueues a [`Queue::atomic`](crate::Queue::atomic).
     pub fn atomic<T: Word>(&self, place: Place<'_>, atomic: Atomic<T>) -> Result<()> {
         let Change { verb, len, operand: value, expected } = atomic.into();
-        place.check_word(&self.member, len.into())?;
+        place.check_word(&self.runtime, len.into())?;
         let (word, len, how) = (place.twin()?, len.into(), verb as u64);
         let request = Request { kind: kind::ATOMIC, word, len, how, value, expected, ..Request::default() };
         self.enqueue(Launch::new(request, !self.reaches_word(place)))
@@ -133,15 +133,16 @@ impl Stream {
     ///
     /// A timeout counts from when the wait starts to run.
     pub fn limit_waits(&mut self, wait: Wait<'_>) -> Result<()> {
-        wait.check(&self.member)?;
-        self.twin = self.member.progress.peek().limit_waits(self.twin, wait);
+        wait.check(&self.runtime)?;
+        self.twin =
+            self.runtime.progress.peek().limit_waits(self.twin, wait.senders, wait.timeout, wait.deadline);
         Ok(())
     }
 
     /// The twin through which kernels communicate. They may run on any stream of this GPU.
     pub fn twin(&self) -> twin::Stream {
         self.has_used_proxy.store(true, Ordering::Relaxed);
-        self.member.progress.wake_proxy();
+        self.runtime.progress.wake_proxy();
         self.twin
     }
 
@@ -156,12 +157,12 @@ impl Stream {
     pub fn synchronize(&self) -> Result<()> {
         let (started, failed) = (Instant::now(), |error| Error::system("wait for a CUDA stream", error));
         while started.elapsed() < DRIVE_FOR && !self.cuda.is_idle().map_err(failed)? {
-            self.member.progress.poll_once();
+            self.runtime.progress.poll_once();
         }
-        self.member.progress.wake_proxy();
+        self.runtime.progress.wake_proxy();
         self.cuda.synchronize().map_err(failed)?;
         // A kernel need not wait for its last calls, and one of those may fail.
-        self.member.progress.look(|_| Some(()));
+        self.runtime.progress.look(|_| Some(()));
         self.check()
     }
 
@@ -172,7 +173,7 @@ impl Stream {
         local: Span<'_>,
         remote: Place<'_>,
     ) -> Result<Launch> {
-        let (method, _) = Transfer::check(&self.member, direction, local.into(), remote.into())?.method()?;
+        let (method, _) = Transfer::check(&self.runtime, direction, local.into(), remote.into())?.method()?;
         let is_direct = method == Method::GpuCopy && local.region.storage().gpu() == Some(self.gpu());
         let (len, here, there) = (local.len as u64, local.region.twin(local.offset), remote.twin()?);
         let request = Request { kind, local: here, remote: there, len, ..Request::default() };
@@ -181,7 +182,7 @@ impl Stream {
     }
 
     fn with_signal(&self, launch: Launch, signal: Place<'_>, update: Update) -> Result<Launch> {
-        signal.check_signal(&self.member)?;
+        signal.check_signal(&self.runtime)?;
         let (word, (how, value)) = (signal.twin()?, update.encode());
         let needs_proxy = launch.needs_proxy || !self.reaches_word(signal);
         Ok(Launch { request: Request { word, how, value, ..launch.request }, needs_proxy, ..launch })
@@ -198,15 +199,15 @@ impl Stream {
 
     /// Checks that it can wait for signals of `region`, and says whether that needs the proxy.
     pub(crate) fn check_wait(&self, region: &Region) -> Result<bool> {
-        self.check_job(region.member())?;
+        self.check_job(region.runtime())?;
         match region.storage().gpu() {
             Some(other) if other != self.gpu() => Err(Error::signal_on_another_gpu(self.gpu(), other)),
             gpu => Ok(gpu.is_none() || self.twin.deadline != u64::MAX),
         }
     }
 
-    pub(crate) fn check_job(&self, member: &Arc<Member>) -> Result<()> {
-        if Arc::ptr_eq(&self.member, member) { Ok(()) } else { Err(Error::of_another_job("stream")) }
+    pub(crate) fn check_job(&self, runtime: &Arc<Runtime>) -> Result<()> {
+        if Arc::ptr_eq(&self.runtime, runtime) { Ok(()) } else { Err(Error::of_another_job("stream")) }
     }
 
     pub(crate) fn enqueue(
@@ -223,7 +224,7 @@ impl Stream {
             if self.cuda.is_capturing() == Ok(false) {
                 request.launch = self.launches.fetch_add(1, Ordering::Relaxed) + 1;
             }
-            self.member.progress.wake_proxy();
+            self.runtime.progress.wake_proxy();
         }
         self.device.enqueue(&self.cuda, self.twin, request, arrivals, blocks)?;
         self.state.launched.fetch_max(request.launch, Ordering::Relaxed);
@@ -240,7 +241,7 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        let (progress, id) = (&self.member.progress, self.twin.id);
+        let (progress, id) = (&self.runtime.progress, self.twin.id);
         progress.enter().end_waits(id);
         // A stream that is being captured has nothing of that to run, and asking it would spoil the capture.
         if self.cuda.is_capturing() == Ok(false) {
@@ -248,9 +249,9 @@ impl Drop for Stream {
         }
         // A kernel need not wait for its last requests, so some may still be in the ring.
         let (awaited, mut last) = (|| "the work of a stream that is being dropped".into(), None);
-        progress.wait_for(awaited, |engine| engine.has_taken(id, &mut last).then_some(()));
+        progress.wait_for(awaited, |worker| worker.has_taken(id, &mut last).then_some(()));
         progress.enter().close_stream(id);
-        self.member.wait_for_erasure(id);
+        self.runtime.wait_for_erasure(id);
     }
 }
 

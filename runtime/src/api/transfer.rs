@@ -3,11 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::api::handle::Attachment;
-use crate::api::member::Member;
+use crate::api::runtime::Runtime;
 use crate::base::settings::GpuPath;
 use crate::memory::{Cursor, Extent};
 use crate::protocol::{GATHERED_ROW, Operation, Reach, Step, Target};
+use crate::worker::Attachment;
+pub(crate) use crate::worker::Direction;
 use crate::{Block, Error, Handle, LocalBlock, Region, RemoteBlock, Result, Transport};
 
 /// A NIC is given each row of at least this many bytes as a work request. At the 100 ns that a request costs
@@ -21,14 +22,8 @@ const FEW_ROWS: usize = 16;
 const NIC_PIECE: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Direction {
-    Put,
-    Get,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Method {
-    /// The two engines move it, packed where it has gaps.
+    /// The two workers move it, packed where it has gaps.
     Packed,
     /// The same, with its rows handed to the socket where they are.
     Gathered,
@@ -71,15 +66,15 @@ fn locate(block: Block, rank: usize, region_len: usize) -> Result<(Cursor, usize
 impl<'a> Transfer<'a> {
     #[inline]
     pub(crate) fn check(
-        member: &Arc<Member>,
+        runtime: &Arc<Runtime>,
         direction: Direction,
         local: LocalBlock<'a>,
         remote: RemoteBlock<'a>,
     ) -> Result<Self> {
         let (region, handle) = (local.region, remote.handle);
-        region.check_job(member)?;
-        handle.check_job(member)?;
-        let (local, len) = locate(local.block, member.directory.rank(), region.len())?;
+        region.check_job(runtime)?;
+        handle.check_job(runtime)?;
+        let (local, len) = locate(local.block, runtime.directory.rank(), region.len())?;
         let block = remote.block.unwrap_or_else(|offset| Block::new(offset, len));
         let (remote, remote_len) = locate(block, handle.rank(), handle.len())?;
         if remote_len != len {
@@ -95,7 +90,7 @@ impl<'a> Transfer<'a> {
         match self.direction {
             Direction::Put => ((self.handle.rank(), self.handle.name().number), self.remote),
             Direction::Get => {
-                ((self.region.member().directory.rank(), self.region.name().number), self.local)
+                ((self.region.runtime().directory.rank(), self.region.name().number), self.local)
             }
         }
     }
@@ -138,7 +133,7 @@ impl<'a> Transfer<'a> {
     /// Attaches the handle, and chooses.
     pub(crate) fn method(&self) -> Result<(Method, &'a Arc<Attachment>)> {
         let (attachment, storage) = (self.handle.attachment_for(self.region)?, self.region.storage());
-        let must_be_direct = self.region.member().settings.gpu_path == GpuPath::Direct;
+        let must_be_direct = self.region.runtime().settings.gpu_path == GpuPath::Direct;
         if must_be_direct {
             attachment.demand_direct(storage)?;
         }
@@ -176,7 +171,7 @@ impl<'a> Transfer<'a> {
         self.region.extent(self.local, self.len)
     }
 
-    /// The transfer as the engine takes it.
+    /// The transfer as the worker takes it.
     pub(crate) fn operation(&self, method: Method, attachment: &Attachment) -> Result<Operation> {
         let reach = if method == Method::Packed {
             Reach::Relay

@@ -1,6 +1,6 @@
 //! What this rank has sent to each other one, and by what means.
 //!
-//! Counting takes no lock of its own: the engine counts under its lock, and each queue has its own table.
+//! Counting takes no lock of its own: the worker counts under its lock, and each queue has its own table.
 
 use std::collections::BTreeMap;
 use std::fmt;

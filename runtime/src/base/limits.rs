@@ -8,6 +8,9 @@ pub(crate) const MAX_RANKS: usize = 1 << 16;
 /// The regions that a rank holds in one job at once, the runtime's own among them.
 pub(crate) const MAX_REGIONS: usize = 1 << 18;
 
+/// The NICs that a rank uses at once.
+pub(crate) const MAX_RAILS: usize = 8;
+
 /// The entries of a chain.
 pub(crate) const MAX_CHAIN_ENTRIES: usize = 1 << 20;
 

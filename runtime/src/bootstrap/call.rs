@@ -41,7 +41,7 @@ impl Failures {
         self.iter().find(|failure| matches!(failure, Failure::Io(error) if wire::is_shortage(error)))
     }
 
-    fn note(&mut self, address: &SockAddr, failure: impl Into<Failure>) {
+    fn record(&mut self, address: &SockAddr, failure: impl Into<Failure>) {
         let place =
             address.as_socket().map_or_else(|| "its Unix socket".into(), |address| address.to_string());
         self.0.retain(|(other, _)| *other != place);
@@ -98,7 +98,7 @@ pub(super) fn call(
                 }
                 Err(error) => {
                     refused.extend(is_refusal(&error).then_some(address));
-                    failures.note(address, error);
+                    failures.record(address, error);
                 }
             }
         }
@@ -125,7 +125,7 @@ pub(super) fn call(
                     if matches!(&failure, Failure::Io(error) if is_refusal(error)) {
                         refused.push(attempt.address);
                     }
-                    failures.note(attempt.address, failure);
+                    failures.record(attempt.address, failure);
                     next_start = Instant::now();
                 }
             }
@@ -135,7 +135,7 @@ pub(super) fn call(
         }
     };
     for attempt in attempts {
-        failures.note(attempt.address, io::Error::new(io::ErrorKind::TimedOut, ending.as_str()));
+        failures.record(attempt.address, io::Error::new(io::ErrorKind::TimedOut, ending.as_str()));
     }
     Err(failures)
 }

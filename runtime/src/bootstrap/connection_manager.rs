@@ -4,8 +4,8 @@
 //! leave exactly one. A dialler offers only the winner of its own race. And the lower rank decides: it
 //! takes the first connection that it can offer or is offered, and offers or accepts no other.
 //!
-//! One thread, asleep unless somebody calls, runs the lobby. Each dial, and each caller that has proved
-//! itself, gets a thread until the operator is done with it.
+//! One thread, asleep unless somebody calls, runs the acceptor. Each dial, and each caller that has proved
+//! itself, gets a thread until the handler is done with it.
 
 use std::cell::Cell;
 use std::io;
@@ -21,25 +21,25 @@ use rustix::event::{EventfdFlags, eventfd};
 use serde::{Deserialize, Serialize};
 use socket2::{SockAddr, Socket};
 
+use super::acceptor::Acceptor;
 use super::call::{Failures, call};
 use super::channel::Cancel;
-use super::lobby::Lobby;
 use super::{Channel, Directory, Listeners};
 use crate::{Error, Result};
 
-/// Enough for an operator that calls into a NIC's driver.
+/// Enough for a handler that calls into a NIC's driver.
 const STACK_SIZE: usize = 512 << 10;
 
-/// How often a rank is called again when its lobby is too crowded, and the pause before each.
+/// How often a rank is called again when its acceptor is too crowded, and the pause before each.
 const REDIALS: usize = 5;
 const PAUSE: Duration = Duration::from_millis(50);
 
 thread_local! {
-    static ON_SWITCHBOARD: Cell<bool> = const { Cell::new(false) };
+    static IS_CONNECTION_THREAD: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Takes over the connections that a [`ConnectionManager`] makes. It is called on the connection manager's threads.
-pub(crate) trait Operator: Send + Sync {
+pub(crate) trait ConnectionHandler: Send + Sync {
     /// The one connection to `peer`, whichever rank dialled. This may block while it talks on the channel.
     fn connected(&self, peer: usize, channel: Channel);
 
@@ -98,24 +98,24 @@ impl ConnectionManager {
         directory: Arc<Directory>,
         listeners: Listeners,
         timeout: Duration,
-        operator: Arc<dyn Operator>,
+        handler: Arc<dyn ConnectionHandler>,
     ) -> Result<Self> {
         let failed = |error| Error::io("start accepting connections", &error);
-        let lobby = Lobby::new(listeners.sockets, directory.identity(), directory.size(), timeout);
+        let acceptor = Acceptor::new(listeners.sockets, directory.identity(), directory.size(), timeout);
         let shared = Arc::new(Shared::new(directory, timeout).map_err(failed)?);
         if shared.directory.size() == 1 {
             return Ok(Self { shared, thread: None });
         }
         let theirs = Arc::clone(&shared);
         let serve = move || {
-            ON_SWITCHBOARD.set(true);
-            thread::scope(|scope| theirs.serve(lobby, &*operator, scope));
+            IS_CONNECTION_THREAD.set(true);
+            thread::scope(|scope| theirs.serve(acceptor, &*handler, scope));
         };
         let thread = without_signals(|| builder("persica-accept").spawn(serve));
         Ok(Self { shared, thread: Some(thread.map_err(failed)?) })
     }
 
-    /// Has `rank` called, unless the pair is connected or being connected. The operator hears how it went,
+    /// Has `rank` called, unless the pair is connected or being connected. The handler hears how it went,
     /// within the timeout. This rank itself, and one that does not exist, are never called.
     pub(crate) fn dial(&self, rank: usize) {
         let mut state = self.shared.state.lock();
@@ -146,8 +146,8 @@ impl Drop for ConnectionManager {
         // Taking the lock waits for a thread that has seen the flag clear to fall asleep.
         drop(self.shared.state.lock());
         self.shared.settled.notify_all();
-        // An operator may drop the last reference to our owner, and a thread cannot wait for itself.
-        if let Some(thread) = self.thread.take().filter(|_| !ON_SWITCHBOARD.get()) {
+        // A handler may drop the last reference to our owner, and a thread cannot wait for itself.
+        if let Some(thread) = self.thread.take().filter(|_| !IS_CONNECTION_THREAD.get()) {
             let _ = thread.join();
         }
     }
@@ -166,9 +166,14 @@ impl Shared {
         })
     }
 
-    fn serve<'a>(&'a self, mut lobby: Lobby, operator: &'a dyn Operator, scope: &'a Scope<'a, '_>) {
+    fn serve<'a>(
+        &'a self,
+        mut acceptor: Acceptor,
+        handler: &'a dyn ConnectionHandler,
+        scope: &'a Scope<'a, '_>,
+    ) {
         while !self.cancel.is_set() {
-            let admitted = match lobby.wait(&[self.bell.as_fd(), self.cancel.as_fd()], None) {
+            let admitted = match acceptor.wait(&[self.bell.as_fd(), self.cancel.as_fd()], None) {
                 Ok(news) => news.admitted,
                 Err(error) => {
                     self.record_accept_failure(format!(
@@ -180,7 +185,7 @@ impl Shared {
                 }
             };
             for (peer, socket) in admitted {
-                match spawn(scope, move || self.answer(peer, socket, operator)) {
+                match spawn(scope, move || self.answer(peer, socket, handler)) {
                     Ok(()) => self.state.lock().accept_failure = None,
                     Err(error) => {
                         self.record_accept_failure(format!(
@@ -194,8 +199,8 @@ impl Shared {
             let _ = rustix::io::read(&self.bell, &mut [0; 8]);
             let requested = std::mem::take(&mut self.state.lock().requested);
             for (peer, deadline) in requested {
-                if let Err(error) = spawn(scope, move || self.dial(peer, deadline, operator)) {
-                    self.give_up(peer, NoLink::Shortage(format!("cannot start a thread: {error}")), operator);
+                if let Err(error) = spawn(scope, move || self.dial(peer, deadline, handler)) {
+                    self.give_up(peer, NoLink::Shortage(format!("cannot start a thread: {error}")), handler);
                 }
             }
         }
@@ -207,44 +212,50 @@ impl Shared {
         }
     }
 
-    fn answer(&self, peer: usize, socket: Socket, operator: &dyn Operator) {
+    fn answer(&self, peer: usize, socket: Socket, handler: &dyn ConnectionHandler) {
         let mut channel = self.channel(socket, self.timeout);
         if peer == self.directory.rank() || channel.receive::<Offer>().is_err() {
             return;
         }
         let taken = self.claim(peer);
         if self.decides_for(peer) {
-            // If this fails, the operator finds the channel broken.
+            // If this fails, the handler finds the channel broken.
             let _ = channel.send(&taken);
         }
         if taken {
-            operator.connected(peer, channel);
+            handler.connected(peer, channel);
         }
     }
 
-    fn dial(&self, peer: usize, deadline: Instant, operator: &dyn Operator) {
+    fn dial(&self, peer: usize, deadline: Instant, handler: &dyn ConnectionHandler) {
         // Every rank hears this cause, so it names both ends.
         let (me, host) = (self.directory.rank(), self.directory.host_name(peer));
-        let blame = |cause: &str| NoLink::Peer(format!("rank {me} cannot connect to it on {host} ({cause})"));
+        let unreachable =
+            |cause: &str| NoLink::Peer(format!("rank {me} cannot connect to it on {host} ({cause})"));
         let unreached = |failures: Failures| match failures.shortage() {
             Some(shortage) => NoLink::Shortage(shortage.to_string()),
-            None => blame(&failures.to_string()),
+            None => unreachable(&failures.to_string()),
         };
         let offered = self.reach(peer, deadline).map_err(unreached).and_then(|socket| {
             let mut channel = self.channel(socket, deadline.saturating_duration_since(Instant::now()));
-            let taken = self.offer(peer, &mut channel).map_err(|error| blame(&limits::describe(&error)))?;
+            let taken =
+                self.offer(peer, &mut channel).map_err(|error| unreachable(&limits::describe(&error)))?;
             channel.timeout = self.timeout;
             Ok(taken.then_some(channel))
         });
         match offered {
-            Ok(Some(channel)) => operator.connected(peer, channel),
+            Ok(Some(channel)) => handler.connected(peer, channel),
             Ok(None) => {
                 let pending =
                     |state: &mut State| state.lines[peer] == Line::Dialling && !self.cancel.is_set();
                 self.settled.wait_while_until(&mut self.state.lock(), pending, deadline);
-                self.give_up(peer, blame("it chose a connection of its own, which never arrived"), operator);
+                self.give_up(
+                    peer,
+                    unreachable("it chose a connection of its own, which never arrived"),
+                    handler,
+                );
             }
-            Err(why) => self.give_up(peer, why, operator),
+            Err(why) => self.give_up(peer, why, handler),
         }
     }
 
@@ -283,7 +294,7 @@ impl Shared {
         }
         let taken = self.claim(peer);
         if taken {
-            // If this fails, the operator finds the channel broken.
+            // If this fails, the handler finds the channel broken.
             let _ = channel.send(&Offer);
         }
         Ok(taken)
@@ -293,7 +304,7 @@ impl Shared {
         self.directory.rank() < peer
     }
 
-    /// Marks the pair as connected. True for the one caller that is to tell the operator.
+    /// Marks the pair as connected. True for the one caller that is to tell the handler.
     fn claim(&self, peer: usize) -> bool {
         let before =
             self.state.lock().lines.get_mut(peer).map(|line| std::mem::replace(line, Line::Connected));
@@ -302,12 +313,12 @@ impl Shared {
     }
 
     /// Reports a failed dial, unless the peer's own has connected the pair meanwhile.
-    fn give_up(&self, peer: usize, why: NoLink, operator: &dyn Operator) {
+    fn give_up(&self, peer: usize, why: NoLink, handler: &dyn ConnectionHandler) {
         let mut state = self.state.lock();
         if state.lines[peer] == Line::Dialling && !self.cancel.is_set() {
             state.lines[peer] = Line::Idle;
             drop(state);
-            operator.unreachable(peer, why);
+            handler.unreachable(peer, why);
         }
     }
 
@@ -322,7 +333,7 @@ fn builder(name: &str) -> thread::Builder {
 
 fn spawn<'a>(scope: &'a Scope<'a, '_>, work: impl FnOnce() + Send + 'a) -> io::Result<()> {
     let work = || {
-        ON_SWITCHBOARD.set(true);
+        IS_CONNECTION_THREAD.set(true);
         work();
     };
     builder("persica-connect").spawn_scoped(scope, work).map(drop)

@@ -5,17 +5,20 @@
 
 use super::launcher::{self, Invitation};
 use super::rendezvous::{Place, Rendezvous};
-use super::{cannot_join, key_file};
+use super::{JobId, cannot_join, key_file};
 use crate::base::settings::{Endpoint, Launcher, Offer, Secret};
 use crate::{Result, Settings};
 
+/// Where the job that `id` names meets. Only the rank, size and timeout of `settings` count.
+pub(super) fn rendezvous_of(settings: &Settings, id: &JobId) -> Result<Option<Rendezvous>> {
+    let (rank, size) = (settings.rank.unwrap_or(0), settings.size.unwrap_or(1));
+    rendezvous(settings, rank, size, Place::Id(Box::new(id.clone())), id.secret())
+}
+
 /// Where to meet the others, or `None` if there are none.
 pub(super) fn find_rendezvous(settings: &Settings, launcher: Option<Launcher>) -> Result<Option<Rendezvous>> {
-    match (&settings.id, settings.rank, settings.size, launcher) {
-        (Some(id), Some(rank), Some(size), _) => {
-            rendezvous(settings, rank, size, Place::Id(Box::new(id.clone())), id.secret())
-        }
-        (_, None, None, Some(launcher)) => under_launcher(settings, launcher),
+    match (settings.rank, settings.size, launcher) {
+        (None, None, Some(launcher)) => under_launcher(settings, launcher),
         _ if settings.names_a_job() => from_settings(settings),
         _ => Ok(None),
     }

@@ -6,6 +6,7 @@
 //!
 //! Nothing of a job is global, so a process may be several ranks of several jobs.
 
+mod acceptor;
 mod call;
 mod card;
 mod channel;
@@ -20,7 +21,6 @@ mod interfaces;
 mod key_file;
 mod launcher;
 mod listeners;
-mod lobby;
 mod rendezvous;
 #[cfg(test)]
 mod tests;
@@ -30,11 +30,12 @@ use std::io;
 
 use card::{Card, Roster};
 pub(crate) use channel::Channel;
-pub(crate) use connection_manager::{ConnectionManager, NoLink, Operator};
+pub(crate) use connection_manager::{ConnectionHandler, ConnectionManager, NoLink};
 pub(crate) use directory::Directory;
-use find::find_rendezvous;
+use find::{find_rendezvous, rendezvous_of};
 pub use id::JobId;
 pub(crate) use listeners::Listeners;
+use rendezvous::Rendezvous;
 
 use crate::base::settings::{Launcher, Secret};
 use crate::{Error, Result, Settings, Transport};
@@ -45,8 +46,18 @@ pub(crate) const PROTOCOL_VERSION: u32 = 2;
 /// Meets the other ranks that `settings` or a launcher describe. If there are none, this is a job of one rank.
 pub(crate) fn join(settings: &Settings) -> Result<(Directory, Listeners)> {
     settings.start_logging();
+    meet(settings, find_rendezvous(settings, Launcher::of_this_process())?)
+}
+
+/// Meets the other ranks of the job that `id` names.
+pub(crate) fn join_by_id(settings: &Settings, id: &JobId) -> Result<(Directory, Listeners)> {
+    settings.start_logging();
+    meet(settings, rendezvous_of(settings, id)?)
+}
+
+fn meet(settings: &Settings, rendezvous: Option<Rendezvous>) -> Result<(Directory, Listeners)> {
     let mut card = Card::of_this_thread(settings.transports);
-    let Some(rendezvous) = find_rendezvous(settings, Launcher::of_this_process())? else {
+    let Some(rendezvous) = rendezvous else {
         let roster = Roster::new(vec![card]).map_err(|error| Error::io("draw a job id", &error))?;
         return Ok((Directory::new(0, roster, Secret::new(""))?, Listeners::default()));
     };

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use crate::api::handle::RegionName;
-use crate::api::member::Member;
+use crate::api::runtime::Runtime;
 use crate::base::signal::SPACING;
-use crate::worker::{ControlMessage, Engine};
+use crate::control::RegionName;
+use crate::worker::{ControlMessage, Worker};
 use crate::{Error, Handle, Memory, Queue, Region, Result, Update};
 
 /// A rank that ends its process right after a collective call has still done its part in it. So the call
@@ -25,7 +25,7 @@ pub(crate) struct Collectives {
     /// How many rounds of the current barrier have been sent, and how many heard.
     sent: usize,
     heard: usize,
-    member: Arc<Member>,
+    runtime: Arc<Runtime>,
 }
 
 /// The distance to the partners of each round.
@@ -34,28 +34,29 @@ fn distances(size: usize) -> impl Iterator<Item = usize> {
 }
 
 /// Watches for a rank whose absence would leave a collective call waiting for ever.
-fn absence(member: &Member) -> impl FnMut(&Engine) -> Option<Error> {
+fn absence(runtime: &Runtime) -> impl FnMut(&Worker) -> Option<Error> {
     let mut noticed = None;
-    move |engine| {
-        let error = engine.absent_from(member.collectives.load(Ordering::Relaxed))?;
+    move |worker| {
+        let error = worker.absent_from(runtime.collectives.load(Ordering::Relaxed))?;
         (noticed.get_or_insert_with(Instant::now).elapsed() >= GRACE).then_some(error)
     }
 }
 
 impl Collectives {
-    pub(crate) fn new(member: &Arc<Member>) -> Result<Self> {
-        let (rank, size) = (member.directory.rank(), member.directory.size());
-        let arrivals = Region::allocate(member, distances(size).count() * SPACING, Memory::Host)?;
+    pub(crate) fn new(runtime: &Arc<Runtime>) -> Result<Self> {
+        let (rank, size) = (runtime.directory.rank(), runtime.directory.size());
+        let arrivals = Region::allocate(runtime, distances(size).count() * SPACING, Memory::Host)?;
         // It is every rank's first region, so all of them have the same name.
-        let partner = |distance| Handle::unattached(member, (rank + size - distance) % size, arrivals.name());
+        let partner =
+            |distance| Handle::unattached(runtime, (rank + size - distance) % size, arrivals.name());
         Ok(Self {
             partners: distances(size).map(partner).collect(),
             arrivals,
-            queue: Queue::new(member),
+            queue: Queue::new(runtime),
             barriers: 0,
             sent: 0,
             heard: 0,
-            member: Arc::clone(member),
+            runtime: Arc::clone(runtime),
         })
     }
 
@@ -63,11 +64,11 @@ impl Collectives {
         let started = timeout.map(|timeout| (Instant::now(), timeout));
         let left = || started.map(|(started, timeout)| timeout.saturating_sub(started.elapsed()));
         let timed_out = || Error::TimedOut { what: "a barrier".into(), waited: timeout.unwrap_or_default() };
-        let (number, mut absence) = (self.barriers + 1, absence(&self.member));
+        let (number, mut absence) = (self.barriers + 1, absence(&self.runtime));
         while let Some(partner) = self.partners.get(self.heard) {
             let offset = self.heard * SPACING;
             if self.sent == self.heard {
-                let explain = |symptom| root_cause(&self.member, symptom);
+                let explain = |symptom| root_cause(&self.runtime, symptom);
                 if !partner.attach_within(left()).map_err(explain)? {
                     return Err(timed_out());
                 }
@@ -76,11 +77,11 @@ impl Collectives {
             }
             let word = self.arrivals.word(offset)?;
             let arrived = || (word.load(Ordering::Acquire) >= number).then_some(Ok(()));
-            let inspect = |engine: &mut Engine| arrived().or_else(|| absence(engine).map(Err));
-            let directory = &self.member.directory;
+            let inspect = |worker: &mut Worker| arrived().or_else(|| absence(worker).map(Err));
+            let directory = &self.runtime.directory;
             let above = || (directory.rank() + (1 << self.heard)) % directory.size();
             let awaited = || format!("rank {} to come to barrier {number}", above());
-            self.member.progress.watch(left(), awaited, arrived, inspect).ok_or_else(timed_out)??;
+            self.runtime.progress.watch(left(), awaited, arrived, inspect).ok_or_else(timed_out)??;
             self.heard += 1;
         }
         (self.barriers, self.sent, self.heard) = (number, 0, 0);
@@ -91,22 +92,22 @@ impl Collectives {
     pub(crate) fn exchange(&mut self, region: &Region) -> Result<Vec<Handle>> {
         if self.sent > 0 {
             // A barrier is also left unfinished when a rank has gone, and that is then the thing to say.
-            let finished = self.member.collectives.load(Ordering::Relaxed);
-            return Err(self.member.progress.peek().absent_from(finished).unwrap_or_else(|| {
+            let finished = self.runtime.collectives.load(Ordering::Relaxed);
+            return Err(self.runtime.progress.peek().absent_from(finished).unwrap_or_else(|| {
                 Error::invalid("a barrier that timed out has to finish before the next collective call")
             }));
         }
-        let (member, mut absence) = (&self.member, absence(&self.member));
-        let (rank, size) = (member.directory.rank(), member.directory.size());
+        let (runtime, mut absence) = (&self.runtime, absence(&self.runtime));
+        let (rank, size) = (runtime.directory.rank(), runtime.directory.size());
         // Entry i is from the rank i above this one.
         let mut names: Vec<RegionName> = vec![region.name()];
         for distance in distances(size) {
             let (count, above) = (distance.min(size - distance), (rank + distance) % size);
-            let note = ControlMessage::Gathered(names[..count].to_vec());
-            member.progress.enter().send_control((rank + size - distance) % size, &note);
+            let message = ControlMessage::Gathered(names[..count].to_vec());
+            runtime.progress.enter().send_control((rank + size - distance) % size, &message);
             let awaited = || format!("rank {above} to exchange handles");
-            let heard = member.progress.wait_for(awaited, |engine| {
-                engine.take_gathered(above).map(Ok).or_else(|| absence(engine).map(Err))
+            let heard = runtime.progress.wait_for(awaited, |worker| {
+                worker.take_gathered(above).map(Ok).or_else(|| absence(worker).map(Err))
             })?;
             if heard.len() != count {
                 return Err(Error::invalid(format!(
@@ -118,20 +119,24 @@ impl Collectives {
         }
         self.count_finished();
         names.rotate_right(rank);
-        Ok(names.into_iter().enumerate().map(|(rank, name)| Handle::unattached(member, rank, name)).collect())
+        Ok(names
+            .into_iter()
+            .enumerate()
+            .map(|(rank, name)| Handle::unattached(runtime, rank, name))
+            .collect())
     }
 
     fn count_finished(&self) {
         // The caller's lock makes this the only writer.
-        let count = &self.member.collectives;
+        let count = &self.runtime.collectives;
         count.store(count.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
     }
 }
 
 /// A partner that is out of reach is only a symptom if another rank went first and made it give up.
-fn root_cause(member: &Member, symptom: Error) -> Error {
-    let finished = member.collectives.load(Ordering::Relaxed);
-    let cause = member.progress.wait(Some(GRACE), String::new, |engine| engine.absent_from(finished));
+fn root_cause(runtime: &Runtime, symptom: Error) -> Error {
+    let finished = runtime.collectives.load(Ordering::Relaxed);
+    let cause = runtime.progress.wait(Some(GRACE), String::new, |worker| worker.absent_from(finished));
     // Its barrier region goes only with its job.
     cause.unwrap_or(match symptom {
         Error::StaleHandle { rank, .. } => Error::PeerLeft { rank },

@@ -1,12 +1,11 @@
-//! What two engines say to each other, apart from moving data.
+//! What two workers say to each other, apart from moving data.
 
 use serde::{Deserialize, Serialize};
 
+use super::RegionName;
 use super::machine::Message;
-use crate::api::handle::RegionName;
-use crate::collective::team::TeamId;
+use super::teams::{TeamId, TeamMessage};
 use crate::memory::{Export, Flush, Keys};
-use crate::worker::TeamMessage;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ControlMessage {

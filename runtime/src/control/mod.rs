@@ -6,7 +6,11 @@ mod loss;
 pub(crate) mod machine;
 pub(crate) mod message;
 mod rank_set;
+mod region_name;
 #[cfg(test)]
 mod simulation;
+pub(crate) mod teams;
 mod tree;
 mod view;
+
+pub(crate) use self::region_name::RegionName;

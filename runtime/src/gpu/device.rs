@@ -117,7 +117,7 @@ impl Device {
         let count = self.launches.fetch_add(1, Ordering::Relaxed);
         let call = StreamCall { stream, request, arrivals: arrivals.unwrap_or_default(), count };
         // SAFETY: that is the kernel's parameter. It uses the mailbox, whose freeing waits for kernels, and what the
-        // engine holds for the table's entries and for published jobs.
+        // worker holds for the table's entries and for published jobs.
         unsafe { self.stream_call.launch(on, blocks.clamp(1, most) as u32, super::THREADS, &call) }
             .map_err(|error| Error::system("enqueue work on a CUDA stream", error))
     }

@@ -1,4 +1,4 @@
-//! Work for a kernel, as `Job` in `persica/layout.cuh`: published by the engine, or a step of a chain's table.
+//! Work for a kernel, as `Job` in `persica/layout.cuh`: published by the worker, or a step of a chain's table.
 
 use zerocopy::{Immutable, IntoBytes};
 

@@ -102,7 +102,7 @@ pub(crate) mod fact {
     pub(crate) const SKEW_UNIT: u64 = 4096;
 }
 
-/// What chains that the engine runs may have under way within this host.
+/// What chains that the worker runs may have under way within this host.
 pub(crate) mod under_way {
     pub(crate) const PUTS: u64 = 1;
     pub(crate) const SIGNALS: u64 = 2;

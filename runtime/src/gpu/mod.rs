@@ -1,4 +1,4 @@
-//! GPU memory: making regions of it, sharing it, and copying to and from it without the engine calling CUDA.
+//! GPU memory: making regions of it, sharing it, and copying to and from it without the worker calling CUDA.
 
 mod allocator;
 mod cells;

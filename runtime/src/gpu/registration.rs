@@ -92,7 +92,7 @@ fn register_dmabuf(gpu: &Gpu, storage: &mut Storage, options: Options, nic: &Rai
 /// Whether the NIC has a DMA engine of its own on the GPU's PCIe switch. Its usual one would go through the host.
 fn has_data_direct(gpu: &Gpu, nic: &verbs::Device) -> bool {
     let sysfs = Sysfs::system();
-    let engine = nic.data_direct_path().and_then(|path| sysfs.pci_location(path.file_name()?.to_str()?));
-    let places = engine.zip(sysfs.pci_location(&gpu.properties().pci_address));
-    places.is_some_and(|(engine, gpu)| engine.distance(&gpu) == Distance::SameSwitch)
+    let worker = nic.data_direct_path().and_then(|path| sysfs.pci_location(path.file_name()?.to_str()?));
+    let places = worker.zip(sysfs.pci_location(&gpu.properties().pci_address));
+    places.is_some_and(|(worker, gpu)| worker.distance(&gpu) == Distance::SameSwitch)
 }

@@ -1,6 +1,6 @@
-//! A ring in which the engine publishes jobs for a GPU, and in which they are marked done.
+//! A ring in which the worker publishes jobs for a GPU, and in which they are marked done.
 //!
-//! Jobs are numbered from 1, and job `n` uses entry `n % capacity`. The engine is the only publisher, and reuses an
+//! Jobs are numbered from 1, and job `n` uses entry `n % capacity`. The worker is the only publisher, and reuses an
 //! entry only after it has seen that entry's job done. Jobs may finish in any order. Kernels claim them among
 //! themselves: see `persica/jobs.cuh`.
 
@@ -34,7 +34,7 @@ impl<'a, const N: usize> JobRing<'a, N> {
             for (word, value) in self.entry(job)[DESCRIPTION..].iter().zip(description) {
                 word.store(value, Ordering::Relaxed);
             }
-            // Release: covers the description, and the bytes that the engine has put in a slot.
+            // Release: covers the description, and the bytes that the worker has put in a slot.
             self.published.store(job, Ordering::Release);
         }
         job

@@ -1,4 +1,4 @@
-//! The engine's side of GPU copies: pinned slots, and the memory held for each copy until it is done.
+//! The worker's side of GPU copies: pinned slots, and the memory held for each copy until it is done.
 
 #![allow(unsafe_code)]
 

@@ -8,7 +8,7 @@ use super::root::Root;
 /// Words of the firmware's vendor and product names. A cloud's bare-metal hosts have its name too.
 const FIRMWARE: [(&str, &str); 9] = [
     ("Amazon EC2", "Amazon EC2"),
-    ("Google Compute Engine", "Google Compute Engine"),
+    ("Google Compute Worker", "Google Compute Worker"),
     ("OpenStack", "OpenStack"),
     ("Microsoft Corporation Virtual Machine", "Hyper-V"),
     ("VMware", "VMware"),

@@ -1,4 +1,4 @@
-//! Runs prepared chains. A start does at once all that it can, and the rest goes on as the engine is polled.
+//! Runs prepared chains. A start does at once all that it can, and the rest goes on as the worker is polled.
 //!
 //! A plan holds memory and keys that others are waiting to free. So once anything that it names is on its
 //! way out, it takes no new start, and is given up when the starts so far have been issued.
@@ -9,16 +9,13 @@ use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
 use super::peer::Peer;
-use super::{Engine, Lowered};
-use crate::api::chain::copies::Mapped;
-use crate::api::handle::Attachment;
-use crate::api::transfer::Direction;
+use super::{Attachment, Direction, Lowered, MappedCopy, Worker};
 use crate::protocol::{Completion, Operation, Step};
 use crate::{Error, Result, Transport, Update};
 
 pub(crate) enum Action {
     /// By loads and stores on a mapping.
-    Copy(Mapped),
+    Copy(MappedCopy),
     Signal {
         attachment: Arc<Attachment>,
         offset: usize,
@@ -115,7 +112,7 @@ fn dropped() -> Error {
     Error::invalid("the chain has been dropped, or belongs to another job")
 }
 
-impl Engine {
+impl Worker {
     pub(crate) fn add_chain(&mut self, mut plan: Plan) -> Result<u64> {
         if let Some(error) = self.why_unusable(&plan) {
             return Err(error);
@@ -232,24 +229,24 @@ impl Engine {
 
     /// Returns the number of this start, from 1, or `None` if it has to be tried again later.
     pub(crate) fn start_chain(&mut self, chain: u64, is_awaited: bool) -> Option<Result<u64>> {
-        self.with_chains(|engine, chains| {
+        self.with_chains(|worker, chains| {
             let Some(run) = chains.runs.get(&chain).filter(|run| !run.is_dropped) else {
                 return Some(Err(dropped()));
             };
-            if let Some(error) = run.refusal.clone().or_else(|| engine.why_unusable(&run.plan)) {
+            if let Some(error) = run.refusal.clone().or_else(|| worker.why_unusable(&run.plan)) {
                 return Some(Err(error));
             }
-            if chains.others_still_signal(chain, &run.plan) || engine.stores_would_overtake(&run.plan) {
+            if chains.others_still_signal(chain, &run.plan) || worker.stores_would_overtake(&run.plan) {
                 return None;
             }
             let run = chains.runs.get_mut(&chain)?;
             let was_busy = run.is_busy();
             run.started += 1;
             if run.plan.near != 0 {
-                engine.proxy.count_near_start(run.plan.near);
+                worker.proxy.count_near_start(run.plan.near);
             }
             run.awaited = if is_awaited { run.started } else { run.awaited };
-            engine.advance(run);
+            worker.advance(run);
             if run.is_busy() && !was_busy && !chains.busy.contains(&chain) {
                 chains.busy.push(chain);
             }
@@ -263,7 +260,7 @@ impl Engine {
             let relayed = self.peers.get(&rank).map_or(0, |peer| peer.last_chain_signal);
             let is_under_way = relayed > 0 && self.outcome(rank, relayed, Completion::Remote).is_none();
             if is_under_way {
-                self.pursue(rank, relayed, Completion::Remote);
+                self.request_completion(rank, relayed, Completion::Remote);
             }
             is_under_way
         })
@@ -293,11 +290,11 @@ impl Engine {
     /// Goes on with the starts that had to wait, and says whether any moved.
     pub(super) fn run_chains(&mut self) -> bool {
         !self.chains.busy.is_empty()
-            && self.with_chains(|engine, Chains { runs, busy, need_review }| {
+            && self.with_chains(|worker, Chains { runs, busy, need_review }| {
                 let mut progress = false;
                 busy.retain(|chain| {
                     let Some(run) = runs.get_mut(chain) else { return false };
-                    progress |= engine.advance(run);
+                    progress |= worker.advance(run);
                     *need_review |= !run.is_busy() && (run.is_dropped || run.refusal.is_some());
                     run.is_busy()
                 });
@@ -308,17 +305,17 @@ impl Engine {
     /// Gives up the plans that can no longer be started and have nothing left to issue.
     pub(super) fn review_chains(&mut self) -> bool {
         std::mem::take(&mut self.chains.need_review)
-            && self.with_chains(|engine, chains| {
+            && self.with_chains(|worker, chains| {
                 chains.runs.retain(|_, run| {
-                    run.refusal = run.refusal.take().or_else(|| engine.why_unusable(&run.plan));
+                    run.refusal = run.refusal.take().or_else(|| worker.why_unusable(&run.plan));
                     if run.is_dropped || run.refusal.is_some() {
-                        engine.proxy.forget(std::mem::take(&mut run.twin));
+                        worker.proxy.forget(std::mem::take(&mut run.twin));
                         run.lowered = None;
                     }
                     if !run.is_busy() && (run.is_dropped || run.refusal.is_some()) {
-                        engine.ask_for_sources(run);
+                        worker.ask_for_sources(run);
                         run.plan.actions = Vec::new();
-                        run.plan.attachments.drain(..).for_each(|attachment| engine.unpin(attachment.id));
+                        run.plan.attachments.drain(..).for_each(|attachment| worker.unpin(attachment.id));
                     }
                     run.is_busy() || !run.is_dropped
                 });
@@ -376,7 +373,7 @@ impl Engine {
         mark: Option<Completion>,
     ) -> Result<bool> {
         match *action {
-            Action::Copy(ref mapped @ Mapped { direction, ref local, ref attachment, is_first, .. }) => {
+            Action::Copy(ref mapped @ MappedCopy { direction, ref local, ref attachment, is_first, .. }) => {
                 mapped.copy();
                 self.count_store(attachment, is_first.into(), local.len());
                 if direction == Direction::Get

@@ -3,18 +3,18 @@
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use super::Engine;
+use super::Worker;
 use super::peer::Peer;
 use crate::Transport;
-use crate::api::handle::RegionName;
 use crate::base::limits::MAX_REGIONS;
+use crate::control::RegionName;
 use crate::control::message::{ControlMessage, Grant, Way};
 use crate::gpu::Device;
 use crate::memory::{GpuFacts, Storage};
 use crate::protocol::Completion;
 use crate::transport::Pipe;
 
-impl Engine {
+impl Worker {
     /// Only borrows the storage, so that a refused one is not freed under the lock.
     pub(crate) fn add_region(&mut self, storage: &Arc<Storage>) -> crate::Result<u64> {
         if self.regions.count() >= MAX_REGIONS {

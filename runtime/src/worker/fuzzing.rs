@@ -1,8 +1,8 @@
-//! The fuzz target for control messages: a real engine, two of whose peers say anything.
+//! The fuzz target for control messages: a real worker, two of whose peers say anything.
 
 use std::time::Instant;
 
-use super::Engine;
+use super::Worker;
 use crate::base::twin::Tag;
 use crate::bootstrap::fuzzing::directory;
 use crate::control::machine::Message;
@@ -13,16 +13,16 @@ use crate::{Settings, Transport};
 
 const RANKS: usize = 5;
 
-/// Whatever peers say between this rank's own calls: the engine comes to rest, no control message changes a region,
+/// Whatever peers say between this rank's own calls: the worker comes to rest, no control message changes a region,
 /// and a region can be freed once the peers are cut off.
 pub fn notes(input: &[u8]) -> bool {
     let input = &mut Input(input);
-    let mut engine = Engine::new(&directory(RANKS), &Settings::default(), Tag::fresh(), None).unwrap();
+    let mut worker = Worker::new(&directory(RANKS), &Settings::default(), Tag::fresh(), None).unwrap();
     let memory = Guarded::new(64, 0xa5);
-    let region = engine.add_region(&memory.storage).unwrap();
+    let region = worker.add_region(&memory.storage).unwrap();
     let peers = [(1, Transport::Shm), (2, Transport::Tcp)].map(|(rank, transport)| {
         let peer = Script::new(transport, usize::MAX);
-        engine.connect(rank, Ok(Box::new(peer.clone())));
+        worker.connect(rank, Ok(Box::new(peer.clone())));
         peer.say(&framed_note(&ControlMessage::Membership(Message::Heartbeat).encode()));
         (rank, peer)
     });
@@ -30,28 +30,28 @@ pub fn notes(input: &[u8]) -> bool {
     while !input.is_empty() {
         let (rank, peer) = &peers[input.below(peers.len())];
         match input.below(16) {
-            ..10 => peer.say(&framed_note(&note(input))),
+            ..10 => peer.say(&framed_note(&message(input))),
             10 => peer.say(&framed_note(input.some_bytes(256))),
-            11 | 12 => imports.extend(engine.attach(*rank, input.below(2) as u64).map(|(id, _)| id)),
-            13 => imports.iter().for_each(|&id| drop(engine.take_answer(id, 0))),
-            14 => imports.pop().into_iter().for_each(|id| engine.detach(id)),
-            _ => engine.retire(region),
+            11 | 12 => imports.extend(worker.attach(*rank, input.below(2) as u64).map(|(id, _)| id)),
+            13 => imports.iter().for_each(|&id| drop(worker.take_answer(id, 0))),
+            14 => imports.pop().into_iter().for_each(|id| worker.detach(id)),
+            _ => worker.retire(region),
         }
         // No socket reports what has arrived.
-        assert!((0..100).any(|_| !engine.run(now, false, true)), "the engine never comes to rest");
+        assert!((0..100).any(|_| !worker.run(now, false, true)), "the worker never comes to rest");
     }
-    let were_accepted = peers.iter().all(|&(rank, _)| engine.error_for(rank).is_none());
+    let were_accepted = peers.iter().all(|&(rank, _)| worker.error_for(rank).is_none());
     assert_eq!(memory.contents(), [0; 64]);
     let is_freed = memory.release();
-    drop(engine.dismantle());
-    engine.retire(region);
-    assert!(engine.reclaim(region).is_some(), "a rank that was cut off still holds a region");
-    assert!(is_freed(), "a note has made host memory leak");
+    drop(worker.dismantle());
+    worker.retire(region);
+    assert!(worker.reclaim(region).is_some(), "a rank that was cut off still holds a region");
+    assert!(is_freed(), "a message has made host memory leak");
     were_accepted
 }
 
 /// Postcard writes small numbers as single bytes, so a run of them is often a control message.
-fn note(input: &mut Input<'_>) -> Vec<u8> {
+fn message(input: &mut Input<'_>) -> Vec<u8> {
     let mut bytes = match input.byte() % 20 {
         // The state machine's messages are the first kind, and have kinds of their own.
         kind @ 10.. => vec![0, kind - 10],

@@ -8,13 +8,13 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::Engine;
+use super::Worker;
 use super::peer::{Connection, Peer};
-use crate::api::handle::Attachment;
 use crate::control::message::{ControlMessage, Grant, Way};
 use crate::gpu::Mapping;
 use crate::protocol::{Completion, Link};
 use crate::transport::Broken;
+use crate::worker::Attachment;
 use crate::{Error, Result, Transport};
 
 /// A grant announces no more descriptors than a process can have.
@@ -44,7 +44,7 @@ enum Phase {
 pub(super) struct Import {
     region: u64,
     phase: Phase,
-    /// Whether operations may use it. Cleared under the engine's lock; shared memory reads it without.
+    /// Whether operations may use it. Cleared under the worker's lock; shared memory reads it without.
     open: Arc<AtomicBool>,
     /// Whether a thread is still mapping it.
     attaching: bool,
@@ -61,7 +61,7 @@ pub(super) struct Import {
     first_key: Option<u32>,
 }
 
-impl Engine {
+impl Worker {
     fn import(&mut self, id: ImportId) -> Option<&mut Import> {
         self.peers.get_mut(&id.rank)?.imports.get_mut(&id.token)
     }
@@ -133,7 +133,7 @@ impl Engine {
         }
     }
 
-    /// The attaching thread has finished. The engine keeps the descriptors of GPU memory, so that it can close them
+    /// The attaching thread has finished. The worker keeps the descriptors of GPU memory, so that it can close them
     /// while the handle lives on.
     pub(crate) fn attached(&mut self, attachment: Arc<Attachment>, files: Vec<OwnedFd>) {
         let id = attachment.id;
@@ -150,7 +150,7 @@ impl Engine {
         Some(Arc::clone(&import.files))
     }
 
-    /// The engine takes over the mapping, if there is one.
+    /// The worker takes over the mapping, if there is one.
     pub(crate) fn end_mapping(&mut self, id: ImportId, mapping: Option<Mapping>) {
         match self.import(id) {
             Some(import) => import.mappings.extend(mapping),

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{ControlMessage, Engine};
+use super::{ControlMessage, Worker};
 use crate::gpu::Mapping;
 use crate::memory::Owner;
 
@@ -45,7 +45,7 @@ impl Leftovers {
     }
 }
 
-impl Engine {
+impl Worker {
     /// What can be given back now, for the caller to drop, and the regions of which it then has to
     /// [tell](Self::tell_of_unmapping).
     pub(crate) fn take_leftovers(&mut self) -> (impl Sized + use<>, Vec<(usize, u64)>) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::peer::Peer;
-use super::{Action, Engine, Plan};
+use super::{Action, Plan, Worker};
 use crate::protocol::{Operation, Step};
 use crate::transport::WriteList;
 
@@ -38,7 +38,7 @@ impl Stretch {
     }
 }
 
-impl Engine {
+impl Worker {
     pub(super) fn list_writes(&mut self, plan: &mut Plan) {
         let mut list_of = |action: &Action| {
             let Action::Submit { peer, operation } = action else { return None };

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::Engine;
+use super::Worker;
 use super::peer::{Connection, Peer};
 use crate::bootstrap::{ConnectionManager, NoLink};
 use crate::control::machine::{Action, Event};
@@ -11,7 +11,7 @@ use crate::protocol::{Completion, Link};
 use crate::transport::{Broken, Pipe};
 use crate::{Error, Result, Transport};
 
-impl Engine {
+impl Worker {
     /// Why nothing more can be done with `rank`.
     pub(crate) fn error_for(&self, rank: usize) -> Option<Error> {
         self.failure.clone().or_else(|| self.control.view().error_for(rank))

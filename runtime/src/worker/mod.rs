@@ -1,7 +1,8 @@
-//! The progress engine: one for each job, run under a lock by whichever thread has the turn.
+//! The progress worker: one for each job, run under a lock by whichever thread has the turn.
 //!
 //! It never blocks and never calls CUDA.
 
+mod attachment;
 mod chains;
 mod events;
 mod exports;
@@ -10,6 +11,7 @@ pub(crate) mod fuzzing;
 mod imports;
 mod leftovers;
 mod listing;
+mod mapped_copy;
 mod membership;
 mod operations;
 mod pace;
@@ -17,33 +19,32 @@ mod peer;
 mod peers;
 pub(crate) mod progress;
 mod proxy;
-mod teams;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(crate) use self::attachment::Attachment;
 use self::chains::Chains;
 pub(crate) use self::chains::{Action, Plan};
 use self::events::Events;
 pub(crate) use self::imports::{Answer, ImportId};
 use self::leftovers::Leftovers;
+pub(crate) use self::mapped_copy::{Direction, MappedCopy};
 use self::pace::Pace;
 use self::peer::{Connection, Peer};
 use self::peers::Peers;
 use self::proxy::Proxy;
 pub(crate) use self::proxy::{Lowered, StreamState};
-use self::teams::Mail;
-pub(crate) use self::teams::{Offer, TeamMessage};
-use crate::api::handle::{Attachment, RegionName};
 use crate::base::settings::GpuPath;
 use crate::base::twin::Tag;
 use crate::bootstrap::{ConnectionManager, Directory, NoLink};
-use crate::collective::team::TeamId;
+use crate::control::RegionName;
 use crate::control::machine::{Control, Event};
-pub(crate) use crate::control::message::{ControlMessage, Way};
+pub(crate) use crate::control::message::ControlMessage;
+use crate::control::teams::Teams;
 use crate::gpu::{Mailbox, Staging};
 use crate::memory::{Registry, Storage};
 use crate::protocol::Link;
@@ -58,7 +59,7 @@ const READ_DIRECTLY: usize = 2;
 /// A kernel can wake nobody, so once there are streams the progress thread sleeps no longer than this.
 const MAILBOX_EVERY: Duration = Duration::from_millis(1);
 
-pub(crate) struct Engine {
+pub(crate) struct Worker {
     me: usize,
     tag: Tag,
     patience: Patience,
@@ -75,10 +76,7 @@ pub(crate) struct Engine {
     regions: Registry<Storage>,
     /// Retired regions that their drop did not wait for.
     overdue: Vec<u64>,
-    teams: BTreeMap<TeamId, Mail>,
-    dropped_teams: VecDeque<TeamId>,
-    /// The only team on which this rank will make more calls, once it has said so.
-    last_team: Option<TeamId>,
+    teams: Teams,
     control: Control,
     /// Set once this rank can no longer take part.
     failure: Option<Error>,
@@ -92,7 +90,7 @@ pub(crate) struct Engine {
     pace: Pace,
 }
 
-impl Engine {
+impl Worker {
     pub(crate) fn new(
         directory: &Directory,
         settings: &Settings,
@@ -100,7 +98,7 @@ impl Engine {
         nic: Option<&Rails>,
     ) -> io::Result<Self> {
         let (me, now) = (directory.rank(), Instant::now());
-        let mut engine = Self {
+        let mut worker = Self {
             me,
             tag,
             patience: Patience::new(me, settings),
@@ -114,9 +112,7 @@ impl Engine {
             attachments: BTreeMap::new(),
             regions: Registry::new(),
             overdue: Vec::new(),
-            teams: BTreeMap::new(),
-            dropped_teams: VecDeque::new(),
-            last_team: None,
+            teams: Teams::new(me),
             control: Control::new(me, directory.size(), settings.timeout, now),
             failure: None,
             connection_manager: None,
@@ -126,11 +122,11 @@ impl Engine {
             leftovers: Leftovers::default(),
             pace: Pace::new(now),
         };
-        engine.linked.push(me);
-        let own = engine.peers.meet(me);
+        worker.linked.push(me);
+        let own = worker.peers.meet(me);
         own.connection = Connection::Linked(Box::new(Link::new(Box::new(Loopback::default()))));
         own.open();
-        Ok(engine)
+        Ok(worker)
     }
 
     /// Gives out what has threads to join or calls CUDA as it goes, which must not happen under the lock.
@@ -168,6 +164,19 @@ impl Engine {
                 self.tell_control(Event::Needed(rank));
             }
         }
+    }
+
+    pub(crate) fn teams(&self) -> &Teams {
+        &self.teams
+    }
+
+    /// Sends what `change` has to tell other members.
+    pub(crate) fn with_teams<T>(&mut self, change: impl FnOnce(&mut Teams) -> T) -> T {
+        let outcome = change(&mut self.teams);
+        for (rank, team, message) in self.teams.take_outbox() {
+            self.send_control(rank, &ControlMessage::Team(team, message));
+        }
+        outcome
     }
 
     pub(crate) fn take_gathered(&mut self, rank: usize) -> Option<Vec<RegionName>> {
@@ -304,7 +313,9 @@ impl Engine {
                 ControlMessage::Unmapped { region } => self.leftovers.take_unmapped(rank, region),
                 ControlMessage::Detach { region, is_mapped } => self.take_detach(rank, region, is_mapped),
                 ControlMessage::Gathered(names) => self.peers.meet(rank).gathered.push_back(names),
-                ControlMessage::Team(team, note) => self.read_team_message(rank, team, note),
+                ControlMessage::Team(team, message) => {
+                    self.with_teams(|teams| teams.receive(rank, team, message))
+                }
             }
         }
         Ok(())

@@ -1,16 +1,16 @@
-//! What queues ask of the engine.
+//! What queues ask of the worker.
 
 use std::borrow::Cow;
 
 use persica_kernel_shim::socket::Piece;
 
-use super::Engine;
+use super::Worker;
 use super::peer::{Connection, Peer};
 use crate::base::counters::Totals;
 use crate::protocol::{Completion, Initiator, Operation, Target};
 use crate::{CpuWork, Result};
 
-impl Engine {
+impl Worker {
     fn initiator(&mut self, rank: usize) -> Option<&mut Initiator> {
         Some(self.peers.get_mut(&rank)?.link()?.initiator())
     }
@@ -58,7 +58,7 @@ impl Engine {
         CpuWork { host_requests: self.proxy.requests(), target_cpu_operations: served }
     }
 
-    /// Like [`Self::pursue`], but leaves the sending to the next dispatch.
+    /// Like [`Self::request_completion`], but leaves the sending to the next dispatch.
     pub(super) fn mark(&mut self, rank: usize, operation: u64, completion: Completion) {
         self.initiator(rank).into_iter().for_each(|initiator| initiator.mark(operation, completion));
     }
@@ -81,12 +81,23 @@ impl Engine {
     }
 
     /// Makes sure that [`Self::outcome`] will have an answer for `operation`.
-    pub(crate) fn pursue(&mut self, rank: usize, operation: u64, completion: Completion) {
+    pub(crate) fn request_completion(&mut self, rank: usize, operation: u64, completion: Completion) {
         let Some(link) = self.peers.get_mut(&rank).and_then(Peer::link) else { return };
         link.initiator().mark(operation, completion);
         if let Err(broken) = link.settle(completion, &mut self.staging) {
             self.send_failed(rank, broken);
         }
+    }
+
+    /// Asks to hear when all that has been sent is in place, and gives the last operation to each rank.
+    pub(crate) fn request_all_completions(&mut self) -> Vec<(usize, u64)> {
+        let linked = self.linked.clone();
+        let request_completion = |rank| {
+            let last = self.dispatch(rank, true).ok()?;
+            self.request_completion(rank, last, Completion::Remote);
+            Some((rank, last))
+        };
+        linked.into_iter().filter_map(request_completion).collect()
     }
 
     /// Whether everything up to `operation` is complete, or never will be. `None` while that is open.

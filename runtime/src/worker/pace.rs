@@ -1,4 +1,4 @@
-//! How often the engine looks where: a system call is made only as often as it is likely to find something.
+//! How often the worker looks where: a system call is made only as often as it is likely to find something.
 
 use std::time::Instant;
 

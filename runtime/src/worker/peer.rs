@@ -1,11 +1,11 @@
-//! What the engine keeps for each rank that it has had dealings with.
+//! What the worker keeps for each rank that it has had dealings with.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use super::imports::Import;
 use crate::Transport;
-use crate::api::handle::RegionName;
 use crate::base::counters::{Count, Traffic};
+use crate::control::RegionName;
 use crate::control::message::ControlMessage;
 use crate::protocol::Link;
 

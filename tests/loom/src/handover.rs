@@ -1,4 +1,4 @@
-//! The passing of the engine's work between the program's threads and the helper.
+//! The passing of the worker's work between the program's threads and the progress thread.
 
 use std::sync::Arc;
 
@@ -17,13 +17,13 @@ impl Bell for Count {
     }
 }
 
-/// The engine is the number of jobs that wait in it.
+/// The worker is the number of jobs that wait in it.
 type Progress = Handover<u32, Count>;
 
-/// Does one job a turn, as `take_over` does, and returns where the helper would sleep with the bell silent.
+/// Does one job a turn, as `take_over` does, and returns where the progress thread would sleep with the bell silent.
 fn help_until_asleep(progress: &Progress) {
     loop {
-        let sleep = progress.help(|jobs| {
+        let sleep = progress.run_in_background(|jobs| {
             let is_idle = *jobs == 0;
             *jobs = jobs.saturating_sub(1);
             is_idle.then_some(())
@@ -53,18 +53,18 @@ fn leaves_no_work_behind(threads: [fn(&Progress); 2]) {
     if progress.bell.0.swap(0, Relaxed) > 0 {
         help_until_asleep(&progress);
     }
-    assert_eq!(*progress.peek(), 0, "work is left behind a sleeping helper");
+    assert_eq!(*progress.peek(), 0, "work is left behind a sleeping progress thread");
 }
 
 #[test]
-fn no_work_is_left_behind_a_sleeping_helper() {
+fn no_work_is_left_behind_a_sleeping_progress_thread() {
     holds((|| leaves_no_work_behind([submit, poll]), None));
     holds((|| leaves_no_work_behind([submit, submit]), None));
     holds((|| leaves_no_work_behind([submit, |progress| drop(progress.peek())]), None));
 }
 
 #[test]
-fn the_helper_notices_threads_that_drive_at_once() {
+fn the_progress_thread_notices_threads_that_drive_at_once() {
     let model = || {
         let progress = Arc::new(Progress::new(0, Count::default()));
         let (before, other) = (progress.activity(), spawn(&progress, poll));

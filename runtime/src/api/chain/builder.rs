@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use super::overlap::{self, Write};
 use super::planner::{self, Section};
 use super::{Chain, OnGpu, lowering, merge};
-use crate::api::member::Member;
+use crate::api::runtime::Runtime;
 use crate::api::transfer::{Direction, Transfer};
 use crate::memory::Cursor;
 use crate::{Error, LocalBlock, Place, RemoteBlock, Result, Update};
@@ -23,13 +23,13 @@ enum Entry<'a> {
 /// to more than once.
 #[derive(Clone)]
 pub struct ChainBuilder<'a> {
-    member: &'a Arc<Member>,
+    runtime: &'a Arc<Runtime>,
     entries: Vec<Entry<'a>>,
 }
 
 impl<'a> ChainBuilder<'a> {
-    pub(super) fn new(member: &'a Arc<Member>) -> Self {
-        Self { member, entries: Vec::new() }
+    pub(crate) fn new(runtime: &'a Arc<Runtime>) -> Self {
+        Self { runtime, entries: Vec::new() }
     }
 
     fn push(&mut self, entry: Entry<'a>) -> &mut Self {
@@ -73,16 +73,16 @@ impl<'a> ChainBuilder<'a> {
             sections.extend((!section.is_empty()).then_some(section));
             first += entries.len() + 1;
         }
-        let (plan, description) = planner::plan(self.member, &sections)?;
+        let (plan, description) = planner::plan(self.runtime, &sections)?;
         let (is_immediate, local) = (plan.peers.is_empty(), plan.local);
         crate::base::threads::ready_for_locks();
-        let number = self.member.progress.enter().add_chain(plan)?;
-        let (twin, member) = (OnceLock::new(), Arc::clone(self.member));
-        let mut chain = Chain { number, plan: description, is_immediate, local, on_gpu: None, twin, member };
-        if let Some((lowered, blocks, rest)) = lowering::lower(self.member, &sections)? {
+        let number = self.runtime.progress.enter().add_chain(plan)?;
+        let (twin, runtime) = (OnceLock::new(), Arc::clone(self.runtime));
+        let mut chain = Chain { number, plan: description, is_immediate, local, on_gpu: None, twin, runtime };
+        if let Some((lowered, blocks, rest)) = lowering::lower(self.runtime, &sections)? {
             chain.on_gpu = Some(OnGpu { gpu: lowered.gpu, blocks, has_rest: !rest.is_empty() });
-            let rest = (!rest.is_empty()).then(|| planner::plan(self.member, &[rest])).transpose()?;
-            self.member.progress.enter().lower_chain(
+            let rest = (!rest.is_empty()).then(|| planner::plan(self.runtime, &[rest])).transpose()?;
+            self.runtime.progress.enter().lower_chain(
                 number,
                 Arc::new(lowered),
                 rest.map(|(plan, _)| plan),
@@ -96,7 +96,7 @@ impl<'a> ChainBuilder<'a> {
         for (&entry, number) in entries.iter().zip(first..) {
             let mut check = || match entry {
                 Entry::Transfer(direction, local, remote) => {
-                    let transfer = Transfer::check(self.member, direction, local, remote)?;
+                    let transfer = Transfer::check(self.runtime, direction, local, remote)?;
                     transfer.method()?;
                     let (region, at) = transfer.written();
                     writes.push(Write { entry: number, region, at, len: transfer.len, adds: false });
@@ -104,7 +104,7 @@ impl<'a> ChainBuilder<'a> {
                     Ok(())
                 }
                 Entry::Signal(place, update) => {
-                    place.check_signal(self.member)?;
+                    place.check_signal(self.runtime)?;
                     let (region, adds) =
                         ((place.handle.rank(), place.handle.name().number), matches!(update, Update::Add(_)));
                     writes.push(Write {

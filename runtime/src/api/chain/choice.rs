@@ -6,9 +6,9 @@ use std::sync::Arc;
 use persica_kernel_shim::memory::{page_size, use_huge_pages};
 
 use crate::Result;
-use crate::api::handle::Attachment;
 use crate::api::transfer::{Direction, Method, Transfer};
 use crate::memory::{Pattern, SharedPages};
+use crate::worker::Attachment;
 
 /// On shared memory, each store of a row this thin takes a whole cache line from the peer. Packing pays once
 /// there are enough rows, and until there are too many for the peer's cache: see docs/performance.md.

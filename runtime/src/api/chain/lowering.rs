@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::planner::Section;
-use crate::api::member::Member;
+use crate::api::runtime::Runtime;
 use crate::api::transfer::{Direction, Method, Transfer};
 use crate::base::atomic::Change;
 use crate::gpu::Job;
@@ -52,14 +52,14 @@ impl Part {
 
 /// A chain's lowered part, how many blocks it can keep busy, and what is left for the proxy.
 pub(super) fn lower<'a>(
-    member: &Member,
+    runtime: &Runtime,
     sections: &[Section<'a>],
 ) -> Result<Option<(Lowered, usize, Section<'a>)>> {
     let copied =
         sections.iter().flat_map(|section| &section.transfers).find_map(|it| it.region.storage().gpu());
-    let Some(gpu) = copied.or(member.first_gpu()) else { return Ok(None) };
+    let Some(gpu) = copied.or(runtime.first_gpu()) else { return Ok(None) };
     let (mut rest, mut stored) = (Section::default(), BTreeSet::new());
-    let parts = sections.iter().map(|section| split(member, gpu, section, &mut rest, &mut stored));
+    let parts = sections.iter().map(|section| split(runtime, gpu, section, &mut rest, &mut stored));
     let parts: Vec<Part> = parts.collect::<Result<_>>()?;
     let is_empty = parts.iter().all(|part| part.copies.is_empty() && part.signals.is_empty());
     // A fence would have to order the GPU's part with the proxy's.
@@ -83,7 +83,7 @@ pub(super) fn lower<'a>(
                 .map(|(word, update)| Job::change(word.address(), Change::of_gpu_signal(*update), 0)),
         );
     }
-    let Some(room) = member.gpu(gpu)?.mailbox().take_room(size_of_val(&*table)) else { return Ok(None) };
+    let Some(room) = runtime.gpu(gpu)?.mailbox().take_room(size_of_val(&*table)) else { return Ok(None) };
     let signals = if parts.iter().any(|part| !part.signals.is_empty()) { fact::GPU_SIGNALS } else { 0 };
     let (bytes, facts) = (parts.iter().map(Part::bytes).sum(), signals | facts_of(&rest, &stored));
     let memory = parts.into_iter().flat_map(|part| {
@@ -95,7 +95,7 @@ pub(super) fn lower<'a>(
 
 /// Adds to `rest` what the GPU cannot do, and to `stored` the ranks that it puts to.
 fn split<'a>(
-    member: &Member,
+    runtime: &Runtime,
     gpu: usize,
     section: &Section<'a>,
     rest: &mut Section<'a>,
@@ -116,7 +116,8 @@ fn split<'a>(
         }
     }
     for &(place, update) in &section.signals {
-        match mapped_signal(member, gpu, place, update)?.filter(|_| !proxied.contains(&place.handle.rank())) {
+        match mapped_signal(runtime, gpu, place, update)?.filter(|_| !proxied.contains(&place.handle.rank()))
+        {
             Some(word) => part.signals.push((word, update)),
             None => rest.signals.push((place, update)),
         }
@@ -136,9 +137,9 @@ fn mapped_sides(gpu: usize, transfer: &Transfer<'_>) -> Result<Option<[Extent; 2
     Ok(Some(transfer.direction.order(transfer.extent()?, remote).into()))
 }
 
-fn mapped_signal(member: &Member, gpu: usize, place: Place<'_>, update: Update) -> Result<Option<Extent>> {
+fn mapped_signal(runtime: &Runtime, gpu: usize, place: Place<'_>, update: Update) -> Result<Option<Extent>> {
     let attachment = place.handle.attachment()?;
-    attachment.map_for(member, gpu);
+    runtime.map_for(attachment, gpu);
     let mapping = attachment
         .mapping(gpu)
         .filter(|(_, rights)| rights.takes_atomics || matches!(update, Update::Set(_)));

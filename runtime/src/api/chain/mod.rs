@@ -2,7 +2,6 @@
 
 mod builder;
 mod choice;
-pub(crate) mod copies;
 mod lowering;
 mod merge;
 pub(crate) mod overlap;
@@ -14,13 +13,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 pub use self::builder::ChainBuilder;
-use crate::api::member::Member;
 use crate::api::queue::wait_for_points;
+use crate::api::runtime::Runtime;
 use crate::api::stream::Launch;
 use crate::gpu::layout::{Request, kind};
 use crate::protocol::Completion;
-use crate::worker::Engine;
-use crate::{Error, Job, Result, Signals, Stream, twin};
+use crate::worker::Worker;
+use crate::{Error, Result, Signals, Stream, twin};
 
 /// A prepared list of puts, gets, signals and fences, to any ranks. Printing it shows its plan.
 ///
@@ -58,7 +57,7 @@ pub struct Chain {
     local: Completion,
     on_gpu: Option<OnGpu>,
     twin: OnceLock<u64>,
-    member: Arc<Member>,
+    runtime: Arc<Runtime>,
 }
 
 /// What a launch has to know of the part of a chain that a GPU runs by itself.
@@ -73,19 +72,14 @@ impl Chain {
     /// The most entries in one chain.
     pub const MAX_ENTRIES: usize = crate::base::limits::MAX_CHAIN_ENTRIES;
 
-    /// Begins an empty chain.
-    pub fn builder(job: &Job) -> ChainBuilder<'_> {
-        ChainBuilder::new(&job.member)
-    }
-
     /// Starts the chain from this thread. It allocates nothing, and waits only while its signals could
     /// overtake another chain's.
     ///
     /// The sources must stay unchanged until [`wait_local`](Self::wait_local), or until a rank has shown
     /// that it has the data.
     pub fn start(&self) -> Result<()> {
-        let progress = &self.member.progress;
-        let start = |engine: &mut Engine| engine.start_chain(self.number, false);
+        let progress = &self.runtime.progress;
+        let start = |worker: &mut Worker| worker.start_chain(self.number, false);
         let at_once = if self.is_immediate {
             start(&mut progress.peek())
         } else {
@@ -110,7 +104,7 @@ impl Chain {
     }
 
     fn launch_on(&self, stream: &Stream) -> Result<Launch> {
-        stream.check_job(&self.member)?;
+        stream.check_job(&self.runtime)?;
         let request = Request {
             kind: kind::START,
             local: twin::Region { id: self.twin().id, offset: 0 },
@@ -125,7 +119,7 @@ impl Chain {
     /// The twin by which a kernel starts the chain.
     pub fn twin(&self) -> twin::Chain {
         twin::Chain {
-            id: *self.twin.get_or_init(|| self.member.name_twin(|engine| engine.twin_of_chain(self.number))),
+            id: *self.twin.get_or_init(|| self.runtime.name_twin(|worker| worker.twin_of_chain(self.number))),
         }
     }
 
@@ -149,23 +143,23 @@ impl Chain {
     fn complete(&self, completion: Completion, limit: Option<Duration>) -> Result<()> {
         // Stores to shared memory are in place only once they have left this core.
         std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
-        let (progress, started, mut starts) = (&self.member.progress, limit.map(|_| Instant::now()), None);
+        let (progress, started, mut starts) = (&self.runtime.progress, limit.map(|_| Instant::now()), None);
         let points = progress.wait(
             limit,
             || "a chain's ranks to take its work".into(),
-            |engine| {
-                // A GPU that runs part of the chain has the engine start the rest, as a chain of its own.
-                let chains = [self.number, engine.rest_of_chain(self.number)];
-                let starts = *starts.get_or_insert_with(|| chains.map(|chain| engine.chain_starts(chain)));
+            |worker| {
+                // A GPU that runs part of the chain has the worker start the rest, as a chain of its own.
+                let chains = [self.number, worker.rest_of_chain(self.number)];
+                let starts = *starts.get_or_insert_with(|| chains.map(|chain| worker.chain_starts(chain)));
                 let mut points = Vec::new();
                 for (chain, start) in chains.into_iter().zip(starts).filter(|&(_, start)| start > 0) {
-                    match engine.chain_points(chain, start)? {
+                    match worker.chain_points(chain, start)? {
                         Ok(more) => points.extend(more),
                         Err(error) => return Some(Err(error)),
                     }
                 }
                 for &(rank, operation) in &points {
-                    engine.pursue(rank, operation, completion);
+                    worker.request_completion(rank, operation, completion);
                 }
                 Some(Ok(points))
             },
@@ -177,15 +171,16 @@ impl Chain {
             return Ok(());
         }
         let left = limit.zip(started).map(|(limit, started)| limit.saturating_sub(started.elapsed()));
-        wait_for_points(&self.member, || points.iter().copied(), completion, left).map_err(|_| timed_out())?
+        wait_for_points(&self.runtime, || points.iter().copied(), completion, left)
+            .map_err(|_| timed_out())?
     }
 }
 
 impl Drop for Chain {
     fn drop(&mut self) {
-        self.member.progress.enter().drop_chain(self.number);
+        self.runtime.progress.enter().drop_chain(self.number);
         if let Some(&twin) = self.twin.get() {
-            self.member.wait_for_erasure(twin);
+            self.runtime.wait_for_erasure(twin);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Turns checked entries into the list of actions that the engine runs at each start.
+//! Turns checked entries into the list of actions that the worker runs at each start.
 //!
 //! Within a section, what the GPU or a peer has to pack goes first, so that it overlaps the rest and all
 //! leaves together. Signals go last, which only makes them cover more.
@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::choice::{Move, prefer_huge_pages};
 use super::tiles;
-use crate::api::member::Member;
+use crate::api::runtime::Runtime;
 use crate::api::transfer::{Direction, Method, Transfer};
 use crate::gpu::layout::under_way;
 use crate::protocol::{Across, Completion, Operation, Step};
@@ -36,13 +36,13 @@ struct Planner {
     peer_of_rank: BTreeMap<usize, usize>,
     /// The peers for which something has been submitted and not sent.
     unsent: BTreeSet<usize>,
-    /// The ranks whose signals have to follow other work through the engine.
+    /// The ranks whose signals have to follow other work through the worker.
     relayed: BTreeSet<usize>,
     description: String,
 }
 
-pub(super) fn plan(member: &Member, sections: &[Section<'_>]) -> Result<(Plan, String)> {
-    let me = member.directory.rank();
+pub(super) fn plan(runtime: &Runtime, sections: &[Section<'_>]) -> Result<(Plan, String)> {
+    let me = runtime.directory.rank();
     let mut moves = Vec::new();
     for section in sections {
         let mut chosen: Vec<Move<'_>> =
@@ -141,12 +141,12 @@ impl Planner {
     }
 
     fn section(&mut self, moves: &[Move<'_>], signals: &[(Place<'_>, Update)]) -> Result<()> {
-        let (engine, stores) =
+        let (worker, stores) =
             moves.split_at(moves.partition_point(|chosen| chosen.method != Method::Stores));
         let stored: BTreeSet<usize> = stores.iter().map(Move::rank).collect();
         let (late, early): (Vec<_>, Vec<_>) =
             signals.iter().partition(|(place, _)| stored.contains(&place.handle.rank()));
-        for chosen @ Move { transfer, method, attachment } in engine {
+        for chosen @ Move { transfer, method, attachment } in worker {
             self.announce(chosen);
             self.submit(chosen.rank(), transfer.operation(*method, attachment)?);
         }

@@ -4,9 +4,9 @@
 //! fetched once and not twice. It does not pay for faces that fit in the cache, or for packed ones.
 
 use super::choice::Move;
-use super::copies::Mapped;
 use crate::Result;
 use crate::api::transfer::Transfer;
+use crate::worker::MappedCopy;
 
 const CACHE_LINE: usize = 64;
 
@@ -20,7 +20,7 @@ const WORTH_TILING: std::ops::RangeInclusive<usize> = 8..=1024;
 const LOOK_BACK: usize = 32;
 
 /// The copies for the stores of one section, which are unordered.
-pub(super) fn interleave(stores: &[Move<'_>]) -> Result<Vec<Mapped>> {
+pub(super) fn interleave(stores: &[Move<'_>]) -> Result<Vec<MappedCopy>> {
     let mut groups: Vec<Vec<&Move<'_>>> = Vec::new();
     for chosen in stores {
         let mut recent = groups.iter_mut().rev().take(tile_len(&chosen.transfer).map_or(0, |_| LOOK_BACK));
@@ -35,7 +35,15 @@ pub(super) fn interleave(stores: &[Move<'_>]) -> Result<Vec<Mapped>> {
         let tile = tile_len(first).filter(|_| group.len() > 1).unwrap_or(usize::MAX);
         for start in (0..first.len.max(1)).step_by(tile) {
             for chosen in &group {
-                copies.push(Mapped::new(chosen, start, tile)?);
+                let part = chosen.transfer.part(start, tile);
+                let remote = (std::sync::Arc::clone(chosen.attachment), part.remote);
+                copies.push(MappedCopy::new(
+                    part.direction,
+                    part.extent()?,
+                    remote,
+                    chosen.transfer.len,
+                    start == 0,
+                ));
             }
         }
     }

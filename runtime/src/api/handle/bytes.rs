@@ -1,46 +1,16 @@
 //! A handle as bytes. It names a region and holds no address or key: those are given only on a link that
 //! has proved the job's secret.
 
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::bootstrap::Directory;
-use crate::memory::Storage;
+use crate::control::RegionName;
 use crate::{Error, Handle, Result};
 
 const MAGIC: [u8; 4] = *b"PRSC";
 const VERSION: u32 = 1;
-
-/// A region among those of its rank.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct RegionName {
-    pub(crate) number: u64,
-    pub(crate) len: usize,
-    pub(crate) on_gpu: bool,
-}
-
-impl RegionName {
-    pub(crate) fn of(number: u64, storage: &Storage) -> Self {
-        Self { number, len: storage.len(), on_gpu: storage.on_gpu() }
-    }
-
-    pub(crate) fn to_words(self) -> [u64; 3] {
-        [self.number, self.len as u64, self.on_gpu.into()]
-    }
-
-    pub(crate) fn from_words([number, len, on_gpu]: [u64; 3]) -> Self {
-        Self { number, len: usize::try_from(len).unwrap_or(usize::MAX), on_gpu: on_gpu != 0 }
-    }
-
-    pub(crate) fn check_range(self, rank: usize, offset: usize, len: usize) -> Result<()> {
-        match offset.checked_add(len) {
-            Some(end) if end <= self.len => Ok(()),
-            _ => Err(Error::OutOfRange { rank, offset, len, region_len: self.len }),
-        }
-    }
-}
 
 /// Every version keeps the magic, the version and the checksum where they are.
 #[derive(FromBytes, IntoBytes, Immutable)]

@@ -2,9 +2,10 @@
 
 use sha2::{Digest, Sha256};
 
-use super::bytes::{RegionName, decode, encode};
+use super::bytes::{decode, encode};
 use crate::JobId;
 use crate::bootstrap::fuzzing::{directory, job_id};
+use crate::control::RegionName;
 use crate::fuzzing::Input;
 
 /// Damage is always noticed. Bytes that are forged, checksum and all, are refused or safe to use.

@@ -1,6 +1,5 @@
 //! Names for other ranks' regions.
 
-mod attachment;
 mod bytes;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
@@ -11,10 +10,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub(crate) use self::attachment::Attachment;
-pub(crate) use self::bytes::{RegionName, encode};
-use crate::api::member::Member;
-use crate::worker::ImportId;
+pub(crate) use self::bytes::encode;
+use crate::api::runtime::Runtime;
+use crate::control::RegionName;
+use crate::worker::{Attachment, ImportId};
 use crate::{Block, Error, Path, Region, RemoteBlock, Result, twin};
 
 /// A region of some rank, this one included, that operations can name.
@@ -28,7 +27,7 @@ pub struct Handle {
     attachment: OnceLock<Arc<Attachment>>,
     /// The request to the owner, which outlives a wait that timed out.
     import: Mutex<Option<(ImportId, Arc<AtomicBool>)>>,
-    member: Arc<Member>,
+    runtime: Arc<Runtime>,
 }
 
 /// An offset in a handle's region: the destination of a put or signal, or the source of a get.
@@ -42,14 +41,20 @@ impl Handle {
     /// The length of a handle as bytes.
     pub const LEN: usize = 64;
 
-    pub(crate) fn unattached(member: &Arc<Member>, rank: usize, name: RegionName) -> Self {
-        Self { rank, name, attachment: OnceLock::new(), import: Mutex::new(None), member: Arc::clone(member) }
+    pub(crate) fn unattached(runtime: &Arc<Runtime>, rank: usize, name: RegionName) -> Self {
+        Self {
+            rank,
+            name,
+            attachment: OnceLock::new(),
+            import: Mutex::new(None),
+            runtime: Arc::clone(runtime),
+        }
     }
 
-    pub(crate) fn decode(member: &Arc<Member>, bytes: &[u8]) -> Result<Self> {
-        let (rank, name) = bytes::decode(member.directory.job_id(), bytes)?;
-        member.check_rank(rank)?;
-        let handle = Self::unattached(member, rank, name);
+    pub(crate) fn decode(runtime: &Arc<Runtime>, bytes: &[u8]) -> Result<Self> {
+        let (rank, name) = bytes::decode(runtime.directory.job_id(), bytes)?;
+        runtime.check_rank(rank)?;
+        let handle = Self::unattached(runtime, rank, name);
         handle.attachment()?;
         Ok(handle)
     }
@@ -91,7 +96,7 @@ impl Handle {
 
     /// How bytes travel between `local` and this region, and why.
     pub fn path(&self, local: &Region) -> Result<Path> {
-        local.check_job(&self.member)?;
+        local.check_job(&self.runtime)?;
         Ok(self.attachment_for(local)?.path(local.storage()))
     }
 
@@ -101,13 +106,13 @@ impl Handle {
     }
 
     #[inline]
-    pub(crate) fn is_of(&self, member: &Arc<Member>) -> bool {
-        Arc::ptr_eq(&self.member, member)
+    pub(crate) fn is_of(&self, runtime: &Arc<Runtime>) -> bool {
+        Arc::ptr_eq(&self.runtime, runtime)
     }
 
     #[inline]
-    pub(crate) fn check_job(&self, member: &Arc<Member>) -> Result<()> {
-        if self.is_of(member) { Ok(()) } else { Err(Error::of_another_job("handle")) }
+    pub(crate) fn check_job(&self, runtime: &Arc<Runtime>) -> Result<()> {
+        if self.is_of(runtime) { Ok(()) } else { Err(Error::of_another_job("handle")) }
     }
 
     #[inline]
@@ -129,7 +134,7 @@ impl Handle {
     pub(crate) fn attachment_for(&self, local: &Region) -> Result<&Arc<Attachment>> {
         let attachment = self.attachment()?;
         if let Some(gpu) = local.storage().gpu() {
-            attachment.map_for(&self.member, gpu);
+            self.runtime.map_for(attachment, gpu);
         }
         Ok(attachment)
     }
@@ -142,7 +147,7 @@ impl Handle {
 
     #[cold]
     fn attach(&self, limit: Option<Duration>) -> Result<bool> {
-        let (progress, mut import) = (&self.member.progress, self.import.lock());
+        let (progress, mut import) = (&self.runtime.progress, self.import.lock());
         if self.attached().is_some() {
             return Ok(true);
         }
@@ -151,8 +156,10 @@ impl Handle {
             None => progress.enter().attach(self.rank, self.name.number)?,
         };
         let awaited = || format!("rank {} to grant its region {}", self.rank, self.name.number);
-        let answer = progress.wait(limit, awaited, |engine| engine.take_answer(id, self.name.number));
-        let attach = |answer| Attachment::new(&self.member, id, self.name, Arc::clone(&open), answer);
+        let answer = progress.wait(limit, awaited, |worker| worker.take_answer(id, self.name.number));
+        let attach = |answer| {
+            Attachment::new(self.runtime.settings.gpu_path, id, self.name, Arc::clone(&open), answer)
+        };
         let outcome = answer.map(|answer| answer.and_then(attach)).transpose();
         if let Some((attachment, files)) = outcome.inspect_err(|_| progress.enter().detach(id))? {
             let attachment = Arc::new(attachment);
@@ -167,29 +174,29 @@ impl Handle {
 impl<'a> Place<'a> {
     /// The twin of this place, for kernels. It attaches the handle.
     pub fn twin(self) -> Result<twin::Handle> {
-        let id = self.handle.attachment()?.twin(&self.handle.member);
+        let id = self.handle.runtime.twin_of(self.handle.attachment()?);
         Ok(twin::Handle { id, offset: self.offset as u64 })
     }
 
     /// Checks that `len` bytes fit here, and attaches the handle.
-    pub(crate) fn check(self, member: &Arc<Member>, len: usize) -> Result<&'a Attachment> {
-        self.handle.check_job(member)?;
+    pub(crate) fn check(self, runtime: &Arc<Runtime>, len: usize) -> Result<&'a Attachment> {
+        self.handle.check_job(runtime)?;
         self.handle.name.check_range(self.handle.rank, self.offset, len)?;
         Ok(self.handle.attachment()?)
     }
 
-    pub(crate) fn check_word(self, member: &Arc<Member>, len: usize) -> Result<&'a Attachment> {
-        let attachment = self.check(member, len)?;
+    pub(crate) fn check_word(self, runtime: &Arc<Runtime>, len: usize) -> Result<&'a Attachment> {
+        let attachment = self.check(runtime, len)?;
         attachment.check_word(self.offset, len).map(|()| attachment)
     }
 
-    pub(crate) fn check_signal(self, member: &Arc<Member>) -> Result<&'a Attachment> {
-        self.handle.check_job(member)?;
+    pub(crate) fn check_signal(self, runtime: &Arc<Runtime>) -> Result<&'a Attachment> {
+        self.handle.check_job(runtime)?;
         // Only its owner knows whether GPU memory holds signals.
         let attachment = if self.handle.name.on_gpu {
             self.handle.attachment()?
         } else {
-            self.check(member, size_of::<u64>())?
+            self.check(runtime, size_of::<u64>())?
         };
         attachment.check_signal(self.offset).map(|()| attachment)
     }
@@ -204,10 +211,10 @@ impl<'a> Place<'a> {
 impl Drop for Handle {
     fn drop(&mut self) {
         if let Some((id, _)) = self.import.get_mut() {
-            self.member.progress.enter().detach(*id);
+            self.runtime.progress.enter().detach(*id);
         }
         if let Some(twin) = self.attached().and_then(|attachment| attachment.twin_if_made()) {
-            self.member.wait_for_erasure(twin);
+            self.runtime.wait_for_erasure(twin);
         }
     }
 }

@@ -39,7 +39,7 @@ impl Queue {
         into: Span<'_>,
     ) -> Result<()> {
         let change = Change::from(atomic);
-        into.region.check_job(&self.member)?;
+        into.region.check_job(&self.runtime)?;
         let window = into.window()?;
         if into.len != change.len() {
             return Err(Error::invalid(format!(
@@ -67,9 +67,9 @@ impl Queue {
         change: Change,
         mut fetch_into: Option<Extent>,
     ) -> Result<()> {
-        let attachment = place.check_word(&self.member, change.len())?;
-        self.submit([attachment; 2], false, |engine| {
-            engine.submit(attachment.id.rank, attachment.change(place.offset, change, fetch_into.take()));
+        let attachment = place.check_word(&self.runtime, change.len())?;
+        self.submit([attachment; 2], false, |worker| {
+            worker.submit(attachment.id.rank, attachment.change(place.offset, change, fetch_into.take()));
             Ok(true)
         })
     }
@@ -77,7 +77,7 @@ impl Queue {
     #[inline(never)]
     fn fetch_change(&mut self, place: Place<'_>, change: Change) -> Result<u64> {
         // The first use of a handle attaches it, and may find it mapped.
-        place.check_word(&self.member, change.len())?;
+        place.check_word(&self.runtime, change.len())?;
         if let Some(old) = self.change_mapped(place, change) {
             return old;
         }

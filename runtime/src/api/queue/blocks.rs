@@ -59,7 +59,7 @@ impl Queue {
         local: LocalBlock<'_>,
         remote: RemoteBlock<'_>,
     ) -> Result<()> {
-        let transfer = Transfer::check(&self.member, direction, local, remote)?;
+        let transfer = Transfer::check(&self.runtime, direction, local, remote)?;
         let (region, at) = transfer.written();
         if let Some(clash) =
             overlap::find_among(&[Write { entry: 0, region, at, len: transfer.len, adds: false }])
@@ -87,7 +87,7 @@ impl Queue {
         let furthest = |pages: &[usize]| pages.iter().max().map_or(0, |page| page.saturating_mul(page_len));
         let block = crate::Block::new(furthest(local), if local.is_empty() { 0 } else { page_len });
         let checked = Transfer::check(
-            &self.member,
+            &self.runtime,
             direction,
             region.block(block),
             handle.at(furthest(remote)).into(),
@@ -133,9 +133,9 @@ impl Queue {
         }
         let mut transfers = transfers.filter(|transfer| transfer.len > 0).peekable();
         while transfers.peek().is_some() {
-            self.submit([attachment; 2], false, |engine| {
-                while let Some(transfer) = transfers.next_if(|_| engine.has_room(rank)) {
-                    engine.submit(rank, transfer.operation(method, attachment)?);
+            self.submit([attachment; 2], false, |worker| {
+                while let Some(transfer) = transfers.next_if(|_| worker.has_room(rank)) {
+                    worker.submit(rank, transfer.operation(method, attachment)?);
                 }
                 Ok(true)
             })?;

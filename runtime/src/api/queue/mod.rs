@@ -1,12 +1,12 @@
 //! Where operations are issued, ordered and completed.
 //!
 //! Each operation first tries shared memory, with no lock and no call. A [`short`] put then tries to
-//! leave at once. Anything else, every error included, goes the long way round, through [`engine_path`].
+//! leave at once. Anything else, every error included, goes the long way round, through [`slow_path`].
 
 mod atomics;
 mod blocks;
-mod engine_path;
 mod short;
+mod slow_path;
 mod ticket;
 
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use persica_kernel_shim::Window;
 
 pub use self::ticket::Ticket;
 pub(crate) use self::ticket::wait_for_points;
-use crate::api::member::Member;
+use crate::api::runtime::Runtime;
 use crate::base::counters::Stores;
 use crate::memory::SharedView;
 use crate::protocol::Completion;
@@ -32,12 +32,12 @@ use crate::{Place, Region, Result, Span, Update};
 /// An operation returns before it is complete, and waits only when very many are under way or a handle is
 /// used for the first time. If its arguments are refused, it has moved nothing.
 pub struct Queue {
-    /// The ranks for which the engine has work of this queue that is not known to be complete, in order.
+    /// The ranks for which the worker has work of this queue that is not known to be complete, in order.
     pending: Vec<Pending>,
     /// Where gets into plain slices land.
     scratch: Option<Region>,
     stores: Stores,
-    member: Arc<Member>,
+    runtime: Arc<Runtime>,
 }
 
 #[derive(Clone, Copy)]
@@ -46,13 +46,13 @@ struct Pending {
     /// The numbers, on that rank's link, of the last operation and of the last one before a fence.
     last: u64,
     fenced: u64,
-    /// Whether the engine has yet to hear of that fence.
+    /// Whether the worker has yet to hear of that fence.
     fence_due: bool,
 }
 
 impl Queue {
-    pub(crate) fn new(member: &Arc<Member>) -> Self {
-        Self { pending: Vec::new(), scratch: None, stores: Stores::default(), member: Arc::clone(member) }
+    pub(crate) fn new(runtime: &Arc<Runtime>) -> Self {
+        Self { pending: Vec::new(), scratch: None, stores: Stores::default(), runtime: Arc::clone(runtime) }
     }
 
     /// Copies `from` to the place `to`. The source must stay unchanged until a flush.
@@ -189,8 +189,8 @@ impl Queue {
     /// Marks this point, so that the operations before it can be waited for while later ones go on.
     pub fn ticket(&mut self) -> Ticket {
         fence(Ordering::SeqCst);
-        self.pursue(Completion::Remote);
-        Ticket::new(&self.member, self.pending.iter().map(|pending| (pending.rank, pending.last)).collect())
+        self.request_completion(Completion::Remote);
+        Ticket::new(&self.runtime, self.pending.iter().map(|pending| (pending.rank, pending.last)).collect())
     }
 
     #[inline]
@@ -206,7 +206,7 @@ impl Queue {
     #[inline(always)]
     fn own<'a>(&self, span: Span<'a>) -> Option<Window<'a>> {
         let window = span.region.storage().window()?.part(span.offset, span.len)?;
-        Arc::ptr_eq(span.region.member(), &self.member).then_some(window)
+        Arc::ptr_eq(span.region.runtime(), &self.runtime).then_some(window)
     }
 
     /// The `len` bytes at `place`, if they are sound and mapped here.
@@ -215,7 +215,7 @@ impl Queue {
         let attachment = place.handle.attached()?;
         let view = attachment.view()?;
         let window = view.window().part(place.offset, len)?;
-        (attachment.is_open() && place.handle.is_of(&self.member)).then_some((view, window))
+        (attachment.is_open() && place.handle.is_of(&self.runtime)).then_some((view, window))
     }
 
     /// The same, provided that a store there cannot overtake anything.
@@ -240,7 +240,7 @@ impl Queue {
     fn check_was_live(&self, view: &SharedView, from: Place<'_>) -> Result<()> {
         match from.handle.attached() {
             Some(attachment) if !view.generation().was_live() => {
-                Err(attachment.why_closed(&self.member.progress.peek()))
+                Err(attachment.why_closed(&self.runtime.progress.peek()))
             }
             _ => Ok(()),
         }
@@ -257,7 +257,7 @@ impl Queue {
     #[cold]
     #[inline(never)]
     fn count_first_store(&mut self, rank: usize, len: usize) {
-        let mut ledger = self.member.stores.lock();
+        let mut ledger = self.runtime.stores.lock();
         ledger.close(&self.stores);
         self.stores = ledger.open(rank);
         self.stores.try_add(rank, len);
@@ -275,12 +275,12 @@ impl Queue {
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        self.member.stores.lock().close(&self.stores);
+        self.runtime.stores.lock().close(&self.stores);
     }
 }
 
 impl std::fmt::Debug for Queue {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Queue").field("rank", &self.member.directory.rank()).finish_non_exhaustive()
+        f.debug_struct("Queue").field("rank", &self.runtime.directory.rank()).finish_non_exhaustive()
     }
 }

@@ -25,7 +25,7 @@ impl Queue {
         let (attachment, rank) = (handle.attached()?, handle.rank());
         let fits =
             (1..=SHORT_PUT).contains(&source.len()) && offset <= handle.len().checked_sub(source.len())?;
-        if !fits || !handle.is_of(&self.member) || attachment.view().is_some() {
+        if !fits || !handle.is_of(&self.runtime) || attachment.view().is_some() {
             return None;
         }
         let index = self.find(rank);
@@ -33,11 +33,11 @@ impl Queue {
             return None;
         }
         let last = {
-            let mut engine = self.member.progress.enter();
+            let mut worker = self.runtime.progress.enter();
             let target = attachment.is_open().then(|| attachment.target(offset, None))?;
-            engine.put_short(rank, source, &target)?
+            worker.put_short(rank, source, &target)?
         };
-        self.member.progress.expect_work();
+        self.runtime.progress.expect_work();
         match index {
             Ok(index) => self.pending[index].last = last,
             Err(index) => self.pending.insert(index, Pending { rank, last, fenced: 0, fence_due: false }),

@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::api::member::Member;
+use crate::api::runtime::Runtime;
 use crate::protocol::Completion;
-use crate::worker::Engine;
+use crate::worker::Worker;
 use crate::{Error, Result};
 
 /// A rank, and the number of an operation on the link to it.
@@ -17,58 +17,58 @@ type Point = (usize, u64);
 #[must_use = "a ticket does nothing but let you wait"]
 pub struct Ticket {
     points: Vec<Point>,
-    member: Arc<Member>,
+    runtime: Arc<Runtime>,
 }
 
 impl Ticket {
-    pub(super) fn new(member: &Arc<Member>, points: Vec<Point>) -> Self {
-        Self { points, member: Arc::clone(member) }
+    pub(super) fn new(runtime: &Arc<Runtime>, points: Vec<Point>) -> Self {
+        Self { points, runtime: Arc::clone(runtime) }
     }
 
     /// Does any pending work once, and says whether the operations before the ticket are complete.
     pub fn test(&self) -> Result<bool> {
         let inspect =
-            |engine: &mut Engine| outcome(engine, self.points.iter().copied(), Completion::Remote).ok();
-        self.member.progress.look(inspect).transpose().map(|done| done.is_some())
+            |worker: &mut Worker| outcome(worker, self.points.iter().copied(), Completion::Remote).ok();
+        self.runtime.progress.look(inspect).transpose().map(|done| done.is_some())
     }
 
     /// Waits until the operations before the ticket are complete, as a flush at that point would have.
     pub fn wait(&self) -> Result<()> {
-        wait_for_points(&self.member, || self.points.iter().copied(), Completion::Remote, None)?
+        wait_for_points(&self.runtime, || self.points.iter().copied(), Completion::Remote, None)?
     }
 
     /// Like [`wait`](Self::wait), but gives up after `timeout`. The operations go on.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
-        wait_for_points(&self.member, || self.points.iter().copied(), Completion::Remote, Some(timeout))?
+        wait_for_points(&self.runtime, || self.points.iter().copied(), Completion::Remote, Some(timeout))?
     }
 }
 
 /// How all the points ended, or the first rank for which that is still open.
 fn outcome(
-    engine: &mut Engine,
+    worker: &mut Worker,
     points: impl Iterator<Item = Point>,
     completion: Completion,
 ) -> Result<Result<()>, usize> {
     let mut all = Ok(());
     for (rank, operation) in points {
-        all = all.and(engine.outcome(rank, operation, completion).ok_or(rank)?);
+        all = all.and(worker.outcome(rank, operation, completion).ok_or(rank)?);
     }
     Ok(all)
 }
 
 /// The outer error is a timeout; the inner one is how the operations ended.
 pub(crate) fn wait_for_points<Points: Iterator<Item = Point>>(
-    member: &Member,
+    runtime: &Runtime,
     points: impl Fn() -> Points,
     completion: Completion,
     limit: Option<Duration>,
 ) -> Result<Result<()>> {
     let laggard = Cell::new(0);
     let inspect =
-        |engine: &mut Engine| outcome(engine, points(), completion).map_err(|rank| laggard.set(rank)).ok();
+        |worker: &mut Worker| outcome(worker, points(), completion).map_err(|rank| laggard.set(rank)).ok();
     let awaited = || format!("operations on rank {} to complete", laggard.get());
     let timed_out = || Error::TimedOut { what: awaited(), waited: limit.unwrap_or_default() };
-    member.progress.wait(limit, awaited, inspect).ok_or_else(timed_out)
+    runtime.progress.wait(limit, awaited, inspect).ok_or_else(timed_out)
 }
 
 impl std::fmt::Debug for Ticket {

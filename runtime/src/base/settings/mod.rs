@@ -22,7 +22,7 @@ pub(crate) use values::{Endpoint, GpuPath, Secret};
 use values::{optional, shown};
 
 use crate::base::limits::MAX_RANKS;
-use crate::{Error, JobId, Result};
+use crate::{Error, Result};
 
 const PREFIX: &str = "PERSICA_";
 
@@ -44,13 +44,11 @@ macro_rules! settings {
             $($(#[doc = $help])+ pub(crate) $field: $type,)+
             /// Complaints about variables that look like settings and are not.
             pub(crate) unknown: Vec<Error>,
-            /// The job to join, whatever else is set.
-            pub(crate) id: Option<JobId>,
         }
 
         impl Default for Settings {
             fn default() -> Self {
-                Self { $($field: $default,)+ unknown: Vec::new(), id: None }
+                Self { $($field: $default,)+ unknown: Vec::new() }
             }
         }
 
@@ -126,7 +124,7 @@ settings! {
 
     /// The most RDMA ports that long transfers are spread over. Unset, it is all that `PERSICA_NIC` names, or 2.
     "PERSICA_RAILS" => rails: Option<usize> = None,
-        |text| values::number(text, 1..=crate::transport::verbs::nic::MAX_RAILS).map(Some), optional;
+        |text| values::number(text, 1..=super::limits::MAX_RAILS).map(Some), optional;
 
     /// The entry of the port's GID table to use. Unset, the best one is found.
     "PERSICA_GID_INDEX" => gid_index: Option<u8> = None,

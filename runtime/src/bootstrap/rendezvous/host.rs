@@ -9,10 +9,10 @@ use socket2::Socket;
 
 use super::{Answer, Clock, Place, Rendezvous, Request, tree};
 use crate::Result;
+use crate::bootstrap::acceptor::Acceptor;
 use crate::bootstrap::card::{Card, Roster};
 use crate::bootstrap::interfaces::is_link_local;
 use crate::bootstrap::listeners::listen_tcp;
-use crate::bootstrap::lobby::Lobby;
 use crate::bootstrap::{Channel, cannot_join, wire};
 
 pub(super) fn gather(rendezvous: &Rendezvous, card: Card, clock: Clock) -> Result<Roster> {
@@ -31,13 +31,13 @@ pub(super) fn gather(rendezvous: &Rendezvous, card: Card, clock: Clock) -> Resul
         };
         cannot_join(format!("rank 0 cannot listen at {place}: {}{advice}", limits::describe(&error)))
     })?;
-    let mut lobby = Lobby::new(vec![listener], rendezvous.identity(), size, timeout);
+    let mut acceptor = Acceptor::new(vec![listener], rendezvous.identity(), size, timeout);
     let mut gathering =
         Gathering { rendezvous, cards: vec![None; size], guests: Vec::new(), departed: BTreeSet::new() };
     gathering.cards[0] = Some(card);
 
-    let outcome = gathering.fill(&mut lobby, clock);
-    drop(lobby);
+    let outcome = gathering.fill(&mut acceptor, clock);
+    drop(acceptor);
     let seated = gathering.guests.into_iter().filter(|guest| guest.seated);
     let mut guests = Vec::from_iter(seated.map(|guest| (guest.rank, guest.channel)));
     if let Ok(roster) = &outcome
@@ -94,7 +94,7 @@ struct Guest {
 
 impl Gathering<'_> {
     /// Seats guests until every rank is present, or says why that did not happen.
-    fn fill(&mut self, lobby: &mut Lobby, clock: Clock) -> Result<Roster, String> {
+    fn fill(&mut self, acceptor: &mut Acceptor, clock: Clock) -> Result<Roster, String> {
         let Rendezvous { size, timeout, .. } = *self.rendezvous;
         let broken = |error| format!("rank 0 cannot gather {size} ranks: {}", limits::describe(&error));
         while self.cards.iter().any(Option::is_none) {
@@ -102,7 +102,7 @@ impl Gathering<'_> {
                 return Err(self.absences());
             }
             let fds: Vec<_> = self.guests.iter().map(|guest| guest.channel.as_fd()).collect();
-            let news = lobby.wait(&fds, Some(clock.deadline())).map_err(broken)?;
+            let news = acceptor.wait(&fds, Some(clock.deadline())).map_err(broken)?;
 
             for (mut guest, spoke) in std::mem::take(&mut self.guests).into_iter().zip(news.readable) {
                 match if spoke { self.hear(&mut guest) } else { Ok(()) } {

@@ -13,10 +13,10 @@ use socket2::Socket;
 
 use super::tree::roster_children;
 use super::{Answer, Rendezvous};
+use crate::bootstrap::acceptor::Acceptor;
 use crate::bootstrap::call::call;
 use crate::bootstrap::card::{Contact, Roster};
 use crate::bootstrap::handshake::Identity;
-use crate::bootstrap::lobby::Lobby;
 use crate::bootstrap::{Channel, wire};
 
 const LONGEST_PATIENCE: Duration = Duration::from_secs(1);
@@ -68,11 +68,11 @@ impl Rendezvous {
         listener: Socket,
         host: &mut Channel,
     ) -> io::Result<Answer> {
-        let mut lobby = Lobby::new(vec![listener], self.identity_in(job_id), 1, self.timeout);
+        let mut acceptor = Acceptor::new(vec![listener], self.identity_in(job_id), 1, self.timeout);
         let deadline = Instant::now() + self.timeout;
         host.timeout = self.timeout;
         while Instant::now() < deadline {
-            let Ok(news) = lobby.wait(&[host.as_fd()], Some(deadline)) else { return host.receive() };
+            let Ok(news) = acceptor.wait(&[host.as_fd()], Some(deadline)) else { return host.receive() };
             if news.readable[0] {
                 return host.receive();
             }

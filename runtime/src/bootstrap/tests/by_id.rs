@@ -15,7 +15,7 @@ fn meet(size: usize, join: impl Fn(usize) -> Result<Job> + Sync) -> u64 {
         let job = join(rank).unwrap();
         assert_eq!((job.rank(), job.size()), (rank, size));
         job.barrier().unwrap();
-        job.member.directory.job_id()
+        job.runtime.directory.job_id()
     };
     let numbers: Vec<_> = thread::scope(|scope| {
         let ranks: Vec<_> = (0..size).map(|rank| scope.spawn(move || run(rank))).collect();

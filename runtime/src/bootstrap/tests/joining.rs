@@ -214,7 +214,7 @@ fn a_rank_0_without_the_secret_is_not_believed() {
 fn strangers_delay_nobody_and_the_oldest_are_put_out() {
     let venue = Venue::new();
     let host = start(Settings { timeout: NEVER, ..venue.settings(0, 2) });
-    let mut strangers: Vec<_> = (0..lobby::SPARE_PLACES).flat_map(|_| loiter(venue.address)).collect();
+    let mut strangers: Vec<_> = (0..acceptor::SPARE_PLACES).flat_map(|_| loiter(venue.address)).collect();
     assert_eq!(strangers[2].read(&mut [0]).unwrap(), 0);
     finish(vec![venue.start(1, 2), host]);
 }

@@ -85,7 +85,7 @@ fn loiter(address: SocketAddr) -> Vec<TcpStream> {
         eventually(|| {
             let mut stranger = TcpStream::connect(address).ok()?;
             stranger.set_read_timeout(Some(PATIENCE)).unwrap();
-            // Once greeted, it is in the lobby.
+            // Once greeted, it is in the acceptor.
             stranger.read_exact(&mut [0; 44]).ok().map(|()| stranger)
         })
     };

@@ -6,7 +6,7 @@ type Outcome = (usize, Result<Channel, String>);
 
 struct Recorder(mpsc::Sender<Outcome>);
 
-impl Operator for Recorder {
+impl ConnectionHandler for Recorder {
     fn connected(&self, peer: usize, channel: Channel) {
         self.0.send((peer, Ok(channel))).unwrap();
     }
@@ -197,7 +197,7 @@ fn a_rank_that_never_answers_is_unreachable_at_the_timeout() {
 #[test]
 fn dropping_the_switchboard_cancels_dials_and_blocked_operators() {
     struct Listener(mpsc::Sender<bool>);
-    impl Operator for Listener {
+    impl ConnectionHandler for Listener {
         fn connected(&self, _: usize, mut channel: Channel) {
             self.0.send(channel.is_cancelled()).unwrap();
             self.0.send(channel.receive::<u8>().is_err() && channel.is_cancelled()).unwrap();
@@ -225,7 +225,7 @@ fn dropping_the_switchboard_cancels_dials_and_blocked_operators() {
 #[test]
 fn an_operator_may_drop_its_own_switchboard() {
     struct Owner(parking_lot::Mutex<Option<ConnectionManager>>, mpsc::Sender<()>);
-    impl Operator for Owner {
+    impl ConnectionHandler for Owner {
         fn connected(&self, _: usize, _: Channel) {
             drop(self.0.lock().take());
             self.1.send(()).unwrap();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::api::member::Member;
+use crate::api::runtime::Runtime;
 use crate::collective::team::Kind;
 use crate::memory::ledger::{GRAIN, Ledger, Taken};
 use crate::{Error, Handle, Memory, Operator, Place, Reduction, Region, Result, Team};
@@ -51,10 +51,10 @@ pub struct Heap {
 }
 
 impl Heap {
-    pub(crate) fn new(member: &Arc<Member>, team: Team, len: usize, memory: Memory) -> Result<Self> {
+    pub(crate) fn new(runtime: &Arc<Runtime>, team: Team, len: usize, memory: Memory) -> Result<Self> {
         let alignment = len.min(LARGEST_ALIGNMENT).next_power_of_two();
         // A rank that cannot allocate says so, or else the others would wait for it.
-        let region = Region::allocate_aligned(member, len, memory, alignment);
+        let region = Region::allocate_aligned(runtime, len, memory, alignment);
         let zeros = region
             .as_ref()
             .map_or(0, |region| (region.as_ptr().addr() | alignment.max(GRAIN)).trailing_zeros());

@@ -9,7 +9,7 @@ use persica_kernel_shim::Window;
 use zerocopy::IntoBytes;
 
 use super::Element;
-use crate::api::member::Member;
+use crate::api::runtime::Runtime;
 use crate::{Result, Span};
 
 /// What a collective call reads: made from a slice, array or vector of [`Element`]s, or from a [`Span`].
@@ -101,9 +101,9 @@ impl<'a> Buffer<'a> {
     }
 
     #[inline]
-    pub(super) fn check(self, member: &Arc<Member>) -> Result<Self> {
+    pub(super) fn check(self, runtime: &Arc<Runtime>) -> Result<Self> {
         if let Self::Region(span) = self {
-            span.region.check_job(member)?;
+            span.region.check_job(runtime)?;
             span.window()?;
         }
         Ok(self)
@@ -176,7 +176,7 @@ impl<'a> Buffer<'a> {
             return Ok(());
         };
         for side in sides {
-            side.check(span.region.member())?;
+            side.check(span.region.runtime())?;
         }
         if len == 0 {
             return Ok(());

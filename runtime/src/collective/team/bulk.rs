@@ -73,7 +73,7 @@ impl Session<'_> {
         }
         // After a failure the landing is dropped instead, since the sender may still be writing it.
         if let Some(landing) = arrival.and_then(|arrival| arrival.landing) {
-            self.team.post.return_landing(landing);
+            self.team.pool.return_landing(landing);
         }
         if matches!(send, Some((_, Buffer::Region(_)))) {
             self.state.bulk_queue.flush_local()
@@ -85,7 +85,7 @@ impl Session<'_> {
     fn expect<'a>(&self, channel: usize, receipt: Receipt<'a>) -> Result<Arrival<'a>> {
         let len = Some(receipt.into.len()).filter(|&len| len > SLOT_CAPACITY).unwrap_or(0);
         let is_direct = matches!(receipt, Receipt { into: Buffer::Region(_), merge: None });
-        let landing = (len > 0 && !is_direct).then(|| self.team.post.take_landing()).transpose()?;
+        let landing = (len > 0 && !is_direct).then(|| self.team.pool.take_landing()).transpose()?;
         let part_len = PART_LEN - PART_LEN % receipt.merge.map_or(1, |merge| merge.reduction.element_len);
         Ok(Arrival { channel, receipt, awaits_post: true, len, landing, part_len, granted: 0, landed: 0 })
     }
@@ -128,7 +128,7 @@ impl Session<'_> {
         if grant.len > data.len() {
             return Err(Error::mismatch(format!("rank {} expects more bytes than it is sent", channel.rank)));
         }
-        let handle = self.team.post.handle(channel.rank, grant.region);
+        let handle = self.team.pool.handle(channel.rank, grant.region);
         let (to, (signal, update)) = (handle.at(grant.offset), channel.fulfil());
         match data.part(0..grant.len) {
             Buffer::Region(span) => bulk_queue.put_signal(span, to, signal, update)?,

@@ -9,9 +9,9 @@ use std::time::Duration;
 use persica_kernel_shim::Window;
 use zerocopy::IntoBytes;
 
-use super::call::Stamp;
 use super::inbox::{self, CELL_CAPACITY, CELLS, Closure, FLAG_LEN, Inbox, SLOT_CAPACITY, SLOTS};
-use crate::api::handle::RegionName;
+use crate::control::RegionName;
+use crate::control::teams::Stamp;
 use crate::{Handle, Place, Queue, Result, Update};
 
 /// How long a team's drop waits to reach a member that it has only ever heard from.

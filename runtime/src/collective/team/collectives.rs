@@ -20,7 +20,7 @@ impl Team {
     /// Collective: copies the `data` of member `root`, which is only read, to that of all others.
     pub fn broadcast<'a>(&self, root: usize, data: impl Into<Output<'a>>) -> Result<()> {
         let data = self.checked(data.into().0)?;
-        self.roster.check(root)?;
+        self.members.check(root)?;
         self.run((Kind::Broadcast, data.len(), root as u64), |session| {
             algorithms::broadcast(session, root, data)
         })
@@ -127,7 +127,7 @@ impl Team {
 
     #[inline]
     fn checked<'a>(&self, buffer: Buffer<'a>) -> Result<Buffer<'a>> {
-        buffer.check(&self.post.member)
+        buffer.check(&self.pool.runtime)
     }
 }
 

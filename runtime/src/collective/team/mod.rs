@@ -7,14 +7,13 @@
 mod algorithms;
 mod buffer;
 mod bulk;
-mod call;
 mod channel;
 mod collectives;
 mod inbox;
+mod members;
 mod opening;
-mod post;
+mod pool;
 mod reduction;
-mod roster;
 mod session;
 mod watch;
 
@@ -25,14 +24,14 @@ use parking_lot::Mutex;
 
 use self::buffer::Buffer;
 pub use self::buffer::{Input, Output};
-pub(crate) use self::call::{Call, Kind};
-use self::post::Post;
+use self::members::Members;
+use self::pool::Pool;
 pub use self::reduction::{Element, Operator, Reduction};
-use self::roster::Roster;
-pub(crate) use self::roster::TeamId;
 use self::session::State;
-use crate::api::handle::RegionName;
-use crate::api::member::Member;
+use crate::api::runtime::Runtime;
+use crate::control::RegionName;
+pub(crate) use crate::control::teams::Kind;
+use crate::control::teams::{Call, TeamId};
 use crate::protocol::Completion;
 use crate::{Error, Handle, Region, Result};
 
@@ -62,37 +61,42 @@ use crate::{Error, Handle, Region, Result};
 /// ```
 pub struct Team {
     id: TeamId,
-    roster: Roster,
+    members: Members,
     rank: usize,
     /// How many times it has been divided.
     divisions: AtomicU64,
     state: Mutex<State>,
-    post: Arc<Post>,
+    pool: Arc<Pool>,
 }
 
 impl Team {
-    fn new(post: &Arc<Post>, id: TeamId, roster: Roster, rank: usize) -> Self {
-        let state = Mutex::new(State::new(&post.member));
-        Self { id, roster, rank, divisions: AtomicU64::new(0), state, post: Arc::clone(post) }
+    fn new(pool: &Arc<Pool>, id: TeamId, members: Members, rank: usize) -> Self {
+        let state = Mutex::new(State::new(&pool.runtime));
+        Self { id, members, rank, divisions: AtomicU64::new(0), state, pool: Arc::clone(pool) }
     }
 
-    pub(crate) fn world(member: &Arc<Member>) -> Self {
-        let (rank, size) = (member.directory.rank(), member.directory.size());
-        Self::new(&Post::new(member), TeamId::named("world"), Roster::all(size), rank)
+    pub(crate) fn world(runtime: &Arc<Runtime>) -> Self {
+        let (rank, size) = (runtime.directory.rank(), runtime.directory.size());
+        Self::new(&Pool::new(runtime), TeamId::named("world"), Members::all(size), rank)
     }
 
     /// Another team of all ranks. Those made for one `purpose` pair up in the order in which they are made.
     pub(crate) fn of_all(&self, purpose: &str) -> Self {
-        let (post, directory) = (&self.post, &self.post.member.directory);
-        Self::new(post, post.next_id(TeamId::named(purpose)), Roster::all(directory.size()), directory.rank())
+        let (pool, directory) = (&self.pool, &self.pool.runtime.directory);
+        Self::new(
+            pool,
+            pool.next_id(TeamId::named(purpose)),
+            Members::all(directory.size()),
+            directory.rank(),
+        )
     }
 
     pub(crate) fn among(&self, ranks: impl IntoIterator<Item = usize>, tag: u64) -> Result<Self> {
-        let (roster, me) = (self.roster.select(ranks)?, self.post.member.directory.rank());
+        let (members, me) = (self.members.select(ranks)?, self.pool.runtime.directory.rank());
         let outsider = || Error::invalid(format!("rank {me} cannot make a team that it is not a member of"));
-        let rank = roster.position(me).ok_or_else(outsider)?;
-        let id = self.post.next_id(TeamId::named("among").child(roster.digest()).child(tag));
-        Ok(Self::new(&self.post, id, roster, rank))
+        let rank = members.position(me).ok_or_else(outsider)?;
+        let id = self.pool.next_id(TeamId::named("among").child(members.digest()).child(tag));
+        Ok(Self::new(&self.pool, id, members, rank))
     }
 
     /// This rank's number in the team.
@@ -104,18 +108,18 @@ impl Team {
     /// The number of members.
     #[inline]
     pub fn size(&self) -> usize {
-        self.roster.len()
+        self.members.len()
     }
 
     /// The job's number for the member `rank`, if there is such a member.
     #[inline]
     pub fn job_rank(&self, rank: usize) -> Option<usize> {
-        (rank < self.size()).then(|| self.roster.at(rank))
+        (rank < self.size()).then(|| self.members.at(rank))
     }
 
     /// The team's number for the job's rank `job_rank`, if that is a member.
     pub fn rank_of(&self, job_rank: usize) -> Option<usize> {
-        self.roster.position(job_rank)
+        self.members.position(job_rank)
     }
 
     /// Collective: makes a team of the members `ranks`, in that order. Whoever is not among them gets `None`.
@@ -123,10 +127,10 @@ impl Team {
     /// Members may give different lists, such as each its own row, provided that everyone on a list gives
     /// that list. The call sends nothing and does not wait.
     pub fn subset(&self, ranks: impl IntoIterator<Item = usize>) -> Result<Option<Self>> {
-        let roster = self.roster.select(ranks)?;
+        let members = self.members.select(ranks)?;
         let id = self.id.child(self.divisions.fetch_add(1, Ordering::Relaxed));
-        let rank = roster.position(self.post.member.directory.rank());
-        Ok(rank.map(|rank| Self::new(&self.post, id, roster, rank)))
+        let rank = members.position(self.pool.runtime.directory.rank());
+        Ok(rank.map(|rank| Self::new(&self.pool, id, members, rank)))
     }
 
     /// Collective: makes a team of the members that give the same `colour`, in the order of their `key`s and
@@ -144,41 +148,39 @@ impl Team {
     /// A rank that waits for it in such a call then gets an [`Error::Mismatch`], and does not wait for ever. It
     /// suits a rank that is about to meet the others for the last time.
     pub fn make_last(&self) {
-        let progress = &self.post.member.progress;
-        let sent = progress.enter().pursue_everything();
+        let progress = &self.pool.runtime.progress;
+        let sent = progress.enter().request_all_completions();
         for (rank, last) in sent {
             // A loss is for the next call to report.
             let awaited = || format!("rank {rank} to acknowledge the last messages");
-            let _ = progress.wait_for(awaited, |engine| engine.outcome(rank, last, Completion::Remote));
+            let _ = progress.wait_for(awaited, |worker| worker.outcome(rank, last, Completion::Remote));
         }
-        progress.enter().keep_only_team(self.id);
+        progress.enter().with_teams(|teams| teams.keep_only(self.id));
     }
 
     /// Collective: like [`Job::exchange`](crate::Job::exchange), with one handle for each member.
     pub fn exchange(&self, region: &Region) -> Result<Vec<Handle>> {
-        let member = &self.post.member;
-        region.check_job(member)?;
+        let runtime = &self.pool.runtime;
+        region.check_job(runtime)?;
         let mut names = vec![[0; 3]; self.size()];
         self.allgather(&region.name().to_words(), names.as_flattened_mut())?;
         let handle =
-            |(rank, name)| Handle::unattached(member, self.roster.at(rank), RegionName::from_words(name));
+            |(rank, name)| Handle::unattached(runtime, self.members.at(rank), RegionName::from_words(name));
         Ok(names.into_iter().enumerate().map(handle).collect())
     }
 }
 
 impl Drop for Team {
     fn drop(&mut self) {
-        self.state.get_mut().close(&self.post);
-        let member = &self.post.member;
-        let mut engine = member.progress.enter();
+        self.state.get_mut().close(&self.pool);
+        let runtime = &self.pool.runtime;
+        let mut worker = runtime.progress.enter();
         // The rank may outlive the panic, and then nothing else would tell the others.
         if std::thread::panicking() {
-            engine.give_up(
-                self.id,
-                &Error::PeerLost { rank: member.directory.rank(), cause: "it panicked".into() },
-            );
+            let loss = Error::PeerLost { rank: runtime.directory.rank(), cause: "it panicked".into() };
+            worker.with_teams(|teams| teams.give_up(self.id, &loss));
         }
-        engine.forget_team(self.id);
+        worker.with_teams(|teams| teams.forget(self.id));
     }
 }
 

@@ -3,7 +3,7 @@
 use super::channel::{Channel, Outbox};
 use super::inbox::Inbox;
 use super::session::Session;
-use crate::worker::Offer;
+use crate::control::teams::Offer;
 use crate::{Error, Result};
 
 impl Session<'_> {
@@ -27,26 +27,27 @@ impl Session<'_> {
     /// Makes both offers before it waits for an answer, since the members of a step may form a ring.
     #[cold]
     fn open(&mut self, members: [usize; 2]) -> Result<()> {
-        let (team, post, roster) = (self.team.id, &self.team.post, self.team.roster.digest());
+        let (team, pool, digest) = (self.team.id, &self.team.pool, self.team.members.digest());
         let mut offered: Vec<(usize, Inbox)> = Vec::new();
         for member in members {
             if self.find(member).is_err() && offered.iter().all(|(other, _)| *other != member) {
-                let inbox = post.take_inbox()?;
-                let offer = Offer { region: inbox.region.name(), offset: inbox.offset, roster };
-                post.member.progress.enter().make_offer(team, self.team.roster.at(member), offer);
+                let inbox = pool.take_inbox()?;
+                let offer = Offer { region: inbox.region.name(), offset: inbox.offset, digest };
+                let rank = self.team.members.at(member);
+                pool.runtime.progress.enter().with_teams(|teams| teams.make_offer(team, rank, offer));
                 offered.push((member, inbox));
             }
         }
         for (member, inbox) in offered {
-            let rank = self.team.roster.at(member);
+            let rank = self.team.members.at(member);
             let offer = self.wait_for_offer(rank)?;
-            if offer.roster != roster {
-                let me = post.member.directory.rank();
+            if offer.digest != digest {
+                let me = pool.runtime.directory.rank();
                 return Err(Error::mismatch(format!(
                     "ranks {me} and {rank} list different members for a team"
                 )));
             }
-            let outbox = Outbox { handle: post.handle(rank, offer.region), offset: offer.offset };
+            let outbox = Outbox { handle: pool.handle(rank, offer.region), offset: offer.offset };
             let (Ok(index) | Err(index)) = self.find(member);
             self.state.channels.insert(index, Channel::new(member, inbox, outbox));
         }

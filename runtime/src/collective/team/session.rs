@@ -7,11 +7,11 @@ use std::sync::Arc;
 use persica_kernel_shim::Window;
 
 use super::buffer::{Buffer, Scratch};
-use super::call::{Call, Kind, Stamp};
 use super::channel::Channel;
 use super::inbox::{CELL_CAPACITY, Closure, SLOT_CAPACITY};
-use super::{Post, Reduction, Team};
-use crate::api::member::Member;
+use super::{Pool, Reduction, Team};
+use crate::api::runtime::Runtime;
+use crate::control::teams::{Call, Kind, Stamp};
 use crate::{Error, Queue, Result};
 
 /// What a team keeps between calls.
@@ -30,18 +30,18 @@ pub(super) struct State {
 }
 
 impl State {
-    pub(super) fn new(member: &Arc<Member>) -> Self {
+    pub(super) fn new(runtime: &Arc<Runtime>) -> Self {
         let (channels, scratch, workspace, calls, failure) = Default::default();
-        let (queue, bulk_queue) = (Queue::new(member), Queue::new(member));
+        let (queue, bulk_queue) = (Queue::new(runtime), Queue::new(runtime));
         Self { channels, queue, bulk_queue, scratch, workspace, calls, failure }
     }
 
-    pub(super) fn close(&mut self, post: &Post) {
+    pub(super) fn close(&mut self, pool: &Pool) {
         let closure = if self.failure.is_some() { Closure::AfterFailure } else { Closure::InGoodOrder };
         // A panic is reported as a loss, which says more than a closed channel would.
         for channel in self.channels.drain(..).filter(|_| !std::thread::panicking()) {
             // What the other queue sent is stored already, or ahead of this on the same link.
-            post.return_inbox(channel.close(closure, &mut self.bulk_queue));
+            pool.return_inbox(channel.close(closure, &mut self.bulk_queue));
         }
     }
 }
@@ -225,6 +225,6 @@ impl Session<'_> {
 
     #[cold]
     pub(super) fn mismatch(&self, rank: usize, theirs: Stamp) -> Error {
-        self.call.mismatch(self.team.post.member.directory.rank(), rank, theirs)
+        self.call.mismatch(self.team.pool.runtime.directory.rank(), rank, theirs)
     }
 }

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use super::channel::Channel;
 use super::session::Session;
 use crate::collective::job::GRACE;
+use crate::control::teams::Offer;
+use crate::worker::Worker;
 use crate::worker::progress::name_ranks;
-use crate::worker::{Engine, Offer};
 use crate::{Error, Result};
 
 /// Members that disagree may all be waiting, each for one that sends elsewhere. So after this long a member
@@ -22,7 +23,12 @@ impl Session<'_> {
     /// Waits until `glance` finds what the members at the other end of `channels` are to write.
     #[inline(always)]
     pub(super) fn wait_on<T>(&self, channels: &[&Channel], glance: impl Fn() -> Option<T>) -> Result<T> {
-        self.team.post.member.progress.spin(&glance).map_or_else(|| self.go_on_waiting(channels, &glance), Ok)
+        self.team
+            .pool
+            .runtime
+            .progress
+            .spin(&glance)
+            .map_or_else(|| self.go_on_waiting(channels, &glance), Ok)
     }
 
     #[inline(never)]
@@ -33,7 +39,11 @@ impl Session<'_> {
     }
 
     pub(super) fn wait_for_offer(&self, rank: usize) -> Result<Offer> {
-        self.wait(|| [(rank, false)].into_iter(), || None, |engine| engine.take_offer(self.team.id, rank))
+        self.wait(
+            || [(rank, false)].into_iter(),
+            || None,
+            |worker| worker.with_teams(|teams| teams.take_offer(self.team.id, rank)),
+        )
     }
 
     /// `awaited` gives the ranks that are waited for, each with whether it has dropped the team.
@@ -41,36 +51,38 @@ impl Session<'_> {
         &self,
         awaited: impl Fn() -> Awaited,
         glance: impl Fn() -> Option<T>,
-        mut look: impl FnMut(&mut Engine) -> Option<T>,
+        mut look: impl FnMut(&mut Worker) -> Option<T>,
     ) -> Result<T> {
-        let (progress, mut limit, mut noticed) = (&self.team.post.member.progress, Some(SUSPICION), None);
+        let (progress, mut limit, mut noticed) = (&self.team.pool.runtime.progress, Some(SUSPICION), None);
         let describe = || {
             let ranks = Vec::from_iter(awaited().map(|(rank, _)| rank));
             format!("{} to take part in {}", name_ranks(Some(&ranks)), self.call)
         };
         loop {
-            let inspect = |engine: &mut Engine| {
+            let inspect = |worker: &mut Worker| {
                 // The obstacle is looked for first, so what a member sent before it went is never missed.
-                let obstacle = self.obstacle(engine, awaited(), &mut noticed);
-                look(engine).map(Ok).or_else(|| obstacle.map(|error| Err(Box::new(error))))
+                let obstacle = self.obstacle(worker, awaited(), &mut noticed);
+                look(worker).map(Ok).or_else(|| obstacle.map(|error| Err(Box::new(error))))
             };
             if let Some(outcome) = progress.watch(limit.take(), describe, || glance().map(Ok), inspect) {
                 return outcome.map_err(|error| *error);
             }
-            awaited().for_each(|(rank, _)| progress.enter().confide(self.team.id, rank, self.call));
+            for (rank, _) in awaited() {
+                progress.enter().with_teams(|teams| teams.report_waiting(self.team.id, rank, self.call));
+            }
         }
     }
 
     #[inline(never)]
     fn obstacle(
         &self,
-        engine: &mut Engine,
+        worker: &mut Worker,
         awaited: impl Iterator<Item = (usize, bool)>,
         noticed: &mut Option<Instant>,
     ) -> Option<Error> {
         for (rank, has_dropped) in awaited {
             if let Some(error) =
-                engine.failure_of(self.team.id, rank).or_else(|| engine.error_for_awaited(rank))
+                worker.teams().failure_of(self.team.id, rank).or_else(|| worker.error_for_awaited(rank))
             {
                 return Some(error);
             }
@@ -81,23 +93,24 @@ impl Session<'_> {
             }
         }
         let differs = |call: &super::Call| call.number == self.call.number && *call != self.call;
-        if let Some((rank, call)) = engine.confided(self.team.id).find(|(_, call)| differs(call)) {
+        if let Some((rank, call)) = worker.teams().waiting_calls(self.team.id).find(|(_, call)| differs(call))
+        {
             return Some(self.mismatch(rank, call.stamp()));
         }
-        self.lost_member(engine).filter(|_| noticed.get_or_insert_with(Instant::now).elapsed() >= GRACE)
+        self.lost_member(worker).filter(|_| noticed.get_or_insert_with(Instant::now).elapsed() >= GRACE)
     }
 
-    fn lost_member(&self, engine: &Engine) -> Option<Error> {
-        engine.first_loss(|rank| self.team.rank_of(rank).is_some())
+    fn lost_member(&self, worker: &Worker) -> Option<Error> {
+        worker.first_loss(|rank| self.team.rank_of(rank).is_some())
     }
 
     /// Finds the cause of a failure, and passes it on.
     #[cold]
     pub(super) fn give_up(&self, symptom: Error) -> Error {
-        let progress = &self.team.post.member.progress;
+        let progress = &self.team.pool.runtime.progress;
         // A member that is out of reach may only have given up, because of another.
-        let told = |engine: &Engine, rank| {
-            engine.failure_of(self.team.id, rank).or_else(|| self.lost_member(engine))
+        let told = |worker: &Worker, rank| {
+            worker.teams().failure_of(self.team.id, rank).or_else(|| self.lost_member(worker))
         };
         let cause = match symptom {
             Error::PeerLost { rank, .. } | Error::PeerLeft { rank } => {
@@ -108,14 +121,14 @@ impl Session<'_> {
                 .wait(
                     Some(EXPLANATION),
                     || format!("rank {rank} to say why it has given up"),
-                    |engine| told(engine, rank).or_else(|| engine.error_for(rank)),
+                    |worker| told(worker, rank).or_else(|| worker.error_for(rank)),
                 )
                 .unwrap_or(Error::PeerLeft { rank }),
             // It may have dropped the team over a loss, of which it has then sent word first.
-            Error::Mismatch { .. } => progress.look(|engine| self.lost_member(engine)).unwrap_or(symptom),
+            Error::Mismatch { .. } => progress.look(|worker| self.lost_member(worker)).unwrap_or(symptom),
             other => other,
         };
-        progress.enter().give_up(self.team.id, &cause);
+        progress.enter().with_teams(|teams| teams.give_up(self.team.id, &cause));
         cause
     }
 }

@@ -1,4 +1,4 @@
-//! The lock around the engine, and the passing of its work between the program's threads and the progress thread.
+//! The lock around the worker, and the passing of its work between the program's threads and the progress thread.
 //!
 //! The progress thread is in one of two states. Awake, it looks at the activity count now and then, and takes over
 //! when that stalls. Asleep, it wakes only for the network or the bell. It falls asleep under the lock, and
@@ -13,52 +13,52 @@ pub(crate) trait Bell {
 }
 
 struct Guarded<E> {
-    engine: E,
-    helper_asleep: bool,
+    worker: E,
+    is_thread_asleep: bool,
 }
 
 pub(crate) struct Handover<E, B> {
     guarded: Mutex<Guarded<E>>,
-    /// Changes whenever one of the program's threads drives the engine. Only a hint, so relaxed.
+    /// Changes whenever one of the program's threads drives the worker. Only a hint, so relaxed.
     activity: AtomicU64,
     pub(crate) bell: B,
 }
 
-pub(crate) struct Turn<'a, E>(MutexGuard<'a, Guarded<E>>);
+pub(crate) struct Guard<'a, E>(MutexGuard<'a, Guarded<E>>);
 
 impl<E, B: Bell> Handover<E, B> {
-    pub(crate) fn new(engine: E, bell: B) -> Self {
+    pub(crate) fn new(worker: E, bell: B) -> Self {
         Self {
-            guarded: Mutex::new(Guarded { engine, helper_asleep: false }),
+            guarded: Mutex::new(Guarded { worker, is_thread_asleep: false }),
             activity: AtomicU64::new(0),
             bell,
         }
     }
 
     #[inline(always)]
-    fn wake_helper<'a>(&self, mut guarded: MutexGuard<'a, Guarded<E>>) -> Turn<'a, E> {
-        if std::mem::take(&mut guarded.helper_asleep) {
+    fn wake_thread<'a>(&self, mut guarded: MutexGuard<'a, Guarded<E>>) -> Guard<'a, E> {
+        if std::mem::take(&mut guarded.is_thread_asleep) {
             self.bell.ring();
         }
-        Turn(guarded)
+        Guard(guarded)
     }
 
     /// For a thread that may leave work behind.
     #[inline(always)]
-    pub(crate) fn enter(&self) -> Turn<'_, E> {
-        self.wake_helper(self.guarded.lock())
+    pub(crate) fn enter(&self) -> Guard<'_, E> {
+        self.wake_thread(self.guarded.lock())
     }
 
-    /// For a thread that will poll the engine, and so keeps the progress thread away. `None` if another one is at it.
-    pub(crate) fn try_drive(&self) -> Option<Turn<'_, E>> {
+    /// For a thread that will poll the worker, and so keeps the progress thread away. `None` if another one is at it.
+    pub(crate) fn try_drive(&self) -> Option<Guard<'_, E>> {
         // Counted first, so that a busy progress thread steps aside. A lost increment still changes the count.
         self.activity.store(self.activity().wrapping_add(1), Ordering::Relaxed);
-        Some(self.wake_helper(self.guarded.try_lock()?))
+        Some(self.wake_thread(self.guarded.try_lock()?))
     }
 
     /// For a thread that leaves the progress thread nothing new to do.
-    pub(crate) fn peek(&self) -> Turn<'_, E> {
-        Turn(self.guarded.lock())
+    pub(crate) fn peek(&self) -> Guard<'_, E> {
+        Guard(self.guarded.lock())
     }
 
     pub(crate) fn activity(&self) -> u64 {
@@ -66,24 +66,27 @@ impl<E, B: Bell> Handover<E, B> {
     }
 
     /// The progress thread's turn. If `work` returns a plan to sleep, the bell rings for any work that comes later.
-    pub(crate) fn help<Sleep>(&self, work: impl FnOnce(&mut E) -> Option<Sleep>) -> Option<Sleep> {
+    pub(crate) fn run_in_background<Sleep>(
+        &self,
+        work: impl FnOnce(&mut E) -> Option<Sleep>,
+    ) -> Option<Sleep> {
         let mut guarded = self.guarded.lock();
-        let sleep = work(&mut guarded.engine);
-        guarded.helper_asleep = sleep.is_some();
+        let sleep = work(&mut guarded.worker);
+        guarded.is_thread_asleep = sleep.is_some();
         sleep
     }
 }
 
-impl<E> Deref for Turn<'_, E> {
+impl<E> Deref for Guard<'_, E> {
     type Target = E;
 
     fn deref(&self) -> &E {
-        &self.0.engine
+        &self.0.worker
     }
 }
 
-impl<E> DerefMut for Turn<'_, E> {
+impl<E> DerefMut for Guard<'_, E> {
     fn deref_mut(&mut self) -> &mut E {
-        &mut self.0.engine
+        &mut self.0.worker
     }
 }

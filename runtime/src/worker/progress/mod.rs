@@ -1,4 +1,4 @@
-//! Who runs the engine: a thread that is waiting anyway, and otherwise the progress thread.
+//! Who runs the worker: a thread that is waiting anyway, and otherwise the progress thread.
 
 mod handover;
 mod patience;

@@ -18,7 +18,7 @@ impl Patience {
 
     /// Warns if it is time to, and says whether it did.
     #[inline]
-    pub(crate) fn complain(self, waited: Duration, awaited: impl FnOnce() -> String) -> bool {
+    pub(crate) fn warn_if_long(self, waited: Duration, awaited: impl FnOnce() -> String) -> bool {
         let is_time = waited > self.limit;
         if is_time {
             self.warn(waited, &awaited());

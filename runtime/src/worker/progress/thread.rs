@@ -52,7 +52,7 @@ impl ProgressThread {
     pub(crate) fn start(progress: &Arc<Progress>) -> io::Result<Self> {
         let stop = Arc::new(AtomicBool::new(false));
         let (theirs, stopped, events) = (Arc::clone(progress), Arc::clone(&stop), progress.peek().events());
-        let thread = crate::base::threads::spawn("persica-helper", move || {
+        let thread = crate::base::threads::spawn("persica-worker", move || {
             let mut seen = theirs.activity();
             while !stopped.load(Ordering::Acquire) {
                 let is_summoned = || theirs.summoned.load(Ordering::Relaxed);
@@ -67,7 +67,7 @@ impl ProgressThread {
                 }
             }
         })?;
-        progress.helper.get_or_init(|| thread.thread().clone());
+        progress.progress_thread.get_or_init(|| thread.thread().clone());
         Ok(Self { progress: Arc::clone(progress), stop, thread: Some(thread) })
     }
 }
@@ -83,24 +83,24 @@ impl Drop for ProgressThread {
     }
 }
 
-/// Runs the engine until the program shows up again.
+/// Runs the worker until the program shows up again.
 fn take_over(progress: &Progress, events: BorrowedFd<'_>, is_alone: impl Fn() -> bool) {
     let mut last_work = Instant::now();
     // A summons is taken even if the program is there, so that it does not stand for ever.
     while is_alone() || progress.summoned.load(Ordering::Relaxed) {
         let (now, mut is_attending) = (Instant::now(), false);
-        let sleep = progress.help(|engine| {
+        let sleep = progress.run_in_background(|worker| {
             if progress.summoned.load(Ordering::Relaxed) {
                 progress.summoned.store(false, Ordering::Relaxed);
-                engine.expect_request(now);
+                worker.expect_request(now);
             }
-            is_attending = engine.expects_request(now);
+            is_attending = worker.expects_request(now);
             progress.is_attending.store(is_attending, Ordering::Relaxed);
-            if engine.poll_everything(now) {
+            if worker.poll_everything(now) {
                 last_work = now;
                 return None;
             }
-            engine.prepare_to_sleep(now)
+            worker.prepare_to_sleep(now)
         });
         match sleep {
             Some(limit) if progress.bell.sleep(events, limit) => return,

@@ -8,9 +8,9 @@ use std::{hint, thread};
 
 use super::handover::{Bell, Handover};
 use super::{EventBell, Patience};
-use crate::worker::Engine;
+use crate::worker::Worker;
 
-/// How often a word is read between polls of the engine, while nothing is arriving through a pipe.
+/// How often a word is read between polls of the worker, while nothing is arriving through a pipe.
 const GLANCES: u32 = 128;
 
 /// After so long without progress, other threads get the core whenever they want it.
@@ -25,20 +25,20 @@ const NAP_FRACTION: u32 = 32;
 const LONGEST_NAP: Duration = Duration::from_millis(8);
 
 pub(crate) struct Progress {
-    handover: Handover<Engine, EventBell>,
-    /// Whether the engine is likely to have work. Only a hint, so relaxed.
+    handover: Handover<Worker, EventBell>,
+    /// Whether the worker is likely to have work. Only a hint, so relaxed.
     eager: AtomicBool,
     /// Whether ranks outnumber cores.
     crowded: bool,
     patience: Patience,
-    pub(super) helper: OnceLock<thread::Thread>,
+    pub(super) progress_thread: OnceLock<thread::Thread>,
     /// Whether a stream has been given work since the progress thread last looked, and whether it is looking often.
     pub(super) summoned: AtomicBool,
     pub(super) is_attending: AtomicBool,
 }
 
 impl Deref for Progress {
-    type Target = Handover<Engine, EventBell>;
+    type Target = Handover<Worker, EventBell>;
 
     fn deref(&self) -> &Self::Target {
         &self.handover
@@ -46,20 +46,20 @@ impl Deref for Progress {
 }
 
 impl Progress {
-    pub(crate) fn new(engine: Engine, bell: EventBell, crowded: bool, patience: Patience) -> Self {
-        let (eager, helper, summoned, is_attending) = Default::default();
+    pub(crate) fn new(worker: Worker, bell: EventBell, crowded: bool, patience: Patience) -> Self {
+        let (eager, progress_thread, summoned, is_attending) = Default::default();
         Self {
-            handover: Handover::new(engine, bell),
+            handover: Handover::new(worker, bell),
             eager,
             crowded,
             patience,
-            helper,
+            progress_thread,
             summoned,
             is_attending,
         }
     }
 
-    /// Makes the next wait go to the engine at once.
+    /// Makes the next wait go to the worker at once.
     pub(crate) fn expect_work(&self) {
         self.eager.store(true, Ordering::Relaxed);
     }
@@ -68,13 +68,13 @@ impl Progress {
     pub(crate) fn wake_proxy(&self) {
         if !self.summoned.swap(true, Ordering::Relaxed) && !self.is_attending.load(Ordering::Relaxed) {
             self.bell.ring();
-            self.helper.get().into_iter().for_each(thread::Thread::unpark);
+            self.progress_thread.get().into_iter().for_each(thread::Thread::unpark);
         }
     }
 
-    /// For a thread that waits for something outside the engine.
+    /// For a thread that waits for something outside the worker.
     pub(crate) fn poll_once(&self) {
-        if !self.try_drive().is_some_and(|mut engine| engine.poll(Instant::now())) {
+        if !self.try_drive().is_some_and(|mut worker| worker.poll(Instant::now())) {
             thread::yield_now();
         }
     }
@@ -86,19 +86,19 @@ impl Progress {
     }
 
     /// Does any pending work once, and then lets `inspect` look.
-    pub(crate) fn look<T>(&self, inspect: impl FnMut(&mut Engine) -> Option<T>) -> Option<T> {
+    pub(crate) fn look<T>(&self, inspect: impl FnMut(&mut Worker) -> Option<T>) -> Option<T> {
         self.wait(Some(Duration::ZERO), String::new, inspect)
     }
 
-    /// Drives the engine until `inspect` has an answer. `None` means that the time is up.
+    /// Drives the worker until `inspect` has an answer. `None` means that the time is up.
     ///
-    /// `inspect` may give the engine work only when it answers. `awaited` says for what and for whom, in case
+    /// `inspect` may give the worker work only when it answers. `awaited` says for what and for whom, in case
     /// that takes long.
     pub(crate) fn wait<T>(
         &self,
         limit: Option<Duration>,
         awaited: impl Fn() -> String,
-        inspect: impl FnMut(&mut Engine) -> Option<T>,
+        inspect: impl FnMut(&mut Worker) -> Option<T>,
     ) -> Option<T> {
         self.drive(limit, &awaited, || None, inspect)
     }
@@ -107,7 +107,7 @@ impl Progress {
     pub(crate) fn wait_for<T>(
         &self,
         awaited: impl Fn() -> String,
-        mut inspect: impl FnMut(&mut Engine) -> Option<T>,
+        mut inspect: impl FnMut(&mut Worker) -> Option<T>,
     ) -> T {
         loop {
             if let Some(answer) = self.wait(None, &awaited, &mut inspect) {
@@ -123,13 +123,13 @@ impl Progress {
         limit: Option<Duration>,
         awaited: impl Fn() -> String,
         glance: impl Fn() -> Option<T>,
-        inspect: impl FnMut(&mut Engine) -> Option<T>,
+        inspect: impl FnMut(&mut Worker) -> Option<T>,
     ) -> Option<T> {
         let spin = || if limit == Some(Duration::ZERO) { glance() } else { self.spin(&glance) };
         spin().or_else(|| self.drive(limit, &awaited, spin, inspect))
     }
 
-    /// Glances for as long as the engine can be left alone.
+    /// Glances for as long as the worker can be left alone.
     #[inline(always)]
     pub(crate) fn spin<T>(&self, glance: impl Fn() -> Option<T>) -> Option<T> {
         let is_free = !self.crowded && !self.eager.load(Ordering::Relaxed);
@@ -148,10 +148,10 @@ impl Progress {
         limit: Option<Duration>,
         awaited: &dyn Fn() -> String,
         spin: impl Fn() -> Option<T>,
-        mut inspect: impl FnMut(&mut Engine) -> Option<T>,
+        mut inspect: impl FnMut(&mut Worker) -> Option<T>,
     ) -> Option<T> {
         let started = Instant::now();
-        let (mut now, mut last_work, mut has_complained) = (started, started, false);
+        let (mut now, mut last_work, mut has_warned) = (started, started, false);
         loop {
             let idle = now - last_work;
             let is_napping = idle > if self.crowded { POLL_FOR_WHEN_CROWDED } else { POLL_FOR };
@@ -160,14 +160,14 @@ impl Progress {
             let answer = if is_napping {
                 let answer = inspect(&mut self.peek());
                 answer.inspect(|_| drop(self.enter()))
-            } else if let Some(mut engine) = self.try_drive() {
-                if engine.poll(now) {
+            } else if let Some(mut worker) = self.try_drive() {
+                if worker.poll(now) {
                     (last_work, gives_way) = (now, false);
                 }
                 // The copier may be bound to this same core.
-                gives_way |= engine.is_copying();
-                self.eager.store(engine.wants_polling(now), Ordering::Relaxed);
-                inspect(&mut engine)
+                gives_way |= worker.is_copying();
+                self.eager.store(worker.wants_polling(now), Ordering::Relaxed);
+                inspect(&mut worker)
             } else {
                 gives_way = true;
                 // An answer that is there already must not be missed for a busy lock.
@@ -176,8 +176,8 @@ impl Progress {
             if answer.is_some() || left.is_zero() {
                 return answer;
             }
-            if gives_way && !has_complained {
-                has_complained = self.patience.complain(now - started, awaited);
+            if gives_way && !has_warned {
+                has_warned = self.patience.warn_if_long(now - started, awaited);
             }
             if is_napping {
                 thread::sleep((idle / NAP_FRACTION).min(LONGEST_NAP).min(left));

@@ -7,7 +7,7 @@ use crate::gpu::StreamRing;
 use crate::gpu::layout::{Request, kind};
 use crate::memory::Extent;
 use crate::protocol::{Across, Operation, Step};
-use crate::worker::Engine;
+use crate::worker::Worker;
 use crate::{Error, Result, Update};
 
 /// No unit is taken while its stream has so many starts that are not issued.
@@ -16,7 +16,7 @@ const MAX_STARTS: usize = 1024;
 /// An operation for one rank.
 type Addressed = (usize, Operation);
 
-impl Engine {
+impl Worker {
     /// Carries out what there is room for in the stream's ring, and says whether there was anything.
     pub(super) fn take_units(&mut self, queue: &mut Queue) -> bool {
         let before = queue.ring.taken();

@@ -3,13 +3,13 @@
 use crate::base::atomic::Change;
 use crate::gpu::Pool;
 use crate::memory::Extent;
-use crate::worker::Engine;
+use crate::worker::Worker;
 use crate::{Error, Result};
 
 /// A copy or an atomic, and the slot in which it leaves what it has read.
 pub(crate) struct Reading(u64, Extent);
 
-impl Engine {
+impl Worker {
     /// Starts to read at most two words, or to change one. `None` if there is no room yet.
     pub(crate) fn start_reading(&mut self, words: &Extent, change: Option<Change>) -> Option<Reading> {
         let slot = self.staging.slot(Pool::Landing, words.len())?;

@@ -20,7 +20,7 @@ use self::streams::Queue;
 pub(crate) use self::streams::StreamState;
 pub(crate) use self::twins::Lowered;
 use self::twins::Slots;
-use super::Engine;
+use super::Worker;
 use crate::Error;
 use crate::gpu::layout::PROTOCOL;
 use crate::gpu::{Mailbox, Table};
@@ -91,7 +91,7 @@ impl Proxy {
     }
 }
 
-impl Engine {
+impl Worker {
     /// Whether a kernel is likely to post a request at any moment. It can wake nobody.
     pub(crate) fn expects_request(&self, now: Instant) -> bool {
         self.proxy.streams.as_ref().is_some_and(|streams| {
@@ -99,7 +99,7 @@ impl Engine {
         })
     }
 
-    /// Tells the engine that the host has given a stream work.
+    /// Tells the worker that the host has given a stream work.
     pub(crate) fn expect_request(&mut self, now: Instant) {
         if let Some(streams) = &mut self.proxy.streams {
             streams.last_request = now;

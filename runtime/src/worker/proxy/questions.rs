@@ -9,7 +9,7 @@ use super::{Queue, Streams};
 use crate::gpu::layout::{Question, Request, Status, kind};
 use crate::memory::{Extent, Storage};
 use crate::protocol::Completion;
-use crate::worker::Engine;
+use crate::worker::Worker;
 use crate::worker::progress::name_ranks;
 use crate::{Error, Result};
 
@@ -74,7 +74,7 @@ impl Asker {
     }
 }
 
-impl Engine {
+impl Worker {
     pub(super) fn take_questions(&mut self, streams: &mut Streams, now: Instant) -> bool {
         let before = streams.askers.len();
         for (&ordinal, gpu) in &mut self.proxy.gpus {
@@ -127,10 +127,9 @@ impl Engine {
         while queue.failure().is_none() {
             match self.advance_question(asker, queue, now, epoch) {
                 Ok(Next::Waits) => {
-                    if asker
-                        .since
-                        .is_some_and(|since| self.patience.complain(now - since, || asker.describe(queue)))
-                    {
+                    if asker.since.is_some_and(|since| {
+                        self.patience.warn_if_long(now - since, || asker.describe(queue))
+                    }) {
                         asker.since = None;
                     }
                     return None;
@@ -255,7 +254,7 @@ impl Engine {
             }
         }
         for &(rank, operation) in &operations.points {
-            self.pursue(rank, operation, operations.completion);
+            self.request_completion(rank, operation, operations.completion);
         }
         Ok(Some(operations))
     }

@@ -9,8 +9,8 @@ use super::Streams;
 use crate::base::twin::Tag;
 use crate::gpu::StreamRing;
 use crate::gpu::layout::{PROTOCOL, Unit};
-use crate::worker::Engine;
-use crate::{Error, Result, Wait, twin};
+use crate::worker::Worker;
+use crate::{Error, Result, twin};
 
 /// What a stream's host calls share with the proxy.
 #[derive(Default)]
@@ -69,7 +69,7 @@ impl Queue {
     }
 }
 
-impl Engine {
+impl Worker {
     fn queue(&mut self, stream: u64) -> Option<&mut Queue> {
         self.proxy.streams.as_mut()?.queues.get_mut(&self.tag.number(stream)?)
     }
@@ -145,10 +145,16 @@ impl Engine {
         }
     }
 
-    /// The twin with `wait`'s limits.
-    pub(crate) fn limit_waits(&mut self, twin: twin::Stream, wait: Wait<'_>) -> twin::Stream {
+    /// The twin with these limits on its waits.
+    pub(crate) fn limit_waits(
+        &mut self,
+        twin: twin::Stream,
+        senders: Option<&[usize]>,
+        timeout: Option<Duration>,
+        deadline: Option<Instant>,
+    ) -> twin::Stream {
         let Some(epoch) = self.proxy.streams.as_ref().map(|streams| streams.epoch) else { return twin };
-        let set = wait.senders.zip(self.queue(twin.id)).map_or(0, |(ranks, Queue { senders, .. })| {
+        let set = senders.zip(self.queue(twin.id)).map_or(0, |(ranks, Queue { senders, .. })| {
             1 + senders.iter().position(|known| known == ranks).unwrap_or_else(|| {
                 senders.push(ranks.to_vec());
                 senders.len() - 1
@@ -159,8 +165,8 @@ impl Engine {
         };
         twin::Stream {
             senders: u64::from(PROTOCOL) << 32 | set as u64,
-            timeout: nanoseconds(wait.timeout),
-            deadline: nanoseconds(wait.deadline.map(|deadline| deadline.saturating_duration_since(epoch))),
+            timeout: nanoseconds(timeout),
+            deadline: nanoseconds(deadline.map(|deadline| deadline.saturating_duration_since(epoch))),
             ..twin
         }
     }

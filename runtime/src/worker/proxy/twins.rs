@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::Proxy;
-use crate::api::handle::Attachment;
 use crate::base::twin::Tag;
 use crate::gpu::layout::fact;
 use crate::gpu::{Description, Job, Room};
 use crate::memory::{Cursor, Extent, Owner, Storage};
-use crate::worker::Engine;
+use crate::worker::Attachment;
+use crate::worker::Worker;
 use crate::{Error, Result, Transport, twin};
 
 /// So many slots rest before one is used again. A call that is under way, or a unit in a ring, names a twin only by
@@ -88,7 +88,7 @@ impl Proxy {
     }
 }
 
-impl Engine {
+impl Worker {
     pub(crate) fn twin_of_region(&mut self, region: u64) -> u64 {
         self.proxy.name(self.tag, region)
     }

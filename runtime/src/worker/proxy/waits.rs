@@ -8,7 +8,7 @@ use super::twins::size;
 use crate::base::signal::SPACING;
 use crate::gpu::layout::{Question, kind};
 use crate::memory::Extent;
-use crate::worker::Engine;
+use crate::worker::Worker;
 use crate::{Error, Result, Until};
 
 /// A wait for one signal in host memory, or for all of a set.
@@ -34,7 +34,7 @@ fn time_left(question: &Question, waited: Duration, since_epoch: Duration) -> Du
     left(question.timeout, waited).min(left(question.deadline, since_epoch))
 }
 
-impl Engine {
+impl Worker {
     /// `None` for signals in the GPU's own memory, which are entered in its table for the kernel to watch.
     pub(super) fn begin_wait(
         &mut self,
@@ -77,7 +77,7 @@ impl Engine {
         now: Instant,
     ) -> Result<Option<u64>> {
         // The words are read after the departures, so a signal sent before one is never missed.
-        let blame = self.sender_error(queue.senders(question.senders));
+        let sender_error = self.sender_error(queue.senders(question.senders));
         let signals =
             (0..wait.words.len()).step_by(SPACING).filter_map(|offset| wait.words.window()?.word(offset));
         let late = signals
@@ -88,7 +88,7 @@ impl Engine {
             Err(value) => {
                 let (what, waited) = (|| format!("{}; it is {value}", wait.describe()), now - wait.since);
                 let is_late = time_left(question, waited, now - wait.epoch).is_zero();
-                blame
+                sender_error
                     .or_else(|| self.why_else_it_ends(question, queue, what, is_late.then_some(waited)))
                     .map_or(Ok(None), Err)
             }
@@ -108,8 +108,9 @@ impl Engine {
         let until = Until::decode(request.how, request.value)?;
         let what = || format!("a signal to be {until:?} on the GPU; it is {}", request.expected);
         let left = time_left(question, waited, now - epoch);
-        let blame = self.sender_error(queue.senders(question.senders));
-        match blame.or_else(|| self.why_else_it_ends(question, queue, what, left.is_zero().then_some(waited)))
+        let sender_error = self.sender_error(queue.senders(question.senders));
+        match sender_error
+            .or_else(|| self.why_else_it_ends(question, queue, what, left.is_zero().then_some(waited)))
         {
             Some(error) if request.kind == kind::GIVE_UP => Err(error),
             Some(_) => Ok(0),
@@ -141,8 +142,8 @@ impl Engine {
             queue.ring.alert(u64::MAX);
         } else if self.has_anyone_gone() {
             let sets = 0..=queue.senders.len() as u64;
-            let blamed = sets.filter(|&set| self.sender_error(queue.senders(set)).is_some());
-            queue.ring.alert(blamed.fold(0, |bits, set| bits | 1 << set.min(63)));
+            let failing = sets.filter(|&set| self.sender_error(queue.senders(set)).is_some());
+            queue.ring.alert(failing.fold(0, |bits, set| bits | 1 << set.min(63)));
         }
     }
 }

@@ -8,9 +8,8 @@ use persica_kernel_shim::verbs::{self, Device};
 
 use super::{Address, Nic};
 use crate::Settings;
+pub(crate) use crate::base::limits::MAX_RAILS;
 use crate::memory::Storage;
-
-pub(crate) const MAX_RAILS: usize = 8;
 
 /// At least one port. A rail is known by its place in the list.
 pub(crate) struct Rails {

@@ -31,16 +31,16 @@ const KINDS: [(&str, &str); 8] = [
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Call {
     /// How many calls the team has made before.
-    pub(super) number: u64,
-    pub(super) kind: Kind,
-    pub(super) len: usize,
+    pub(crate) number: u64,
+    pub(crate) kind: Kind,
+    pub(crate) len: usize,
     /// The other arguments that must agree.
-    pub(super) detail: u64,
+    pub(crate) detail: u64,
 }
 
 /// A call in 48 bits: 3 of its kind, the low 32 of its length, and 13 that depend on the rest.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Stamp(pub(super) u64);
+pub(crate) struct Stamp(pub(crate) u64);
 
 impl std::fmt::Display for Call {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -50,7 +50,7 @@ impl std::fmt::Display for Call {
 
 impl Call {
     #[inline]
-    pub(super) fn stamp(self) -> Stamp {
+    pub(crate) fn stamp(self) -> Stamp {
         // A prime, so that details that differ by a power of two are told apart.
         let rest = self.detail.wrapping_add(self.number.wrapping_mul(1021)) % 8191;
         Stamp(rest << 35 | (self.len as u64 & 0xffff_ffff) << 3 | self.kind as u64)
@@ -58,7 +58,7 @@ impl Call {
 
     /// The error of rank `me`, which makes this call, on learning that rank `other` makes `theirs`.
     #[cold]
-    pub(super) fn mismatch(self, me: usize, other: usize, theirs: Stamp) -> Error {
+    pub(crate) fn mismatch(self, me: usize, other: usize, theirs: Stamp) -> Error {
         let describe = |Stamp(bits)| match (KINDS[bits as usize & 7].0, bits >> 3 & 0xffff_ffff) {
             (name, 0) => name.to_owned(),
             (name, len) => format!("{name} of {len} bytes"),

@@ -4,14 +4,11 @@ use std::sync::Arc;
 
 use persica_kernel_shim::Rows;
 
-use super::choice::Move;
-use crate::Result;
-use crate::api::handle::Attachment;
-use crate::api::transfer::{Direction, Transfer};
+use super::Attachment;
 use crate::memory::{Cursor, Extent, cursor};
 
 /// A transfer, or a tile of one, with a region that is mapped here.
-pub(crate) struct Mapped {
+pub(crate) struct MappedCopy {
     pub(crate) direction: Direction,
     pub(crate) local: Extent,
     pub(crate) attachment: Arc<Attachment>,
@@ -30,27 +27,38 @@ struct OneBox {
     all_rows: usize,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Direction {
+    Put,
+    Get,
+}
+
 impl Direction {
     /// The side that is written, and the side that is read.
     #[inline]
-    pub(super) fn order<T>(self, local: T, remote: T) -> (T, T) {
+    pub(crate) fn order<T>(self, local: T, remote: T) -> (T, T) {
         if self == Self::Put { (remote, local) } else { (local, remote) }
     }
 }
 
-impl Mapped {
-    /// For at most `len` bytes of the move, from `start` on.
-    pub(super) fn new(chosen: &Move<'_>, start: usize, len: usize) -> Result<Self> {
-        let part @ Transfer { direction, local, remote, len, .. } = chosen.transfer.part(start, len);
-        let (to, from) = direction.order(local, remote);
+impl MappedCopy {
+    /// One tile of a transfer of `whole_len` bytes.
+    pub(crate) fn new(
+        direction: Direction,
+        local: Extent,
+        (attachment, remote): (Arc<Attachment>, Cursor),
+        whole_len: usize,
+        is_first: bool,
+    ) -> Self {
+        let len = local.len();
+        let (to, from) = direction.order(local.cursor(), remote);
         let rows = (len > 0).then(|| cursor::first_rows(to, from, len)).filter(|rows| rows.bytes() == len);
         let whole = rows.map(|rows| OneBox {
             rows,
             offsets: (to.offset(), from.offset()),
-            all_rows: chosen.transfer.len / rows.width,
+            all_rows: whole_len / rows.width,
         });
-        let (local, attachment) = (part.extent()?, Arc::clone(chosen.attachment));
-        Ok(Self { direction, local, attachment, is_first: start == 0, remote, whole })
+        Self { direction, local, attachment, is_first, remote, whole }
     }
 
     #[inline]

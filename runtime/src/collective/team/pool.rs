@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use super::TeamId;
 use super::bulk::LANDING_LEN;
 use super::inbox::{self, Inbox};
-use crate::api::handle::RegionName;
-use crate::api::member::Member;
+use crate::api::runtime::Runtime;
+use crate::control::RegionName;
 use crate::{Handle, Memory, Region, Result};
 
 /// The first region holds so many inboxes. Each further one doubles their number.
@@ -23,7 +23,7 @@ struct Inboxes {
     total: usize,
 }
 
-pub(super) struct Post {
+pub(super) struct Pool {
     /// By owner and number.
     handles: Mutex<BTreeMap<(usize, u64), Arc<Handle>>>,
     inboxes: Mutex<Inboxes>,
@@ -31,13 +31,13 @@ pub(super) struct Post {
     landings: Mutex<Vec<Region>>,
     /// How many teams of each name have been made.
     made: Mutex<BTreeMap<TeamId, u64>>,
-    pub(super) member: Arc<Member>,
+    pub(super) runtime: Arc<Runtime>,
 }
 
-impl Post {
-    pub(super) fn new(member: &Arc<Member>) -> Arc<Self> {
+impl Pool {
+    pub(super) fn new(runtime: &Arc<Runtime>) -> Arc<Self> {
         let (handles, inboxes, landings, made) = Default::default();
-        Arc::new(Self { handles, inboxes, landings, made, member: Arc::clone(member) })
+        Arc::new(Self { handles, inboxes, landings, made, runtime: Arc::clone(runtime) })
     }
 
     pub(super) fn next_id(&self, name: TeamId) -> TeamId {
@@ -51,7 +51,7 @@ impl Post {
             return Arc::clone(handle);
         }
         handles.retain(|_, handle| handle.attached().is_none_or(|attachment| attachment.is_open()));
-        let handle = Arc::new(Handle::unattached(&self.member, rank, name));
+        let handle = Arc::new(Handle::unattached(&self.runtime, rank, name));
         handles.insert((rank, name.number), Arc::clone(&handle));
         handle
     }
@@ -68,7 +68,7 @@ impl Post {
             }
             let count = FIRST_INBOXES.max(*total);
             free.extend(Inbox::all_in(&Arc::new(Region::allocate(
-                &self.member,
+                &self.runtime,
                 count * inbox::LEN,
                 Memory::Host,
             )?)));
@@ -82,7 +82,7 @@ impl Post {
 
     pub(super) fn take_landing(&self) -> Result<Region> {
         let spare = self.landings.lock().pop();
-        spare.map_or_else(|| Region::allocate(&self.member, LANDING_LEN, Memory::Host), Ok)
+        spare.map_or_else(|| Region::allocate(&self.runtime, LANDING_LEN, Memory::Host), Ok)
     }
 
     /// Only once every grant of it has been fulfilled.

@@ -1,67 +1,67 @@
-//! The long way for an operation: check everything, attach, and hand it to the engine.
+//! The long way for an operation: check everything, attach, and hand it to the worker.
 
 use std::time::Duration;
 
 use super::{Pending, Queue};
-use crate::api::handle::Attachment;
-use crate::api::member::Member;
+use crate::api::runtime::Runtime;
 use crate::base::settings::GpuPath;
 use crate::protocol::{Across, Completion, Operation, Step};
-use crate::worker::Engine;
+use crate::worker::Attachment;
+use crate::worker::Worker;
 use crate::{Memory, Place, Region, Result, Span, Update};
 
 const SCRATCH_LEN: usize = 256 << 10;
 
-/// Runs `submit` under the engine's lock, as soon as it finds room.
+/// Runs `submit` under the worker's lock, as soon as it finds room.
 fn with_room<T>(
-    member: &Member,
+    runtime: &Runtime,
     rank: usize,
-    mut submit: impl FnMut(&mut Engine) -> Result<Option<T>>,
+    mut submit: impl FnMut(&mut Worker) -> Result<Option<T>>,
 ) -> Result<T> {
-    member.progress.expect_work();
-    let at_once = submit(&mut member.progress.enter()).transpose();
+    runtime.progress.expect_work();
+    let at_once = submit(&mut runtime.progress.enter()).transpose();
     let awaited = || format!("rank {rank} to take earlier operations");
-    at_once.unwrap_or_else(|| member.progress.wait_for(awaited, |engine| submit(engine).transpose()))
+    at_once.unwrap_or_else(|| runtime.progress.wait_for(awaited, |worker| submit(worker).transpose()))
 }
 
 impl Pending {
-    fn announce_fence(&mut self, engine: &mut Engine) {
+    fn announce_fence(&mut self, worker: &mut Worker) {
         if std::mem::take(&mut self.fence_due) {
-            engine.submit(self.rank, Operation::Other(Step::Fence(Across::AllLanes)));
+            worker.submit(self.rank, Operation::Other(Step::Fence(Across::AllLanes)));
         }
     }
 }
 
 impl Queue {
     fn check_transfer<'a>(&self, local: Span<'_>, place: Place<'a>) -> Result<&'a Attachment> {
-        local.region.check_job(&self.member)?;
+        local.region.check_job(&self.runtime)?;
         local.window()?;
-        place.check(&self.member, local.len)?;
+        place.check(&self.runtime, local.len)?;
         let attachment = place.handle.attachment_for(local.region)?;
-        if self.member.settings.gpu_path == GpuPath::Direct {
+        if self.runtime.settings.gpu_path == GpuPath::Direct {
             attachment.demand_direct(local.region.storage())?;
         }
         Ok(attachment)
     }
 
-    /// Hands operations for one rank to the engine, all or none. `fill` says whether it found room.
+    /// Hands operations for one rank to the worker, all or none. `fill` says whether it found room.
     pub(super) fn submit(
         &mut self,
         used: [&Attachment; 2],
         urgent: bool,
-        mut fill: impl FnMut(&mut Engine) -> Result<bool>,
+        mut fill: impl FnMut(&mut Worker) -> Result<bool>,
     ) -> Result<()> {
         let rank = used[0].id.rank;
         let index = self.find(rank);
         let mut pending =
             index.map_or(Pending { rank, last: 0, fenced: 0, fence_due: false }, |at| self.pending[at]);
-        pending.last = with_room(&self.member, rank, |engine| {
+        pending.last = with_room(&self.runtime, rank, |worker| {
             if let Some(closed) = used.iter().find(|attachment| !attachment.is_open()) {
-                return Err(closed.why_closed(engine));
+                return Err(closed.why_closed(worker));
             }
             // This happens on the first try or never, so the progress thread hears of it.
-            pending.announce_fence(engine);
-            (engine.has_room(rank) && fill(engine)?).then(|| engine.dispatch(rank, urgent)).transpose()
+            pending.announce_fence(worker);
+            (worker.has_room(rank) && fill(worker)?).then(|| worker.dispatch(rank, urgent)).transpose()
         })?;
         match index {
             Ok(index) => self.pending[index] = pending,
@@ -78,18 +78,18 @@ impl Queue {
         signal: Option<(Place<'_>, Update)>,
     ) -> Result<()> {
         let (data, rank) = (self.check_transfer(from, to)?, to.handle.rank());
-        let word = signal.map_or(Ok(data), |(place, _)| place.check_signal(&self.member))?;
+        let word = signal.map_or(Ok(data), |(place, _)| place.check_signal(&self.runtime))?;
         signal.map_or(Ok(()), |(place, _)| place.check_follows(to))?;
         if let (Some(source), Some(view)) = (from.window()?, data.view()) {
             self.prepare_store([data, word])?;
             view.window().skip(to.offset).copy_from(source);
             self.count_store(to, from.len);
         } else if from.len > 0 {
-            return self.submit([data, word], signal.is_some(), |engine| {
+            return self.submit([data, word], signal.is_some(), |worker| {
                 let to = data.target(to.offset, from.region.storage().gpu());
-                engine.submit(rank, Operation::Bytes { from: from.extent()?, to });
+                worker.submit(rank, Operation::Bytes { from: from.extent()?, to });
                 if let Some((place, update)) = signal {
-                    engine.submit(rank, word.signal(place.offset, update));
+                    worker.submit(rank, word.signal(place.offset, update));
                 }
                 Ok(true)
             });
@@ -99,7 +99,7 @@ impl Queue {
 
     #[inline(never)]
     pub(super) fn issue_bytes(&mut self, mut bytes: &[u8], mut to: Place<'_>) -> Result<()> {
-        let attachment = to.check(&self.member, bytes.len())?;
+        let attachment = to.check(&self.runtime, bytes.len())?;
         if let Some(view) = attachment.view() {
             self.prepare_store([attachment; 2])?;
             view.window().skip(to.offset).write(bytes);
@@ -108,8 +108,8 @@ impl Queue {
         }
         while !bytes.is_empty() {
             let mut count = 0;
-            self.submit([attachment; 2], false, |engine| {
-                count = engine.put_bytes(to.handle.rank(), bytes, &attachment.target(to.offset, None));
+            self.submit([attachment; 2], false, |worker| {
+                count = worker.put_bytes(to.handle.rank(), bytes, &attachment.target(to.offset, None));
                 Ok(count > 0)
             })?;
             bytes = &bytes[count..];
@@ -130,22 +130,22 @@ impl Queue {
             }
         }
         match used.iter().find(|attachment| !attachment.is_open()) {
-            Some(closed) => Err(closed.why_closed(&self.member.progress.peek())),
+            Some(closed) => Err(closed.why_closed(&self.runtime.progress.peek())),
             None => Ok(()),
         }
     }
 
     #[inline(never)]
     pub(super) fn issue_signal(&mut self, signal: Place<'_>, update: Update) -> Result<()> {
-        let attachment = signal.check_signal(&self.member)?;
+        let attachment = signal.check_signal(&self.runtime)?;
         if let Some(word) = self.writable(signal, size_of::<u64>()).and_then(|word| word.word(0)) {
             update.apply(word);
             self.count_store(signal, size_of::<u64>());
             return Ok(());
         }
-        // Behind work in the engine, even a mapped signal is relayed, so that the caller need not wait.
-        self.submit([attachment; 2], true, |engine| {
-            engine.submit(signal.handle.rank(), attachment.signal(signal.offset, update));
+        // Behind work in the worker, even a mapped signal is relayed, so that the caller need not wait.
+        self.submit([attachment; 2], true, |worker| {
+            worker.submit(signal.handle.rank(), attachment.signal(signal.offset, update));
             Ok(true)
         })
     }
@@ -160,9 +160,9 @@ impl Queue {
         if into.len == 0 {
             return Ok(());
         }
-        self.submit([attachment; 2], false, |engine| {
+        self.submit([attachment; 2], false, |worker| {
             let source = attachment.target(from.offset, into.region.storage().gpu());
-            engine.submit(
+            worker.submit(
                 from.handle.rank(),
                 Operation::Other(Step::Get { from: source, into: into.extent()? }),
             );
@@ -172,7 +172,7 @@ impl Queue {
 
     #[inline(never)]
     pub(super) fn fetch(&mut self, from: Place<'_>, into: &mut [u8]) -> Result<()> {
-        from.check(&self.member, into.len())?;
+        from.check(&self.runtime, into.len())?;
         if let Some((view, source)) = self.mapped(from, into.len()) {
             source.read(into);
             return self.confirm_read(view, from, into.len());
@@ -192,7 +192,7 @@ impl Queue {
         // After a failure it is dropped, since the operation may still be writing it.
         let scratch = match self.scratch.take() {
             Some(scratch) => scratch,
-            None => Region::allocate(&self.member, SCRATCH_LEN, Memory::Host)?,
+            None => Region::allocate(&self.runtime, SCRATCH_LEN, Memory::Host)?,
         };
         for (number, part) in into.chunks_mut(SCRATCH_LEN).enumerate() {
             issue(self, scratch.span(..part.len()), number * SCRATCH_LEN)?;
@@ -207,36 +207,36 @@ impl Queue {
     }
 
     fn wait_for_operation(&self, rank: usize, operation: u64) -> Result<()> {
-        self.member.progress.enter().pursue(rank, operation, Completion::Remote);
+        self.runtime.progress.enter().request_completion(rank, operation, Completion::Remote);
         let awaited = || format!("operations on rank {rank} to complete");
-        self.member.progress.wait_for(awaited, |engine| engine.outcome(rank, operation, Completion::Remote))
+        self.runtime.progress.wait_for(awaited, |worker| worker.outcome(rank, operation, Completion::Remote))
     }
 
     /// Asks for the completion of everything so far, and says whether it is complete already.
-    pub(super) fn pursue(&mut self, completion: Completion) -> bool {
+    pub(super) fn request_completion(&mut self, completion: Completion) -> bool {
         if self.pending.is_empty() {
             return true;
         }
-        let (mut engine, mut is_complete) = (self.member.progress.enter(), true);
+        let (mut worker, mut is_complete) = (self.runtime.progress.enter(), true);
         self.pending.retain(|&Pending { rank, last, .. }| {
-            engine.pursue(rank, last, completion);
-            is_complete &= engine.outcome(rank, last, completion) == Some(Ok(()));
-            engine.outcome(rank, last, Completion::Remote) != Some(Ok(()))
+            worker.request_completion(rank, last, completion);
+            is_complete &= worker.outcome(rank, last, completion) == Some(Ok(()));
+            worker.outcome(rank, last, Completion::Remote) != Some(Ok(()))
         });
         is_complete
     }
 
     #[inline(never)]
     pub(super) fn wait_for_pending(&mut self, completion: Completion, limit: Option<Duration>) -> Result<()> {
-        if self.pursue(completion) {
+        if self.request_completion(completion) {
             return Ok(());
         }
         let points = || self.pending.iter().map(|pending| (pending.rank, pending.last));
-        let outcome = super::ticket::wait_for_points(&self.member, points, completion, limit)?;
+        let outcome = super::ticket::wait_for_points(&self.runtime, points, completion, limit)?;
         // A loss is reported once. A local flush leaves the rest for a full one to wait for.
-        let mut engine = self.member.progress.peek();
+        let mut worker = self.runtime.progress.peek();
         self.pending.retain(|&Pending { rank, last, .. }| {
-            completion == Completion::Local && engine.outcome(rank, last, completion) == Some(Ok(()))
+            completion == Completion::Local && worker.outcome(rank, last, completion) == Some(Ok(()))
         });
         outcome
     }

@@ -7,11 +7,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use persica_kernel_shim::cuda;
 
-use crate::api::member::Member;
+use crate::api::runtime::Runtime;
 use crate::collective::job::Collectives;
 use crate::{
-    Counters, CpuWork, Error, Handle, Heap, JobId, Memory, Queue, Region, Result, Settings, Signals, Stream,
-    Team, Wait,
+    Chain, ChainBuilder, Counters, CpuWork, Error, Handle, Heap, JobId, Memory, Queue, Region, Result,
+    Settings, Signals, Stream, Team, Wait,
 };
 
 /// This process's place among a fixed set of ranks. A process may hold several.
@@ -25,7 +25,7 @@ use crate::{
 pub struct Job {
     world: Team,
     collectives: Mutex<Collectives>,
-    pub(crate) member: Arc<Member>,
+    pub(crate) runtime: Arc<Runtime>,
 }
 
 impl Job {
@@ -36,11 +36,15 @@ impl Job {
 
     /// Joins the job that `settings` describe. Returns once every rank has shown up.
     pub fn join_with(settings: Settings) -> Result<Self> {
-        let (member, listeners) = Member::meet(settings)?;
+        Self::start(settings, None)
+    }
+
+    fn start(settings: Settings, id: Option<&JobId>) -> Result<Self> {
+        let (runtime, listeners) = Runtime::meet(settings, id)?;
         // Its region has to exist before any other rank can ask for it.
-        let collectives = Mutex::new(Collectives::new(&member)?);
-        member.open(listeners)?;
-        Ok(Self { world: Team::world(&member), collectives, member })
+        let collectives = Mutex::new(Collectives::new(&runtime)?);
+        runtime.open(listeners)?;
+        Ok(Self { world: Team::world(&runtime), collectives, runtime })
     }
 
     /// Joins the job that `id` names, as `rank` of `size`. Returns once every rank has shown up.
@@ -48,7 +52,7 @@ impl Job {
     /// It leaves the launcher alone, so it suits a program that also uses MPI. The rank, size, rendezvous
     /// and secret in `settings` are ignored.
     pub fn join_by_id(settings: Settings, id: &JobId, rank: usize, size: usize) -> Result<Self> {
-        let job = Self::join_with(Settings { id: Some(id.clone()), ..settings.with_rank(rank, size)? });
+        let job = Self::start(settings.with_rank(rank, size)?, Some(id));
         if rank == 0 {
             id.release();
         }
@@ -71,18 +75,18 @@ impl Job {
 
     /// This rank's number, from 0.
     pub fn rank(&self) -> usize {
-        self.member.directory.rank()
+        self.runtime.directory.rank()
     }
 
     /// The number of ranks.
     pub fn size(&self) -> usize {
-        self.member.directory.size()
+        self.runtime.directory.size()
     }
 
     /// Whether `rank` runs on this host's kernel. It sends nothing, so it is a cheap way to find the only ranks
     /// for which [`Handle::as_ptr`] may give an address.
     pub fn is_local(&self, rank: usize) -> bool {
-        self.member.directory.is_local(rank)
+        self.runtime.directory.is_local(rank)
     }
 
     /// The CUDA ordinal of this rank's GPU: the first that it has used, or else `PERSICA_GPU`, or else the calling
@@ -90,17 +94,17 @@ impl Job {
     ///
     /// A rank may use other GPUs too.
     pub fn local_gpu(&self) -> Result<usize> {
-        self.member.local_gpu()
+        self.runtime.local_gpu()
     }
 
     /// Allocates a region of `len` zeros. Allocated regions get the best paths.
     pub fn alloc(&self, len: usize, memory: Memory) -> Result<Region> {
-        Region::allocate(&self.member, len, memory)
+        Region::allocate(&self.runtime, len, memory)
     }
 
     /// Makes a region of `bytes`, where they are. Ranks of the same host reach it through a ring.
     pub fn register(&self, bytes: Vec<u8>) -> Result<Region> {
-        Region::adopt(&self.member, bytes)
+        Region::adopt(&self.runtime, bytes)
     }
 
     /// Makes a region of memory that the caller keeps. For GPU memory, `start` is the device pointer.
@@ -119,19 +123,19 @@ impl Job {
             return Err(Error::invalid(format!("{len} bytes at {start:p} cannot be memory")));
         }
         // SAFETY: the caller's promise is passed on.
-        unsafe { Region::borrow(&self.member, start.expose_provenance() as u64, len, memory) }
+        unsafe { Region::borrow(&self.runtime, start.expose_provenance() as u64, len, memory) }
     }
 
     /// Attaches the region that `bytes`, from [`Region::handle`] on any rank, name.
     pub fn attach(&self, bytes: &[u8]) -> Result<Handle> {
-        Handle::decode(&self.member, bytes)
+        Handle::decode(&self.runtime, bytes)
     }
 
     /// Collective: gives every rank's `region` to all, as one handle a rank. They may differ in size and kind.
     ///
     /// Each handle is attached when it is first used, so ranks that never talk cost nothing.
     pub fn exchange(&self, region: &Region) -> Result<Vec<Handle>> {
-        region.check_job(&self.member)?;
+        region.check_job(&self.runtime)?;
         self.collectives.lock().exchange(region)
     }
 
@@ -146,7 +150,7 @@ impl Job {
     /// them, with no CPU in between. A thread can wait for one too, slowly. They take no atomics, and a
     /// [set](crate::Update::Set) must not race with another rank's update.
     pub fn signals_in(&self, count: usize, memory: Memory) -> Result<Signals> {
-        Signals::new(self, count, memory)
+        Signals::new(&self.runtime, count, memory, |region| self.exchange(region))
     }
 
     /// The team of all ranks. Its calls are ordered among themselves, and not with the job's own.
@@ -165,12 +169,12 @@ impl Job {
 
     /// Collective: makes a symmetric heap of `len` zeros on every rank. All give the same length.
     pub fn heap(&self, len: usize, memory: Memory) -> Result<Heap> {
-        Heap::new(&self.member, self.world.of_all("heap"), len, memory)
+        Heap::new(&self.runtime, self.world.of_all("heap"), len, memory)
     }
 
     /// Makes a queue. It takes no resources, so each thread can have its own.
     pub fn queue(&self) -> Queue {
-        Queue::new(&self.member)
+        Queue::new(&self.runtime)
     }
 
     /// Makes a CUDA stream on this rank's GPU, on which to communicate in stream order or from kernels. It has the
@@ -181,8 +185,8 @@ impl Job {
 
     /// Like [`stream`](Self::stream), on the GPU with this CUDA ordinal.
     pub fn stream_on(&self, gpu: usize) -> Result<Stream> {
-        let device = self.member.gpu(gpu)?;
-        Stream::new(&self.member, device.new_stream()?, device)
+        let device = self.runtime.gpu(gpu)?;
+        Stream::new(&self.runtime, device.new_stream()?, device)
     }
 
     /// Like [`stream`](Self::stream), on the caller's own `CUstream` or `cudaStream_t`, and so on its GPU. Call it
@@ -197,10 +201,10 @@ impl Job {
         // SAFETY: the caller's promise is passed on.
         let found = if raw.is_null() { Ok(None) } else { unsafe { cuda::ordinal_of_stream(raw) } };
         let device = self
-            .member
+            .runtime
             .gpu(found.map_err(|error| Error::system("find a stream's GPU", error))?.unwrap_or(own))?;
         // SAFETY: as above, and the stream is of that GPU.
-        Stream::new(&self.member, unsafe { device.borrow_stream(raw) }, device)
+        Stream::new(&self.runtime, unsafe { device.borrow_stream(raw) }, device)
     }
 
     /// Closes this rank's mappings of GPU memory whose handles or regions have been dropped. Like `cudaFree`, it may
@@ -209,7 +213,7 @@ impl Job {
     /// Allocating or dropping a GPU region from [`alloc`](Self::alloc) does this too, and so does leaving. Until then,
     /// the owner cannot give that memory back.
     pub fn close_mappings(&self) {
-        self.member.close_mappings();
+        self.runtime.close_mappings();
     }
 
     /// Waits until `condition` has an answer, as [`Signal::wait_with`](crate::Signal::wait_with) does for a word.
@@ -218,27 +222,27 @@ impl Job {
     /// runtime's lock: it only reads memory, and makes no call that communicates.
     #[inline]
     pub fn wait_for<T>(&self, wait: Wait<'_>, condition: impl Fn() -> Option<T>) -> Result<T> {
-        wait.until(&self.member, condition, || "a condition to hold".into())
+        wait.until(&self.runtime, condition, || "a condition to hold".into())
     }
 
     /// Does any pending work once, for loops that poll memory. Fails if any rank is lost, or all others have left.
     pub fn poll(&self) -> Result<()> {
-        let progress = &self.member.progress;
-        let blame = progress.look(|engine| engine.sender_error(None));
+        let progress = &self.runtime.progress;
+        let sender_error = progress.look(|worker| worker.sender_error(None));
         progress.give_way_if_crowded();
-        blame.map_or(Ok(()), Err)
+        sender_error.map_or(Ok(()), Err)
     }
 
     /// What this rank has sent so far: one entry for each rank and path that it has used, in the order of ranks.
     ///
     /// Loads and stores through [`Handle::as_ptr`] are not counted, nor what streams and kernels do by themselves.
     pub fn counters(&self) -> Vec<Counters> {
-        self.member.counters()
+        self.runtime.counters()
     }
 
     /// What this rank's CPU has done so far for its GPUs and for other ranks.
     pub fn cpu_work(&self) -> CpuWork {
-        self.member.progress.peek().cpu_work()
+        self.runtime.progress.peek().cpu_work()
     }
 
     /// Collective: returns once every rank has called it.
@@ -252,6 +256,13 @@ impl Job {
     /// for the same barrier.
     pub fn barrier_timeout(&self, timeout: Duration) -> Result<()> {
         self.collectives.lock().barrier(Some(timeout))
+    }
+}
+
+impl Chain {
+    /// Begins an empty chain.
+    pub fn builder(job: &Job) -> ChainBuilder<'_> {
+        ChainBuilder::new(&job.runtime)
     }
 }
 

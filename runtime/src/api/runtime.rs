@@ -9,11 +9,11 @@ use parking_lot::Mutex;
 use super::gpus::Gpus;
 use crate::base::counters::Ledger;
 use crate::base::twin::Tag;
-use crate::bootstrap::{self, Channel, ConnectionManager, Directory, Listeners, NoLink, Operator};
+use crate::bootstrap::{self, Channel, ConnectionHandler, ConnectionManager, Directory, Listeners, NoLink};
 use crate::transport::verbs::nic::{self, Rails};
-use crate::worker::Engine;
+use crate::worker::Worker;
 use crate::worker::progress::{EventBell, Patience, Progress, ProgressThread};
-use crate::{Counters, Error, Result, Settings, Transport, transport};
+use crate::{Counters, Error, JobId, Result, Settings, Transport, transport};
 
 /// What the connection manager's threads share with the program's.
 pub(crate) struct Core {
@@ -24,16 +24,16 @@ pub(crate) struct Core {
     pub(crate) nic: Result<Rails, String>,
 }
 
-pub(crate) struct Member {
+pub(crate) struct Runtime {
     core: Arc<Core>,
     /// How many collective calls have finished here.
     pub(crate) collectives: AtomicU64,
     pub(crate) stores: Mutex<Ledger>,
     pub(super) gpus: Gpus,
-    helper: Option<ProgressThread>,
+    progress_thread: Option<ProgressThread>,
 }
 
-impl std::ops::Deref for Member {
+impl std::ops::Deref for Runtime {
     type Target = Core;
 
     #[inline]
@@ -42,36 +42,39 @@ impl std::ops::Deref for Member {
     }
 }
 
-impl Member {
+impl Runtime {
     /// Meets the other ranks. None of them can reach this one until it is opened.
-    pub(crate) fn meet(settings: Settings) -> Result<(Arc<Self>, Listeners)> {
-        let (directory, listeners) = bootstrap::join(&settings)?;
+    pub(crate) fn meet(settings: Settings, id: Option<&JobId>) -> Result<(Arc<Self>, Listeners)> {
+        let (directory, listeners) = match id {
+            Some(id) => bootstrap::join_by_id(&settings, id)?,
+            None => bootstrap::join(&settings)?,
+        };
         let nic = open_nic(&settings, &directory)?;
-        let refused = |error| Error::io("start the progress engine", &error);
-        let engine = Engine::new(&directory, &settings, Tag::fresh(), nic.as_ref().ok()).map_err(refused)?;
+        let refused = |error| Error::io("start the progress thread", &error);
+        let worker = Worker::new(&directory, &settings, Tag::fresh(), nic.as_ref().ok()).map_err(refused)?;
         let crowded = directory.local_size() > directory.cores_nearby();
         let bell = EventBell::new().map_err(refused)?;
         let progress =
-            Arc::new(Progress::new(engine, bell, crowded, Patience::new(directory.rank(), &settings)));
-        let helper = Some(ProgressThread::start(&progress).map_err(refused)?);
+            Arc::new(Progress::new(worker, bell, crowded, Patience::new(directory.rank(), &settings)));
+        let progress_thread = Some(ProgressThread::start(&progress).map_err(refused)?);
         let core = Arc::new(Core { progress, settings, directory: Arc::new(directory), nic });
         let (collectives, gpus) = (AtomicU64::new(0), Gpus::default());
-        Ok((Arc::new(Self { core, collectives, stores: Mutex::default(), gpus, helper }), listeners))
+        Ok((Arc::new(Self { core, collectives, stores: Mutex::default(), gpus, progress_thread }), listeners))
     }
 
     /// Starts to take connections, and waits until this rank's neighbours are watching it.
     pub(crate) fn open(&self, listeners: Listeners) -> Result<()> {
         // Held from before the first call can come in.
-        let mut engine = self.progress.enter();
-        let operator = Arc::clone(&self.core);
-        engine.open(ConnectionManager::start(
+        let mut worker = self.progress.enter();
+        let handler = Arc::clone(&self.core);
+        worker.open(ConnectionManager::start(
             Arc::clone(&self.directory),
             listeners,
             self.settings.timeout,
-            operator,
+            handler,
         )?);
-        drop(engine);
-        self.progress.wait_for(|| "links to its first neighbours".into(), |engine| engine.has_joined())
+        drop(worker);
+        self.progress.wait_for(|| "links to its first neighbours".into(), |worker| worker.has_joined())
     }
 
     pub(crate) fn check_rank(&self, rank: usize) -> Result<()> {
@@ -109,7 +112,7 @@ fn open_nic(settings: &Settings, directory: &Directory) -> Result<Result<Rails, 
     }
 }
 
-impl Drop for Member {
+impl Drop for Runtime {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let error = Error::PeerLeft { rank: self.directory.rank() };
@@ -118,9 +121,9 @@ impl Drop for Member {
             self.give_back_gpu_memory();
             self.progress.enter().leave(self.collectives.load(Ordering::Relaxed));
             let awaited = || "the ranks that it has links to, to let it leave".into();
-            self.progress.wait_for(awaited, |engine| engine.has_left().then_some(()));
+            self.progress.wait_for(awaited, |worker| worker.has_left().then_some(()));
         }
-        self.helper = None;
+        self.progress_thread = None;
         if self.settings.summary {
             self.print_summary();
         }
@@ -129,7 +132,7 @@ impl Drop for Member {
     }
 }
 
-impl Operator for Core {
+impl ConnectionHandler for Core {
     fn connected(&self, peer: usize, channel: Channel) {
         let pipe = transport::negotiate(peer, channel, &self.directory, &self.settings, self.nic.as_ref());
         self.progress.enter().connect(peer, pipe);

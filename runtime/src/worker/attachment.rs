@@ -8,16 +8,16 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::{Mutex, RwLock};
 use persica_kernel_shim::verbs::Remote;
 
-use super::RegionName;
-use crate::api::member::Member;
+use super::{Answer, ImportId, Worker};
 use crate::base::atomic::Change;
 use crate::base::settings::GpuPath;
 use crate::base::signal::SPACING;
+use crate::control::RegionName;
+use crate::control::message::Way;
 use crate::gpu::{Device, Rights, STAGED_BY_SETTING};
 use crate::memory::{Cursor, Export, Extent, SharedView, Storage};
 use crate::protocol::{Operation, Reach, Step, Target};
 use crate::transport::Far;
-use crate::worker::{Answer, Engine, ImportId, Way};
 use crate::{Error, Mechanism, Path, Result, Transport, Update};
 
 enum Access {
@@ -27,7 +27,7 @@ enum Access {
     Relay,
 }
 
-/// The engine owns a mapping, so that it can give it up while the handle lives on.
+/// The worker owns a mapping, so that it can give it up while the handle lives on.
 type Mapped = Result<(Weak<Storage>, Rights), String>;
 
 /// GPU memory of this host, which each of this rank's GPUs maps when it first needs it.
@@ -54,9 +54,9 @@ pub(crate) struct Attachment {
 }
 
 impl Attachment {
-    /// Maps host memory, and returns the descriptors of GPU memory for the engine to keep.
-    pub(super) fn new(
-        member: &Member,
+    /// Maps host memory, and returns the descriptors of GPU memory for the worker to keep.
+    pub(crate) fn new(
+        gpu_path: GpuPath,
         id: ImportId,
         name: RegionName,
         open: Arc<AtomicBool>,
@@ -70,7 +70,7 @@ impl Attachment {
         let (mut chunks, nic_adds) = (Vec::new(), matches!(grant.way, Way::Nic { takes_adds: true, .. }));
         let direct = match grant.way {
             Way::Relay => Err(grant.reason.clone()),
-            _ if name.on_gpu && member.settings.gpu_path == GpuPath::Staged => Err(STAGED_BY_SETTING.into()),
+            _ if name.on_gpu && gpu_path == GpuPath::Staged => Err(STAGED_BY_SETTING.into()),
             Way::File => (files.and_then(|mut files| files.pop().ok_or(std::io::ErrorKind::NotFound.into())))
                 .and_then(|file| SharedView::map(file.as_fd(), name.len))
                 .map(Access::Mapped)
@@ -93,7 +93,7 @@ impl Attachment {
         };
         let (access, reason) = match direct {
             Ok(access) => (access, grant.reason),
-            Err(reason) if name.on_gpu && member.settings.gpu_path == GpuPath::Direct => {
+            Err(reason) if name.on_gpu && gpu_path == GpuPath::Direct => {
                 return Err(Error::NoDirectPath { rank, reason });
             }
             Err(reason) => (Access::Relay, reason),
@@ -114,24 +114,20 @@ impl Attachment {
         Ok((attachment, chunks))
     }
 
-    /// Maps GPU memory of this host for one of this rank's GPUs, unless that has been tried. It calls CUDA.
-    pub(crate) fn map_for(&self, member: &Member, gpu: usize) {
+    /// Has `map` map GPU memory of this host for one of this rank's GPUs, unless that has been tried. It gives `None`
+    /// if the import is closing.
+    pub(crate) fn map_once(&self, gpu: usize, map: impl FnOnce(&Export) -> Option<Mapped>) {
         let Access::Gpu(access) = &self.access else { return };
         let has_tried = || access.mappings.read().contains_key(&gpu);
-        let Some(_alone) = (!has_tried()).then(|| access.mapping.lock()).filter(|_| !has_tried()) else {
+        if has_tried() {
             return;
-        };
-        let Some(files) = member.progress.enter().begin_mapping(self.id) else { return };
-        let import = || {
-            member.gpu(gpu).map_err(|error| error.to_string())?.import(&access.export, &files, self.name.len)
-        };
-        // An idle mapping of memory that has been freed since can stand in the way of one at the same address.
-        let mapping =
-            import().or_else(|reason| if member.close_idle_mappings() { import() } else { Err(reason) });
-        let mapped = mapping.as_ref().map(|mapping| (Arc::downgrade(&mapping.storage), mapping.rights));
-        let mapped = mapped.inspect_err(|reason| Device::warn_of_staging(self.name.len, reason));
-        access.mappings.write().insert(gpu, mapped.map_err(String::clone));
-        member.progress.enter().end_mapping(self.id, mapping.ok());
+        }
+        let _alone = access.mapping.lock();
+        if !has_tried()
+            && let Some(mapped) = map(&access.export)
+        {
+            access.mappings.write().insert(gpu, mapped);
+        }
     }
 
     /// The memory as that GPU has it mapped, if it has.
@@ -142,23 +138,19 @@ impl Attachment {
         Some((storage.upgrade()?, *rights))
     }
 
-    /// The id of its twin. A kernel cannot map memory, so the GPUs that have streams do that now.
-    pub(super) fn twin(&self, member: &Member) -> u64 {
+    /// The id of its twin, which `make` gives the first time.
+    pub(crate) fn twin(&self, make: impl FnOnce() -> u64) -> u64 {
         *self.twin.get_or_init(|| {
             self.has_twin.store(true, Ordering::Relaxed);
-            let gpus = member.progress.peek().gpus_with_streams();
-            for gpu in gpus {
-                self.map_for(member, gpu);
-            }
-            member.name_twin(|engine| engine.twin_of_import(self.id))
+            make()
         })
     }
 
-    pub(super) fn twin_if_made(&self) -> Option<u64> {
+    pub(crate) fn twin_if_made(&self) -> Option<u64> {
         self.twin.get().copied()
     }
 
-    /// Exact under the engine's lock.
+    /// Exact under the worker's lock.
     pub(crate) fn has_twin(&self) -> bool {
         self.has_twin.load(Ordering::Relaxed)
     }
@@ -171,7 +163,7 @@ impl Attachment {
         self.is_gpu_signals
     }
 
-    /// Exact under the engine's lock. Without it, a store may still go into memory that has just died.
+    /// Exact under the worker's lock. Without it, a store may still go into memory that has just died.
     #[inline]
     pub(crate) fn is_open(&self) -> bool {
         self.open.load(Ordering::Relaxed) && self.view().is_none_or(|view| view.generation().is_live())
@@ -191,9 +183,9 @@ impl Attachment {
 
     /// Why it is no longer open.
     #[cold]
-    pub(crate) fn why_closed(&self, engine: &Engine) -> Error {
+    pub(crate) fn why_closed(&self, worker: &Worker) -> Error {
         let (rank, region) = (self.id.rank, self.name.number);
-        engine.error_for(rank).unwrap_or(Error::StaleHandle { rank, region })
+        worker.error_for(rank).unwrap_or(Error::StaleHandle { rank, region })
     }
 
     fn check_aligned(&self, offset: usize, len: usize) -> Result<()> {
@@ -271,7 +263,7 @@ impl Attachment {
             .map_or(Ok(()), |reason| Err(Error::NoDirectPath { rank: self.id.rank, reason }))
     }
 
-    pub(super) fn path(&self, local: &Storage) -> Path {
+    pub(crate) fn path(&self, local: &Storage) -> Path {
         let staging = self.local_staging(local);
         let (mechanism, reason) = match (&self.access, staging.as_deref(), local.on_gpu()) {
             (Access::Relay, _, local_on_gpu) if self.name.on_gpu || local_on_gpu => {

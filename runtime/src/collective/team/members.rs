@@ -1,35 +1,16 @@
-//! Who is in a team, and the name by which its members know it without having talked.
+//! Who is in a team.
 
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::{Error, Result};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct TeamId([u8; 16]);
-
-fn truncated<const N: usize>(hash: Sha256) -> [u8; N] {
-    let digest = hash.finalize();
-    std::array::from_fn(|index| digest[index])
-}
-
-impl TeamId {
-    pub(super) fn named(name: &str) -> Self {
-        Self(truncated(Sha256::new_with_prefix(name)))
-    }
-
-    pub(super) fn child(self, number: u64) -> Self {
-        Self(truncated(Sha256::new_with_prefix(self.0).chain_update(number.to_le_bytes())))
-    }
-}
-
 /// The job's ranks of the members, in the team's order. Evenly spaced ones take no memory.
-pub(super) enum Roster {
+pub(super) enum Members {
     Strided { first: usize, stride: isize, len: usize },
     Listed(Box<[usize]>),
 }
 
-impl Roster {
+impl Members {
     pub(super) fn all(len: usize) -> Self {
         Self::Strided { first: 0, stride: 1, len }
     }
@@ -72,7 +53,7 @@ impl Roster {
         Ok(())
     }
 
-    /// The roster of the members at `positions`.
+    /// The members of the members at `positions`.
     pub(super) fn select(&self, positions: impl IntoIterator<Item = usize>) -> Result<Self> {
         let (mut ranks, mut is_taken) = (Vec::new(), vec![false; self.len()]);
         for position in positions {
@@ -100,7 +81,8 @@ impl Roster {
             Self::Listed(ref ranks) => ranks,
         };
         let add = |hash: Sha256, &word: &usize| hash.chain_update((word as u64).to_le_bytes());
-        u64::from_le_bytes(truncated(words.iter().fold(Sha256::new(), add)))
+        let digest = words.iter().fold(Sha256::new(), add).finalize();
+        u64::from_le_bytes(std::array::from_fn(|index| digest[index]))
     }
 }
 
@@ -110,13 +92,13 @@ mod tests {
 
     #[test]
     fn ranks_translate_both_ways_in_any_order() {
-        let parent = Roster::all(20).select((0..10).map(|half| 19 - 2 * half)).unwrap();
+        let parent = Members::all(20).select((0..10).map(|half| 19 - 2 * half)).unwrap();
         for positions in [&[][..], &[4], &[1, 4, 7], &[9, 6, 3, 0], &[5, 0, 6]] {
-            let roster = parent.select(positions.iter().copied()).unwrap();
+            let members = parent.select(positions.iter().copied()).unwrap();
             let ranks = Vec::from_iter(positions.iter().map(|position| 19 - 2 * position));
-            assert_eq!(Vec::from_iter((0..roster.len()).map(|position| roster.at(position))), ranks);
+            assert_eq!(Vec::from_iter((0..members.len()).map(|position| members.at(position))), ranks);
             for rank in (0..25).chain([usize::MAX]) {
-                assert_eq!(roster.position(rank), ranks.iter().position(|&member| member == rank));
+                assert_eq!(members.position(rank), ranks.iter().position(|&member| member == rank));
             }
         }
     }

@@ -1,15 +1,16 @@
 //! What the members of a team tell each other outside their channels: where those are, and why a call hangs.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod call;
+mod id;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use super::Engine;
+pub(crate) use self::call::{Call, Kind, Stamp};
+pub(crate) use self::id::TeamId;
+use super::RegionName;
 use crate::Error;
-use crate::api::handle::RegionName;
-use crate::collective::team::{Call, TeamId};
-use crate::control::message::ControlMessage;
-use crate::protocol::Completion;
 
 /// How many dropped teams are remembered, for members that turn up later.
 const REMEMBERED: usize = 4096;
@@ -23,7 +24,7 @@ pub(crate) struct Offer {
     pub(crate) region: RegionName,
     pub(crate) offset: usize,
     /// A digest of the members, as the sender knows them.
-    pub(crate) roster: u64,
+    pub(crate) digest: u64,
 }
 
 /// Why a member has given up.
@@ -45,7 +46,7 @@ pub(crate) enum TeamMessage {
 
 /// By the rank that sent it. An offer may come before the team is made here.
 #[derive(Default)]
-pub(super) struct Mail {
+struct Mail {
     offers: BTreeMap<usize, Offer>,
     waiting: BTreeMap<usize, Call>,
     failures: BTreeMap<usize, Failure>,
@@ -53,23 +54,43 @@ pub(super) struct Mail {
     partners: BTreeSet<usize>,
 }
 
-impl Engine {
+/// This rank's side of all its teams.
+#[derive(Default)]
+pub(crate) struct Teams {
+    me: usize,
+    mail: BTreeMap<TeamId, Mail>,
+    dropped: VecDeque<TeamId>,
+    /// The only team on which this rank will make more calls, once it has said so.
+    last: Option<TeamId>,
+    /// The messages to send, each with its rank.
+    outbox: Vec<(usize, TeamId, TeamMessage)>,
+}
+
+impl Teams {
+    pub(crate) fn new(me: usize) -> Self {
+        Self { me, ..Self::default() }
+    }
+
+    pub(crate) fn take_outbox(&mut self) -> Vec<(usize, TeamId, TeamMessage)> {
+        std::mem::take(&mut self.outbox)
+    }
+
     pub(crate) fn make_offer(&mut self, team: TeamId, rank: usize, offer: Offer) {
-        self.teams.entry(team).or_default().partners.insert(rank);
-        self.send_control(rank, &ControlMessage::Team(team, TeamMessage::Offer(offer)));
+        self.mail.entry(team).or_default().partners.insert(rank);
+        self.outbox.push((rank, team, TeamMessage::Offer(offer)));
     }
 
     pub(crate) fn take_offer(&mut self, team: TeamId, rank: usize) -> Option<Offer> {
-        self.teams.get_mut(&team)?.offers.remove(&rank)
+        self.mail.get_mut(&team)?.offers.remove(&rank)
     }
 
-    pub(crate) fn confide(&mut self, team: TeamId, rank: usize, call: Call) {
-        self.send_control(rank, &ControlMessage::Team(team, TeamMessage::Waiting(call)));
+    pub(crate) fn report_waiting(&mut self, team: TeamId, rank: usize, call: Call) {
+        self.outbox.push((rank, team, TeamMessage::Waiting(call)));
     }
 
     /// The last call in which each rank said that it was waiting for this one.
-    pub(crate) fn confided(&self, team: TeamId) -> impl Iterator<Item = (usize, Call)> {
-        self.teams.get(&team).into_iter().flat_map(|mail| &mail.waiting).map(|(&rank, &call)| (rank, call))
+    pub(crate) fn waiting_calls(&self, team: TeamId) -> impl Iterator<Item = (usize, Call)> {
+        self.mail.get(&team).into_iter().flat_map(|mail| &mail.waiting).map(|(&rank, &call)| (rank, call))
     }
 
     /// Tells every rank that is or will be waiting for this one in `team`.
@@ -80,17 +101,16 @@ impl Engine {
             Error::Mismatch { problem } => Failure::Mismatch(problem),
             other => Failure::Other { rank: self.me, error: other.to_string() },
         };
-        let mail = self.teams.entry(team).or_default();
+        let mail = self.mail.entry(team).or_default();
         mail.failures.insert(self.me, failure.clone());
-        let note = ControlMessage::Team(team, TeamMessage::Failed(failure));
         for rank in std::mem::take(&mut mail.partners) {
-            self.send_control(rank, &note);
+            self.outbox.push((rank, team, TeamMessage::Failed(failure.clone())));
         }
     }
 
     /// Why `rank` has given up, if it has.
     pub(crate) fn failure_of(&self, team: TeamId, rank: usize) -> Option<Error> {
-        Some(match self.teams.get(&team)?.failures.get(&rank)?.clone() {
+        Some(match self.mail.get(&team)?.failures.get(&rank)?.clone() {
             Failure::Lost { rank, cause } => Error::PeerLost { rank, cause },
             Failure::Left { rank } => Error::PeerLeft { rank },
             Failure::Mismatch(problem) => Error::Mismatch { problem },
@@ -101,63 +121,53 @@ impl Engine {
     }
 
     /// A team that failed here is remembered, for the members that have yet to make an offer.
-    pub(crate) fn forget_team(&mut self, team: TeamId) {
+    pub(crate) fn forget(&mut self, team: TeamId) {
         if self.failure_of(team, self.me).is_some() {
             return;
         }
-        if self.dropped_teams.len() == REMEMBERED {
-            self.dropped_teams.pop_front();
+        if self.dropped.len() == REMEMBERED {
+            self.dropped.pop_front();
         }
-        self.dropped_teams.push_back(team);
-        let Mail { offers, waiting, .. } = self.teams.remove(&team).unwrap_or_default();
-        offers
-            .into_keys()
-            .filter(|rank| waiting.contains_key(rank))
-            .for_each(|rank| self.turn_away(team, rank, DROPPED));
-    }
-
-    /// Asks to hear when all that has been sent is in place, and gives the last operation to each rank.
-    pub(crate) fn pursue_everything(&mut self) -> Vec<(usize, u64)> {
-        let linked = self.linked.clone();
-        let pursue = |rank| {
-            let last = self.dispatch(rank, true).ok()?;
-            self.pursue(rank, last, Completion::Remote);
-            Some((rank, last))
-        };
-        linked.into_iter().filter_map(pursue).collect()
+        self.dropped.push_back(team);
+        let Mail { offers, waiting, .. } = self.mail.remove(&team).unwrap_or_default();
+        for rank in offers.into_keys().filter(|rank| waiting.contains_key(rank)) {
+            self.turn_away(team, rank, DROPPED);
+        }
     }
 
     /// No other team gets another call, and all that they have sent is in place. So whoever still waits for
     /// this rank in one would wait for ever.
-    pub(crate) fn keep_only_team(&mut self, last: TeamId) {
-        self.last_team = Some(last);
-        let others = self.teams.iter().filter(|(team, _)| **team != last);
+    pub(crate) fn keep_only(&mut self, last: TeamId) {
+        self.last = Some(last);
+        let others = self.mail.iter().filter(|(team, _)| **team != last);
         let waiting = others.flat_map(|(&team, mail)| mail.waiting.keys().map(move |&rank| (team, rank)));
-        Vec::from_iter(waiting).into_iter().for_each(|(team, rank)| self.turn_away(team, rank, FINISHING));
+        for (team, rank) in Vec::from_iter(waiting) {
+            self.turn_away(team, rank, FINISHING);
+        }
     }
 
-    /// For a waiting `rank` that no closing channel can tell.
-    fn turn_away(&mut self, team: TeamId, rank: usize, excuse: &str) {
-        let problem = format!("rank {} {excuse} without making the call", self.me);
-        self.send_control(rank, &ControlMessage::Team(team, TeamMessage::Failed(Failure::Mismatch(problem))));
+    /// Fails the call of a waiting `rank` that has no channel to this one, and so cannot see a channel close.
+    fn turn_away(&mut self, team: TeamId, rank: usize, reason: &str) {
+        let problem = format!("rank {} {reason} without making the call", self.me);
+        self.outbox.push((rank, team, TeamMessage::Failed(Failure::Mismatch(problem))));
     }
 
-    pub(super) fn read_team_message(&mut self, rank: usize, team: TeamId, note: TeamMessage) {
-        match (note, self.teams.get_mut(&team)) {
+    pub(crate) fn receive(&mut self, rank: usize, team: TeamId, message: TeamMessage) {
+        match (message, self.mail.get_mut(&team)) {
             (TeamMessage::Offer(_), Some(mail)) if mail.failures.contains_key(&self.me) => {
                 let failure = mail.failures[&self.me].clone();
-                self.send_control(rank, &ControlMessage::Team(team, TeamMessage::Failed(failure)));
+                self.outbox.push((rank, team, TeamMessage::Failed(failure)));
             }
             (TeamMessage::Offer(offer), _) => {
-                let mail = self.teams.entry(team).or_default();
+                let mail = self.mail.entry(team).or_default();
                 mail.partners.insert(rank);
                 mail.offers.insert(rank, offer);
             }
-            (TeamMessage::Waiting(_), _) if self.dropped_teams.contains(&team) => {
-                self.teams.remove(&team);
+            (TeamMessage::Waiting(_), _) if self.dropped.contains(&team) => {
+                self.mail.remove(&team);
                 self.turn_away(team, rank, DROPPED);
             }
-            (TeamMessage::Waiting(_), _) if self.last_team.is_some_and(|last| last != team) => {
+            (TeamMessage::Waiting(_), _) if self.last.is_some_and(|last| last != team) => {
                 self.turn_away(team, rank, FINISHING);
             }
             (TeamMessage::Waiting(call), Some(mail)) => _ = mail.waiting.insert(rank, call),
