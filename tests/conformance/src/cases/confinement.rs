@@ -123,6 +123,8 @@ fn a_rank_with_too_few_files_for_a_link_says_so(rank: &Rank) -> Outcome {
 
 /// Ranks 1 and 3 are not neighbours in the tree, so they have no connection until `caller` needs one.
 fn link_with_too_few_files(rank: &Rank, spare: usize, short: usize, caller: usize) -> Outcome {
+    /// The only neighbour of either.
+    const PARENT: usize = 2;
     let round = format!("{spare}-spare-on-{short}-called-by-{caller}");
     println!("{round}");
     let invitation = rank.invite(0..rank.size, &[("timeout", "2")])?;
@@ -136,18 +138,18 @@ fn link_with_too_few_files(rank: &Rank, spare: usize, short: usize, caller: usiz
     if rank.me == short {
         let (linked, limit) = files.limit(Limit::Soft, |limit| {
             // Announcing takes a descriptor, so the parent does it.
-            let linked = job.attach(&handles[short - 1]).and_then(|parent| {
+            let linked = job.attach(&handles[PARENT]).and_then(|parent| {
                 job.queue().signal(parent.at(0), Update::Set(1))?;
                 link()
             });
             (linked, limit)
         })?;
         assert_fails!(linked, ref error if names_the_limit(error, limit));
-    } else if rank.me == short - 1 {
+    } else if rank.me == PARENT {
         wait()?;
         rank.announce(&round);
     } else if rank.me == 4 - short {
-        rank.hear(short - 1, &round);
+        rank.hear(PARENT, &round);
         let error = link().expect_err("there is no link");
         // A rank that cannot even accept the call has no way to say why.
         assert!(error.to_string().contains("ulimit -n") || (spare, caller) == (0, rank.me), "{error}");
