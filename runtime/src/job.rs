@@ -4,11 +4,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use persica_kernel_shim::cuda;
 
 use crate::api::runtime::Runtime;
-use crate::collective::job::Collectives;
+use crate::collective::team::JobTeam;
 use crate::{
     Chain, ChainBuilder, Counters, CpuWork, Error, Handle, Heap, JobId, Memory, Queue, Region, Result,
     Settings, Signals, Stream, Team, Wait,
@@ -24,7 +23,7 @@ use crate::{
 /// [`heap`](Self::heap) and [`barrier`](Self::barrier)) in the same order.
 pub struct Job {
     world: Team,
-    collectives: Mutex<Collectives>,
+    collectives: JobTeam,
     pub(crate) runtime: Arc<Runtime>,
 }
 
@@ -42,9 +41,10 @@ impl Job {
     fn start(settings: Settings, id: Option<&JobId>) -> Result<Self> {
         let (runtime, listeners) = Runtime::meet(settings, id)?;
         // Its region has to exist before any other rank can ask for it.
-        let collectives = Mutex::new(Collectives::new(&runtime)?);
+        let world = Team::world(&runtime);
+        let collectives = JobTeam::new(&world)?;
         runtime.open(listeners)?;
-        Ok(Self { world: Team::world(&runtime), collectives, runtime })
+        Ok(Self { world, collectives, runtime })
     }
 
     /// Joins the job that `id` names, as `rank` of `size`. Returns once every rank has shown up.
@@ -135,8 +135,7 @@ impl Job {
     ///
     /// Each handle is attached when it is first used, so ranks that never talk cost nothing.
     pub fn exchange(&self, region: &Region) -> Result<Vec<Handle>> {
-        region.check_job(&self.runtime)?;
-        self.collectives.lock().exchange(region)
+        self.collectives.exchange(region)
     }
 
     /// Collective: makes `count` signals on this rank, all zero, and learns where the other ranks' are.
@@ -249,13 +248,13 @@ impl Job {
     ///
     /// It completes no operation. What a rank has [flushed](Queue::flush) before it, all ranks see after it.
     pub fn barrier(&self) -> Result<()> {
-        self.collectives.lock().barrier(None)
+        self.collectives.barrier(None)
     }
 
     /// Like [`barrier`](Self::barrier), but gives up after `timeout`. The next call then goes on waiting
     /// for the same barrier.
     pub fn barrier_timeout(&self, timeout: Duration) -> Result<()> {
-        self.collectives.lock().barrier(Some(timeout))
+        self.collectives.barrier(Some(timeout))
     }
 }
 

@@ -1,5 +1,4 @@
-//! Teams, the symmetric heap, and the job's own barrier and exchange of handles.
+//! Teams and the symmetric heap.
 
 pub(crate) mod heap;
-pub(crate) mod job;
 pub(crate) mod team;

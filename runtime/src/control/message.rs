@@ -33,8 +33,6 @@ pub(crate) enum ControlMessage {
     Unmapped {
         region: u64,
     },
-    /// One round of an exchange of handles.
-    Gathered(Vec<RegionName>),
     Team(TeamId, TeamMessage),
 }
 

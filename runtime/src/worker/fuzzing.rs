@@ -52,9 +52,9 @@ pub fn notes(input: &[u8]) -> bool {
 
 /// Postcard writes small numbers as single bytes, so a run of them is often a control message.
 fn message(input: &mut Input<'_>) -> Vec<u8> {
-    let mut bytes = match input.byte() % 20 {
+    let mut bytes = match input.byte() % 17 {
         // The state machine's messages are the first kind, and have kinds of their own.
-        kind @ 10.. => vec![0, kind - 10],
+        kind @ 7.. => vec![0, kind - 7],
         kind => vec![kind],
     };
     bytes.extend(input.some_bytes(12).iter().map(|byte| byte % RANKS as u8));

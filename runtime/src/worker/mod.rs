@@ -41,9 +41,8 @@ pub(crate) use self::proxy::{Lowered, StreamState};
 use crate::base::settings::GpuPath;
 use crate::base::twin::Tag;
 use crate::bootstrap::{ConnectionManager, Directory, NoLink};
-use crate::control::RegionName;
 use crate::control::machine::{Control, Event};
-pub(crate) use crate::control::message::ControlMessage;
+use crate::control::message::ControlMessage;
 use crate::control::teams::Teams;
 use crate::gpu::{Mailbox, Staging};
 use crate::memory::{Registry, Storage};
@@ -179,10 +178,6 @@ impl Worker {
         outcome
     }
 
-    pub(crate) fn take_gathered(&mut self, rank: usize) -> Option<Vec<RegionName>> {
-        self.peers.get_mut(&rank)?.gathered.pop_front()
-    }
-
     fn add_link(&mut self, rank: usize, pipe: Box<dyn Pipe>) -> Result<(), NoLink> {
         if let Some(Err(error)) = pipe.socket().map(|socket| self.events.watch(socket, rank)) {
             return Err(NoLink::Shortage(format!("cannot watch the connection: {error}")));
@@ -312,7 +307,6 @@ impl Worker {
                 ControlMessage::Retire { region } => self.close_imports_of(rank, region),
                 ControlMessage::Unmapped { region } => self.leftovers.take_unmapped(rank, region),
                 ControlMessage::Detach { region, is_mapped } => self.take_detach(rank, region, is_mapped),
-                ControlMessage::Gathered(names) => self.peers.meet(rank).gathered.push_back(names),
                 ControlMessage::Team(team, message) => {
                     self.with_teams(|teams| teams.receive(rank, team, message))
                 }

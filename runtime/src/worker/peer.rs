@@ -1,11 +1,10 @@
 //! What the worker keeps for each rank that it has had dealings with.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use super::imports::Import;
 use crate::Transport;
 use crate::base::counters::{Count, Traffic};
-use crate::control::RegionName;
 use crate::control::message::ControlMessage;
 use crate::protocol::Link;
 
@@ -38,7 +37,6 @@ pub(super) struct Peer {
     pub(super) stored: Count,
     pub(super) past_traffic: Option<(Transport, Traffic)>,
     pub(super) imports: BTreeMap<u64, Import>,
-    pub(super) gathered: VecDeque<Vec<RegionName>>,
 }
 
 impl Peer {

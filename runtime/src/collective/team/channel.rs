@@ -82,7 +82,7 @@ pub(super) struct Channel {
     pub(super) member: usize,
     pub(super) rank: usize,
     pub(super) inbox: Inbox,
-    outbox: Outbox,
+    pub(super) outbox: Outbox,
     sent: Counts,
     /// How many of the messages sent are known to be taken, and the last one that was put in each slot.
     credited: u64,
@@ -98,21 +98,19 @@ pub(super) struct Channel {
 
 impl Channel {
     pub(super) fn new(member: usize, inbox: Inbox, outbox: Outbox) -> Self {
-        let (sent, credited, slot_users, taken, reported, granted, landed, fulfilled) = Default::default();
-        let rank = outbox.handle.rank();
         Self {
             member,
-            rank,
+            rank: outbox.handle.rank(),
             inbox,
             outbox,
-            sent,
-            credited,
-            slot_users,
-            taken,
-            reported,
-            granted,
-            landed,
-            fulfilled,
+            sent: Counts::default(),
+            credited: 0,
+            slot_users: [0; SLOTS as usize],
+            taken: Counts::default(),
+            reported: Counts::default(),
+            granted: 0,
+            landed: 0,
+            fulfilled: 0,
         }
     }
 

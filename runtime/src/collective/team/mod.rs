@@ -11,6 +11,7 @@ mod channel;
 mod collectives;
 mod inbox;
 mod members;
+mod of_job;
 mod opening;
 mod pool;
 mod reduction;
@@ -25,6 +26,7 @@ use parking_lot::Mutex;
 use self::buffer::Buffer;
 pub use self::buffer::{Input, Output};
 use self::members::Members;
+pub(crate) use self::of_job::JobTeam;
 use self::pool::Pool;
 pub use self::reduction::{Element, Operator, Reduction};
 use self::session::State;
@@ -63,6 +65,8 @@ pub struct Team {
     id: TeamId,
     members: Members,
     rank: usize,
+    /// Whether it is the [`JobTeam`].
+    is_the_jobs: bool,
     /// How many times it has been divided.
     divisions: AtomicU64,
     state: Mutex<State>,
@@ -72,7 +76,15 @@ pub struct Team {
 impl Team {
     fn new(pool: &Arc<Pool>, id: TeamId, members: Members, rank: usize) -> Self {
         let state = Mutex::new(State::new(&pool.runtime));
-        Self { id, members, rank, divisions: AtomicU64::new(0), state, pool: Arc::clone(pool) }
+        Self {
+            id,
+            members,
+            rank,
+            is_the_jobs: false,
+            divisions: AtomicU64::new(0),
+            state,
+            pool: Arc::clone(pool),
+        }
     }
 
     pub(crate) fn world(runtime: &Arc<Runtime>) -> Self {
@@ -172,6 +184,9 @@ impl Team {
 
 impl Drop for Team {
     fn drop(&mut self) {
+        if self.is_the_jobs {
+            return;
+        }
         self.state.get_mut().close(&self.pool);
         let runtime = &self.pool.runtime;
         let mut worker = runtime.progress.enter();

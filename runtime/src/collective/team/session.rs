@@ -3,6 +3,7 @@
 //! A send may wait for its receive. So an algorithm must be free of deadlock even if every send does.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use persica_kernel_shim::Window;
 
@@ -25,15 +26,35 @@ pub(super) struct State {
     /// For one step, and for an algorithm to keep across steps.
     pub(super) scratch: Scratch,
     workspace: Scratch,
-    calls: u64,
+    pub(super) calls: u64,
+    pub(super) barrier: Rounds,
     failure: Option<Error>,
+}
+
+/// How many rounds of the current barrier have been sent, and how many heard.
+#[derive(Default)]
+pub(super) struct Rounds {
+    sent: u32,
+    pub(super) heard: u32,
 }
 
 impl State {
     pub(super) fn new(runtime: &Arc<Runtime>) -> Self {
-        let (channels, scratch, workspace, calls, failure) = Default::default();
-        let (queue, bulk_queue) = (Queue::new(runtime), Queue::new(runtime));
-        Self { channels, queue, bulk_queue, scratch, workspace, calls, failure }
+        Self {
+            channels: Vec::new(),
+            queue: Queue::new(runtime),
+            bulk_queue: Queue::new(runtime),
+            scratch: Scratch::default(),
+            workspace: Scratch::default(),
+            calls: 0,
+            barrier: Rounds::default(),
+            failure: None,
+        }
+    }
+
+    /// Whether a barrier has timed out after other members were told of it.
+    pub(super) fn is_in_a_barrier(&self) -> bool {
+        self.barrier.sent > 0 && self.failure.is_none()
     }
 
     pub(super) fn close(&mut self, pool: &Pool) {
@@ -85,6 +106,8 @@ pub(super) struct Session<'a> {
     pub(super) state: &'a mut State,
     pub(super) call: Call,
     pub(super) stamp: Stamp,
+    /// When the call began and how long it may take. Only a barrier can have a limit.
+    pub(super) limit: Option<(Instant, Duration)>,
 }
 
 impl Team {
@@ -101,8 +124,12 @@ impl Team {
         }
         let call = Call { number: state.calls, kind, len, detail };
         state.calls += 1;
-        let mut session = Session { team: self, state, call, stamp: call.stamp() };
+        let mut session = Session { team: self, state, call, stamp: call.stamp(), limit: None };
         algorithm(&mut session).map_err(|symptom| {
+            if session.limit.is_some() && matches!(symptom, Error::TimedOut { .. }) {
+                session.state.calls -= 1;
+                return symptom;
+            }
             let cause = session.give_up(symptom);
             session.state.failure.insert(cause).clone()
         })
@@ -163,8 +190,8 @@ impl Session<'_> {
         }
     }
 
-    /// A [step](Self::step) in which both messages have the length of `message`, which fits a cell. Barriers and
-    /// sums of a few values consist of these, and it halves their instructions.
+    /// A [step](Self::step) in which both messages have the length of `message`, which fits a cell. Sums of a few
+    /// values consist of these, and it halves their instructions.
     #[inline(always)]
     pub(super) fn swap(
         &mut self,
@@ -173,14 +200,46 @@ impl Session<'_> {
         accept: impl FnOnce(Window<'_>),
     ) -> Result<()> {
         let ([to, from], message) = (self.channels(members)?, message.take(CELL_CAPACITY));
+        self.send_cell(to, message)?;
+        self.receive_cell(from, message.len(), accept)
+    }
+
+    /// A [swap](Self::swap) of empty messages, which can be taken up again after a timeout.
+    #[inline(always)]
+    pub(super) fn barrier_round(&mut self, members: [usize; 2]) -> Result<()> {
+        let [to, from] = self.channels(members)?;
+        if self.state.barrier.sent == self.state.barrier.heard {
+            if self.limit.is_some() {
+                self.attach_in_time(to)?;
+            }
+            self.send_cell(to, Window::from(&mut [][..]))?;
+            self.state.barrier.sent += 1;
+        }
+        // Taking a message may send credit back, which needs no answer from a member that has gone.
+        if self.limit.is_some()
+            && let Err(error @ Error::TimedOut { .. }) = self.attach_in_time(from)
+        {
+            return Err(error);
+        }
+        self.receive_cell(from, 0, |_| {})?;
+        self.state.barrier.heard += 1;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn send_cell(&mut self, to: usize, message: Window<'_>) -> Result<()> {
         if !self.state.channels[to].has_room(message.len()) {
             self.wait_for_room(to, message.len())?;
         }
-        self.state.channels[to].send_in_cell(message, self.stamp, &mut self.state.queue)?;
+        self.state.channels[to].send_in_cell(message, self.stamp, &mut self.state.queue)
+    }
+
+    #[inline(always)]
+    fn receive_cell(&mut self, from: usize, len: usize, accept: impl FnOnce(Window<'_>)) -> Result<()> {
         let awaited = &self.state.channels[from];
         self.check(from, self.wait_on(&[awaited], || awaited.arrival())?)?;
-        accept(awaited.message(message.len()));
-        self.state.channels[from].take(message.len(), &mut self.state.queue);
+        accept(awaited.message(len));
+        self.state.channels[from].take(len, &mut self.state.queue);
         Ok(())
     }
 

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use super::channel::Channel;
 use super::session::Session;
-use crate::collective::job::GRACE;
 use crate::control::teams::Offer;
 use crate::worker::Worker;
 use crate::worker::progress::name_ranks;
@@ -15,6 +14,10 @@ use crate::{Error, Result};
 /// Members that disagree may all be waiting, each for one that sends elsewhere. So after this long a member
 /// says what call it is in, to those that it waits for.
 const SUSPICION: Duration = Duration::from_secs(1);
+
+/// A rank that ends its process right after a collective call has still done its part in it. So the call
+/// fails only if it is still waiting this long after a loss.
+const GRACE: Duration = Duration::from_millis(300);
 
 /// How long a member waits to hear why another's memory has gone. Dropping a region may take that one a second.
 const EXPLANATION: Duration = Duration::from_secs(2);
@@ -46,6 +49,24 @@ impl Session<'_> {
         )
     }
 
+    fn time_left(&self) -> Option<Duration> {
+        self.limit.map(|(started, limit)| limit.saturating_sub(started.elapsed()))
+    }
+
+    fn timed_out(&self) -> Error {
+        Error::TimedOut {
+            what: "a barrier".into(),
+            waited: self.limit.map_or(Duration::ZERO, |(_, limit)| limit),
+        }
+    }
+
+    /// Attaches the other member's inbox within the call's limit, which an operation on it would not keep to.
+    #[inline(never)]
+    pub(super) fn attach_in_time(&self, channel: usize) -> Result<()> {
+        let is_attached = self.state.channels[channel].outbox.handle.attach_within(self.time_left())?;
+        if is_attached { Ok(()) } else { Err(self.timed_out()) }
+    }
+
     /// `awaited` gives the ranks that are waited for, each with whether it has dropped the team.
     fn wait<T, Awaited: Iterator<Item = (usize, bool)>>(
         &self,
@@ -53,10 +74,14 @@ impl Session<'_> {
         glance: impl Fn() -> Option<T>,
         mut look: impl FnMut(&mut Worker) -> Option<T>,
     ) -> Result<T> {
-        let (progress, mut limit, mut noticed) = (&self.team.pool.runtime.progress, Some(SUSPICION), None);
+        let progress = &self.team.pool.runtime.progress;
+        // All calls of the job's team pair the same members, so its stamps show any disagreement.
+        let mut limit = if self.team.is_the_jobs { self.time_left() } else { Some(SUSPICION) };
+        let owner = if self.team.is_the_jobs { "job" } else { "team" };
+        let mut noticed = None;
         let describe = || {
             let ranks = Vec::from_iter(awaited().map(|(rank, _)| rank));
-            format!("{} to take part in {}", name_ranks(Some(&ranks)), self.call)
+            format!("{} to take part in the {owner}'s {}", name_ranks(Some(&ranks)), self.call)
         };
         loop {
             let inspect = |worker: &mut Worker| {
@@ -66,6 +91,9 @@ impl Session<'_> {
             };
             if let Some(outcome) = progress.watch(limit.take(), describe, || glance().map(Ok), inspect) {
                 return outcome.map_err(|error| *error);
+            }
+            if self.limit.is_some() {
+                return Err(self.timed_out());
             }
             for (rank, _) in awaited() {
                 progress.enter().with_teams(|teams| teams.report_waiting(self.team.id, rank, self.call));
@@ -101,6 +129,9 @@ impl Session<'_> {
     }
 
     fn lost_member(&self, worker: &Worker) -> Option<Error> {
+        if self.team.is_the_jobs {
+            return worker.absent_from(self.call.number);
+        }
         worker.first_loss(|rank| self.team.rank_of(rank).is_some())
     }
 

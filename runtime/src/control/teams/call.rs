@@ -44,7 +44,7 @@ pub(crate) struct Stamp(pub(crate) u64);
 
 impl std::fmt::Display for Call {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "the team's {} (call {})", KINDS[self.kind as usize].0, self.number + 1)
+        write!(f, "{} (call {})", KINDS[self.kind as usize].0, self.number + 1)
     }
 }
 

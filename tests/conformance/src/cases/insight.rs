@@ -91,7 +91,7 @@ fn a_long_wait_logs_once_for_what_and_for_whom(rank: &Rank) -> Outcome {
     const COMPLAINTS: [&str; 4] = [
         "for a signal to be AtLeast(1); it is 0 (from rank 1)",
         "for a signal to be AtLeast(1) on the GPU (from any rank)",
-        "for rank 1 to come to barrier",
+        "for rank 1 to take part in the job's barrier",
         "for rank 1 to take part in the team's barrier (call 1)",
     ];
     let (job, Shared { signals, .. }) = (rank.job(), rank.share(8)?);

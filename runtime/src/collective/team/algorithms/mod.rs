@@ -8,18 +8,16 @@ mod allreduce;
 mod blocks;
 mod broadcast;
 
-use persica_kernel_shim::Window;
-
 pub(super) use self::all_to_all::all_to_all;
 pub(super) use self::allreduce::allreduce;
 pub(super) use self::blocks::Blocks;
 pub(super) use self::broadcast::broadcast;
 use super::Buffer;
-use super::session::Session;
+use super::session::{Rounds, Session};
 use crate::Result;
 
 /// The powers of two below `size`.
-fn distances(size: usize) -> impl DoubleEndedIterator<Item = usize> {
+pub(super) fn distances(size: usize) -> impl DoubleEndedIterator<Item = usize> {
     (0..size.next_power_of_two().trailing_zeros()).map(|round| 1 << round)
 }
 
@@ -30,13 +28,14 @@ fn around(rank: usize, distance: usize, size: usize) -> (usize, usize) {
     (wrap(rank + size - distance), wrap(rank + distance))
 }
 
-/// After each round, a member has heard of twice as many others.
+/// After each round, a member has heard of twice as many others. One that has timed out goes on where it was.
 #[inline(always)]
 pub(super) fn barrier(session: &mut Session<'_>) -> Result<()> {
     let (me, size) = session.place();
-    for distance in distances(size) {
-        session.swap(around(me, distance, size).into(), Window::from(&mut [][..]), |_| {})?;
+    while 1 << session.state.barrier.heard < size {
+        session.barrier_round(around(me, 1 << session.state.barrier.heard, size).into())?;
     }
+    session.state.barrier = Rounds::default();
     Ok(())
 }
 

@@ -1,0 +1,64 @@
+//! The team on which a [`Job`](crate::Job) makes its own collective calls: its barrier, and its exchange of handles.
+//!
+//! A barrier that times out must still count as an arrival, so this team cannot wait for a member's offer of an inbox.
+//! Its channels are known from the start instead: each rank keeps their inboxes, in the same order, in its first region.
+//! It ends only with the job, so it closes no channel, and learns of absent members from the job's membership.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use super::channel::{Channel, Outbox};
+use super::inbox::{self, Inbox};
+use super::{Kind, Members, Team, TeamId, algorithms};
+use crate::{Error, Handle, Memory, Region, Result};
+
+pub(crate) struct JobTeam(Team);
+
+impl JobTeam {
+    /// To be made before any other region of the job.
+    pub(crate) fn new(world: &Team) -> Result<Self> {
+        let (me, size, runtime) = (world.rank(), world.size(), &world.pool.runtime);
+        // How far above a rank its partners are on the circle of ranks.
+        let steps = algorithms::distances(size).flat_map(|distance| [distance, size - distance]);
+        let steps = Vec::from_iter(BTreeSet::from_iter(steps));
+        let region = Arc::new(Region::allocate(runtime, steps.len() * inbox::LEN, Memory::Host)?);
+
+        let mut team = Team::new(&world.pool, TeamId::named("job"), Members::all(size), me);
+        team.is_the_jobs = true;
+        let channels = &mut team.state.get_mut().channels;
+        for (index, inbox) in Inbox::all_in(&region).enumerate() {
+            let partner = (me + steps[index]) % size;
+            let handle = Arc::new(Handle::unattached(runtime, partner, region.name()));
+            // The steps are symmetric, so the partner has this rank as far from the other end of its list.
+            let offset = (steps.len() - 1 - index) * inbox::LEN;
+            channels.push(Channel::new(partner, inbox, Outbox { handle, offset }));
+        }
+        channels.sort_by_key(|channel| channel.member);
+        Ok(Self(team))
+    }
+
+    pub(crate) fn barrier(&self, timeout: Option<Duration>) -> Result<()> {
+        let limit = timeout.map(|timeout| (Instant::now(), timeout));
+        self.0.run((Kind::Barrier, 0, 0), |session| {
+            session.limit = limit;
+            algorithms::barrier(session)?;
+            self.0.pool.runtime.collectives.store(session.call.number + 1, Ordering::Relaxed);
+            Ok(())
+        })
+    }
+
+    pub(crate) fn exchange(&self, region: &Region) -> Result<Vec<Handle>> {
+        let runtime = &self.0.pool.runtime;
+        if self.0.state.lock().is_in_a_barrier() {
+            let absent = runtime.progress.peek().absent_from(runtime.collectives.load(Ordering::Relaxed));
+            return Err(absent.unwrap_or_else(|| {
+                Error::invalid("a barrier that timed out has to finish before the next collective call")
+            }));
+        }
+        let handles = self.0.exchange(region)?;
+        runtime.collectives.fetch_max(self.0.state.lock().calls, Ordering::Relaxed);
+        Ok(handles)
+    }
+}
