@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::api::runtime::Runtime;
 use crate::base::settings::GpuPath;
 use crate::memory::{Cursor, Extent};
-use crate::protocol::{GATHERED_ROW, Operation, Reach, Step, Target};
+use crate::protocol::{GATHERED_ROW, Operation, Reach, Target};
 use crate::worker::Attachment;
 pub(crate) use crate::worker::Direction;
 use crate::{Block, Error, Handle, LocalBlock, Region, RemoteBlock, Result, Transport};
@@ -130,20 +130,30 @@ impl<'a> Transfer<'a> {
         fits
     }
 
+    /// Attaches the handle, and refuses a route that the settings rule out.
+    #[inline]
+    pub(crate) fn attach(&self) -> Result<&'a Arc<Attachment>> {
+        let attachment = self.handle.attachment_for(self.region)?;
+        if self.must_be_direct() {
+            attachment.demand_direct(self.region.storage())?;
+        }
+        Ok(attachment)
+    }
+
+    fn must_be_direct(&self) -> bool {
+        self.region.runtime().settings.gpu_path == GpuPath::Direct
+    }
+
     /// Attaches the handle, and chooses.
     pub(crate) fn method(&self) -> Result<(Method, &'a Arc<Attachment>)> {
-        let (attachment, storage) = (self.handle.attachment_for(self.region)?, self.region.storage());
-        let must_be_direct = self.region.runtime().settings.gpu_path == GpuPath::Direct;
-        if must_be_direct {
-            attachment.demand_direct(storage)?;
-        }
+        let (attachment, storage) = (self.attach()?, self.region.storage());
         let [local, remote] = self.widths();
         let method = match attachment.reach(storage.gpu()) {
             Reach::Ipc(_) => Method::GpuCopy,
             Reach::Nic(..) => {
                 // What is staged reaches the NIC from a slot, with no gaps.
-                let local = if attachment.local_staging(storage).is_some() { self.len } else { local };
-                let may_pack = !must_be_direct || !self.touches_gpu();
+                let local = if attachment.route(storage).is_staged_here { self.len } else { local };
+                let may_pack = !self.must_be_direct() || !self.touches_gpu();
                 let is_worth =
                     |width, least| width >= least || self.len <= FEW_ROWS.saturating_mul(width) || !may_pack;
                 let gathers = self.direction == Direction::Put && local < remote;
@@ -178,12 +188,8 @@ impl<'a> Transfer<'a> {
         } else {
             attachment.reach(self.region.storage().gpu())
         };
-        let (local, remote) =
-            (self.extent()?, Target { at: self.remote, reach, ..attachment.target(0, None) });
-        Ok(match self.direction {
-            Direction::Put => Operation::Bytes { from: local, to: remote },
-            Direction::Get => Operation::Other(Step::Get { from: remote, into: local }),
-        })
+        let remote = Target { at: self.remote, reach, ..attachment.target(0, None) };
+        Ok(self.direction.operation(self.extent()?, remote))
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::{Mutex, RwLock};
 use persica_kernel_shim::verbs::Remote;
 
-use super::{Answer, ImportId, Worker};
+use super::{Answer, Direction, ImportId, Worker};
 use crate::base::atomic::Change;
 use crate::base::settings::GpuPath;
 use crate::base::signal::SPACING;
@@ -18,9 +18,9 @@ use crate::gpu::{Device, Rights, STAGED_BY_SETTING};
 use crate::memory::{Cursor, Export, Extent, SharedView, Storage};
 use crate::protocol::{Operation, Reach, Step, Target};
 use crate::transport::Far;
-use crate::{Error, Mechanism, Path, Result, Transport, Update};
+use crate::{Error, Result, Transport, Update};
 
-enum Access {
+pub(super) enum Access {
     Mapped(SharedView),
     Gpu(Box<GpuAccess>),
     Nic(Remote, Far),
@@ -31,7 +31,7 @@ enum Access {
 type Mapped = Result<(Weak<Storage>, Rights), String>;
 
 /// GPU memory of this host, which each of this rank's GPUs maps when it first needs it.
-struct GpuAccess {
+pub(super) struct GpuAccess {
     export: Export,
     mappings: RwLock<BTreeMap<usize, Mapped>>,
     mapping: Mutex<()>,
@@ -41,13 +41,13 @@ pub(crate) struct Attachment {
     pub(crate) id: ImportId,
     pub(crate) name: RegionName,
     open: Arc<AtomicBool>,
-    access: Access,
+    pub(super) access: Access,
     skew: u8,
     is_gpu_signals: bool,
     /// Whether the NIC may add to those signals.
     nic_adds: bool,
     transport: Transport,
-    reason: String,
+    pub(super) reason: String,
     /// The id of its twin. The flag is set before the GPUs that have streams map it.
     twin: OnceLock<u64>,
     has_twin: AtomicBool,
@@ -247,40 +247,16 @@ impl Attachment {
         }
     }
 
-    /// Why `local` is staged although the region has a direct way, or on its way to the network, if it is.
-    pub(crate) fn local_staging(&self, local: &Storage) -> Option<String> {
-        let (gpu, facts) = local.gpu().zip(local.facts.as_ref())?;
-        match (self.transport, &self.access) {
-            (Transport::Tcp, _) => Some(self.reason.clone()),
-            (Transport::Verbs, _) if !local.is_registered() => Some(facts.registered.clone()),
-            (_, Access::Gpu(access)) => access.mappings.read().get(&gpu)?.as_ref().err().cloned(),
-            _ => None,
-        }
+    /// A put or get of the checked bytes `local`, with the dense ones at `offset`.
+    #[inline]
+    pub(crate) fn transfer(&self, direction: Direction, local: Extent, offset: usize) -> Operation {
+        let remote = self.target(offset, local.storage().gpu());
+        direction.operation(local, remote)
     }
 
-    pub(crate) fn demand_direct(&self, local: &Storage) -> Result<()> {
-        self.local_staging(local)
-            .map_or(Ok(()), |reason| Err(Error::NoDirectPath { rank: self.id.rank, reason }))
-    }
-
-    pub(crate) fn path(&self, local: &Storage) -> Path {
-        let staging = self.local_staging(local);
-        let (mechanism, reason) = match (&self.access, staging.as_deref(), local.on_gpu()) {
-            (Access::Relay, _, local_on_gpu) if self.name.on_gpu || local_on_gpu => {
-                (Mechanism::Staged, &*self.reason)
-            }
-            (Access::Relay, ..) => (Mechanism::Relayed, &*self.reason),
-            (_, Some(reason), _) => (Mechanism::Staged, reason),
-            (Access::Nic(..), ..) => {
-                let local_gpu = local.facts.as_ref().filter(|_| !self.name.on_gpu);
-                (Mechanism::Rdma, &**local_gpu.map_or(&self.reason, |gpu| &gpu.registered))
-            }
-            (Access::Mapped(_), _, false) => (Mechanism::SharedMemory, &*self.reason),
-            (Access::Gpu(_), _, true) => (Mechanism::CudaIpc, &*self.reason),
-            (Access::Mapped(_) | Access::Gpu(_), ..) => {
-                (Mechanism::Staged, "one side is on a GPU and the other is not")
-            }
-        };
-        Path { transport: self.transport, mechanism, reason: reason.to_owned() }
+    /// Why that GPU has failed to map the memory, if it has.
+    pub(super) fn why_unmapped(&self, gpu: usize) -> Option<String> {
+        let Access::Gpu(access) = &self.access else { return None };
+        access.mappings.read().get(&gpu)?.as_ref().err().cloned()
     }
 }

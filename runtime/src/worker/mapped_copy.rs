@@ -6,6 +6,7 @@ use persica_kernel_shim::Rows;
 
 use super::Attachment;
 use crate::memory::{Cursor, Extent, cursor};
+use crate::protocol::{Operation, Step, Target};
 
 /// A transfer, or a tile of one, with a region that is mapped here.
 pub(crate) struct MappedCopy {
@@ -34,6 +35,14 @@ pub(crate) enum Direction {
 }
 
 impl Direction {
+    #[inline]
+    pub(crate) fn operation(self, local: Extent, remote: Target) -> Operation {
+        match self {
+            Self::Put => Operation::Bytes { from: local, to: remote },
+            Self::Get => Operation::Other(Step::Get { from: remote, into: local }),
+        }
+    }
+
     /// The side that is written, and the side that is read.
     #[inline]
     pub(crate) fn order<T>(self, local: T, remote: T) -> (T, T) {

@@ -19,6 +19,7 @@ mod peer;
 mod peers;
 pub(crate) mod progress;
 mod proxy;
+mod route;
 
 use std::collections::BTreeMap;
 use std::io;

@@ -42,7 +42,7 @@ impl<'a> Move<'a> {
             (Method::Stores, ..) => "direct, by the CPU",
             (Method::GpuCopy, ..) => "direct, by the GPU",
             (Method::NicRows | Method::NicGather, ..)
-                if self.attachment.local_staging(self.transfer.region.storage()).is_some() =>
+                if self.attachment.route(self.transfer.region.storage()).is_staged_here =>
             {
                 "staged here, then by the NIC"
             }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Pending, Queue};
 use crate::api::runtime::Runtime;
-use crate::base::settings::GpuPath;
+use crate::api::transfer::{Direction, Transfer};
 use crate::protocol::{Across, Completion, Operation, Step};
 use crate::worker::Attachment;
 use crate::worker::Worker;
@@ -33,15 +33,13 @@ impl Pending {
 }
 
 impl Queue {
-    fn check_transfer<'a>(&self, local: Span<'_>, place: Place<'a>) -> Result<&'a Attachment> {
-        local.region.check_job(&self.runtime)?;
-        local.window()?;
-        place.check(&self.runtime, local.len)?;
-        let attachment = place.handle.attachment_for(local.region)?;
-        if self.runtime.settings.gpu_path == GpuPath::Direct {
-            attachment.demand_direct(local.region.storage())?;
-        }
-        Ok(attachment)
+    fn check_transfer<'a>(
+        &self,
+        direction: Direction,
+        local: Span<'a>,
+        place: Place<'a>,
+    ) -> Result<&'a Attachment> {
+        Ok(Transfer::check(&self.runtime, direction, local.into(), place.into())?.attach()?)
     }
 
     /// Hands operations for one rank to the worker, all or none. `fill` says whether it found room.
@@ -77,7 +75,7 @@ impl Queue {
         to: Place<'_>,
         signal: Option<(Place<'_>, Update)>,
     ) -> Result<()> {
-        let (data, rank) = (self.check_transfer(from, to)?, to.handle.rank());
+        let (data, rank) = (self.check_transfer(Direction::Put, from, to)?, to.handle.rank());
         let word = signal.map_or(Ok(data), |(place, _)| place.check_signal(&self.runtime))?;
         signal.map_or(Ok(()), |(place, _)| place.check_follows(to))?;
         if let (Some(source), Some(view)) = (from.window()?, data.view()) {
@@ -86,8 +84,7 @@ impl Queue {
             self.count_store(to, from.len);
         } else if from.len > 0 {
             return self.submit([data, word], signal.is_some(), |worker| {
-                let to = data.target(to.offset, from.region.storage().gpu());
-                worker.submit(rank, Operation::Bytes { from: from.extent()?, to });
+                worker.submit(rank, data.transfer(Direction::Put, from.extent()?, to.offset));
                 if let Some((place, update)) = signal {
                     worker.submit(rank, word.signal(place.offset, update));
                 }
@@ -152,7 +149,7 @@ impl Queue {
 
     #[inline(never)]
     pub(super) fn issue_get(&mut self, from: Place<'_>, into: Span<'_>) -> Result<()> {
-        let attachment = self.check_transfer(into, from)?;
+        let attachment = self.check_transfer(Direction::Get, into, from)?;
         if let (Some((view, source)), Some(target)) = (self.mapped(from, into.len), self.own(into)) {
             target.copy_from(source);
             return self.confirm_read(view, from, into.len);
@@ -161,11 +158,8 @@ impl Queue {
             return Ok(());
         }
         self.submit([attachment; 2], false, |worker| {
-            let source = attachment.target(from.offset, into.region.storage().gpu());
-            worker.submit(
-                from.handle.rank(),
-                Operation::Other(Step::Get { from: source, into: into.extent()? }),
-            );
+            worker
+                .submit(from.handle.rank(), attachment.transfer(Direction::Get, into.extent()?, from.offset));
             Ok(true)
         })
     }

@@ -7,7 +7,7 @@ use crate::gpu::StreamRing;
 use crate::gpu::layout::{Request, kind};
 use crate::memory::Extent;
 use crate::protocol::{Across, Operation, Step};
-use crate::worker::Worker;
+use crate::worker::{Direction, Worker};
 use crate::{Error, Result, Update};
 
 /// No unit is taken while its stream has so many starts that are not issued.
@@ -116,12 +116,8 @@ impl Worker {
         if self.must_be_direct {
             attachment.demand_direct(local.storage())?;
         }
-        let remote = attachment.target(size(request.remote.offset), local.storage().gpu());
-        let operation = match request.kind {
-            kind::GET => Operation::Other(Step::Get { from: remote, into: local }),
-            _ => Operation::Bytes { from: local, to: remote },
-        };
-        Ok((attachment.id.rank, operation))
+        let direction = if request.kind == kind::GET { Direction::Get } else { Direction::Put };
+        Ok((attachment.id.rank, attachment.transfer(direction, local, size(request.remote.offset))))
     }
 
     fn signal_of(&self, request: &Request) -> Result<Addressed> {
