@@ -490,8 +490,7 @@ typedef struct {
     uint64_t value;
 } persica_until;
 
-// Says whether a wait is over. It is called often, at times under the runtime's lock: it only reads memory, makes
-// no call that communicates, and does not throw or `longjmp`.
+// Says whether a wait is over. It is called often, and under no lock. It does not throw or `longjmp`.
 typedef bool (*persica_condition)(void *context);
 
 // An entry of a chain, from `persica_entry_put`, `persica_entry_get`, `persica_entry_signal` or
@@ -795,7 +794,7 @@ persica_status persica_path_find(const persica_region *region, const persica_han
 // Order: none. Threads: alone on `path`.
 void persica_path_destroy(persica_path *path);
 
-// Makes a queue. It takes no resources, so each thread can have its own.
+// Makes a queue. It is cheap, so each thread can have its own.
 //
 // Order: none. Threads: any.
 persica_status persica_queue_create(const persica_job *job, persica_queue **queue);

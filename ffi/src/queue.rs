@@ -18,7 +18,7 @@ use crate::signal::persica_update;
 /// not ordered with each other.
 pub struct persica_queue(pub(crate) Queue);
 
-/// Makes a queue. It takes no resources, so each thread can have its own.
+/// Makes a queue. It is cheap, so each thread can have its own.
 ///
 /// Order: none. Threads: any.
 #[unsafe(no_mangle)]

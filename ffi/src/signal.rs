@@ -196,8 +196,7 @@ pub extern "C" fn persica_signal_value(
     })
 }
 
-/// Says whether a wait is over. It is called often, at times under the runtime's lock: it only reads memory, makes
-/// no call that communicates, and does not throw or `longjmp`.
+/// Says whether a wait is over. It is called often, and under no lock. It does not throw or `longjmp`.
 pub type persica_condition = Option<unsafe extern "C" fn(context: *mut c_void) -> bool>;
 
 /// Like `persica_signal_wait`, until `condition` holds. It runs on this thread, and is passed `context`.

@@ -1,7 +1,9 @@
 //! A view of host memory that other processes and devices may write at any time.
 //!
-//! No `&[u8]` is ever made of such memory: bytes are only copied in and out. Racing copies give
-//! unspecified bytes, except that an aligned copy of 1, 2, 4 or 8 bytes never tears.
+//! No `&[u8]` is ever made of such memory: bytes are only copied in and out. An aligned copy of 1, 2, 4 or 8
+//! bytes is atomic. Longer ones are plain `memcpy`, so two threads that race on them are undefined behaviour to Rust,
+//! although the calls are safe. That is the price of a fast copy: no address or length depends on the bytes, and
+//! in practice a race gives a mix of old and new.
 
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::Relaxed;

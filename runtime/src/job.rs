@@ -171,7 +171,8 @@ impl Job {
         Heap::new(&self.runtime, self.world.of_all("heap"), len, memory)
     }
 
-    /// Makes a queue. It takes no resources, so each thread can have its own.
+    /// Makes a queue. It is cheap, so each thread can have its own: it takes a small region only once it fetches
+    /// into plain memory from a rank that is not mapped.
     pub fn queue(&self) -> Queue {
         Queue::new(&self.runtime)
     }
@@ -217,8 +218,7 @@ impl Job {
 
     /// Waits until `condition` has an answer, as [`Signal::wait_with`](crate::Signal::wait_with) does for a word.
     ///
-    /// It suits words of other sizes, and many at once. `condition` is called often, at times under the
-    /// runtime's lock: it only reads memory, and makes no call that communicates.
+    /// It suits words of other sizes, and many at once. `condition` is called often, and under no lock.
     #[inline]
     pub fn wait_for<T>(&self, wait: Wait<'_>, condition: impl Fn() -> Option<T>) -> Result<T> {
         wait.until(&self.runtime, condition, || "a condition to hold".into())

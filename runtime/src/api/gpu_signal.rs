@@ -25,10 +25,10 @@ pub(super) fn value(region: &Region, offset: usize, limit: Option<Duration>) -> 
     read(region, &region.extent(Cursor::dense(offset), SIGNAL_LEN)?, None, limit)
 }
 
-/// Adds to the count of waits for the next round, which is on the GPU too, and returns what it was.
-pub(super) fn count_rounds(region: &Region, addend: u64) -> Result<u64> {
+/// Changes the count of waits for the next round, which is on the GPU too, and returns what it was.
+pub(super) fn count_rounds(region: &Region, atomic: Atomic<u64>) -> Result<u64> {
     let count = region.extent(Cursor::dense(region.len() - ROUNDS_LEN), size_of::<u64>())?;
-    read(region, &count, Some(Atomic::Add(addend).into()), None)
+    read(region, &count, Some(atomic.into()), None)
 }
 
 pub(super) fn wait(region: &Region, offset: usize, until: Until, wait: Wait<'_>) -> Result<u64> {

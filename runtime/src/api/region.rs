@@ -28,6 +28,9 @@ pub enum Memory {
 
 /// Memory that other ranks can read and write at any time, so it is only ever copied or viewed atomically.
 ///
+/// Copies are plain ones. Two that touch the same bytes at once, one of them writing, are a data race even in safe
+/// Rust, as with any shared mapping: order them with a signal, a flush or a barrier.
+///
 /// Dropping a region retires it: its handles go stale, operations under way complete, and then the memory
 /// is freed.
 pub struct Region {

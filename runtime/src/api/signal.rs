@@ -11,7 +11,7 @@ use crate::base::signal::SPACING;
 use crate::gpu::layout::{ROUNDS_LEN, Request, kind};
 use crate::worker::Worker;
 use crate::worker::progress::name_ranks;
-use crate::{Error, Handle, Memory, Place, Region, Result, Stream, Until, twin};
+use crate::{Atomic, Error, Handle, Memory, Place, Region, Result, Stream, Until, twin};
 
 /// Limits on a wait. By default it has no deadline, and any rank may be the sender.
 #[derive(Clone, Copy, Debug, Default)]
@@ -59,17 +59,18 @@ impl<'a> Wait<'a> {
         describe: impl Fn() -> String,
     ) -> Result<T> {
         self.check(runtime)?;
-        let arrived = || condition().map(Ok);
-        let inspect = |worker: &mut Worker| {
-            // Memory is read after the membership, so a signal sent before a departure is never missed.
-            let sender_error = worker.sender_error(self.senders);
-            arrived().or(sender_error.map(Err))
-        };
         let limit = self.limit();
         let awaited = || format!("{} (from {})", describe(), name_ranks(self.senders));
-        let outcome = runtime.progress.watch(limit, awaited, arrived, inspect);
-        outcome
-            .unwrap_or_else(|| Err(Error::TimedOut { what: describe(), waited: limit.unwrap_or_default() }))
+        // The condition may be the caller's own code, so it never runs under the worker's lock.
+        let inspect = |worker: &mut Worker| worker.sender_error(self.senders).map(Err);
+        let error = match runtime.progress.watch(limit, awaited, || condition().map(Ok), inspect) {
+            Some(Ok(answer)) => return Ok(answer),
+            Some(Err(error)) => Some(error),
+            None => None,
+        };
+        // What a sender has written before it went, or before the deadline, is never missed.
+        let timed_out = || Error::TimedOut { what: describe(), waited: limit.unwrap_or_default() };
+        condition().ok_or_else(|| error.unwrap_or_else(timed_out))
     }
 
     #[inline]
@@ -203,21 +204,34 @@ impl Signals {
 
     /// Like [`wait_next`](Self::wait_next), within limits. A wait that fails here does not count.
     pub fn wait_next_with(&self, wait: Wait<'_>) -> Result<u64> {
-        let round = self.count_rounds(1)? + 1;
         // One timeout holds for all of them together.
         let deadline = wait.limit().and_then(|limit| Instant::now().checked_add(limit));
         let wait = Wait { timeout: None, deadline, ..wait };
-        for index in 0..self.region.len() / SPACING {
-            let arrived = self.get(index)?.wait_with(Until::AtLeast(round), wait);
-            arrived.inspect_err(|_| _ = self.count_rounds(1_u64.wrapping_neg()))?;
+        // A round is counted only once it has come, since one that was taken could not be given back after later ones.
+        let mut counted = self.count_rounds(Atomic::Fetch)?;
+        loop {
+            let round = counted + 1;
+            for index in 0..self.region.len() / SPACING {
+                self.get(index)?.wait_with(Until::AtLeast(round), wait)?;
+            }
+            let found = self.count_rounds(Atomic::CompareSwap { expected: counted, new: round })?;
+            if found == counted {
+                return Ok(round);
+            }
+            counted = found;
         }
-        Ok(round)
     }
 
-    fn count_rounds(&self, addend: u64) -> Result<u64> {
-        match self.region.memory() {
-            Memory::Host => Ok(self.region.storage().rounds.fetch_add(addend, Ordering::Relaxed)),
-            Memory::Gpu(_) => gpu_signal::count_rounds(&self.region, addend),
+    /// Fetches or swaps the count of waits for the next round, and returns what it was.
+    fn count_rounds(&self, atomic: Atomic<u64>) -> Result<u64> {
+        let rounds = &self.region.storage().rounds;
+        match (self.region.memory(), atomic) {
+            (Memory::Gpu(_), _) => gpu_signal::count_rounds(&self.region, atomic),
+            (Memory::Host, Atomic::CompareSwap { expected, new }) => {
+                let swapped = rounds.compare_exchange(expected, new, Ordering::Relaxed, Ordering::Relaxed);
+                Ok(swapped.unwrap_or_else(|found| found))
+            }
+            (Memory::Host, _) => Ok(rounds.load(Ordering::Relaxed)),
         }
     }
 

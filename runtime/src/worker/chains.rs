@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
+use super::long_copies::{self, Copying, LongCopies};
 use super::peer::Peer;
 use super::{Attachment, Direction, Lowered, MappedCopy, Worker};
 use crate::protocol::{Completion, Operation, Step};
@@ -16,6 +17,7 @@ use crate::{Error, Result, Transport, Update};
 pub(crate) enum Action {
     /// By loads and stores on a mapping.
     Copy(MappedCopy),
+    LongCopies(Arc<[MappedCopy]>),
     Signal {
         attachment: Arc<Attachment>,
         offset: usize,
@@ -64,6 +66,7 @@ struct Run {
     started: u64,
     issued: u64,
     next: usize,
+    copying: Copying,
     /// The latest start whose local completion a stream is likely to ask for.
     awaited: u64,
     /// For each peer, the number of the latest operation.
@@ -98,6 +101,10 @@ pub(super) struct Chains {
 }
 
 impl Chains {
+    pub(super) fn has_long_copies_due(&self) -> bool {
+        self.busy.iter().any(|chain| self.runs.get(chain).is_some_and(|run| run.copying == Copying::Due))
+    }
+
     /// Whether another chain has a start that is not wholly issued, and signals a rank that `plan` does.
     fn others_still_signal(&self, chain: u64, plan: &Plan) -> bool {
         let others =
@@ -118,9 +125,12 @@ impl Worker {
             return Err(error);
         }
         self.list_writes(&mut plan);
+        plan.actions = long_copies::group(plan.actions);
         plan.attachments.iter().for_each(|attachment| self.pin(attachment.id));
         for rank in &plan.peers {
-            self.peers.get_mut(rank).and_then(Peer::link).into_iter().for_each(|link| link.reserve());
+            if let Some(link) = self.peers.get_mut(rank).and_then(Peer::link) {
+                link.reserve();
+            }
         }
         let last = vec![0; plan.peers.len()];
         let run = Run {
@@ -128,6 +138,7 @@ impl Worker {
             started: 0,
             issued: 0,
             next: 0,
+            copying: Copying::No,
             awaited: 0,
             last,
             refusal: None,
@@ -287,6 +298,37 @@ impl Worker {
         Some(Ok(run.plan.peers.iter().copied().zip(run.last.iter().copied())))
     }
 
+    /// The long copies at which `chain` has stopped, unless another thread has taken them.
+    #[inline]
+    pub(crate) fn take_long_copies(&mut self, chain: u64) -> Option<LongCopies> {
+        if self.chains.busy.is_empty() {
+            return None;
+        }
+        let run = self.chains.runs.get_mut(&chain).filter(|run| run.copying == Copying::Due)?;
+        let Action::LongCopies(copies) = run.plan.actions.get(run.next)? else { return None };
+        run.copying = Copying::UnderWay;
+        Some(LongCopies { chain, copies: Arc::clone(copies) })
+    }
+
+    #[inline]
+    pub(crate) fn take_any_long_copies(&mut self) -> Option<LongCopies> {
+        (0..self.chains.busy.len()).find_map(|index| self.take_long_copies(self.chains.busy[index]))
+    }
+
+    /// Goes on with the chain, and says whether a start of it has failed.
+    pub(crate) fn finish_long_copies(&mut self, chain: u64) -> Result<()> {
+        self.with_chains(|worker, chains| {
+            let run = chains.runs.get_mut(&chain).ok_or_else(dropped)?;
+            run.copying = Copying::Done;
+            worker.advance(run);
+            if !run.is_busy() {
+                chains.busy.retain(|&other| other != chain);
+                chains.need_review |= run.is_dropped || run.refusal.is_some();
+            }
+            run.refusal.clone().filter(|_| run.has_failed).map_or(Ok(()), Err)
+        })
+    }
+
     /// Goes on with the starts that had to wait, and says whether any moved.
     pub(super) fn run_chains(&mut self) -> bool {
         !self.chains.busy.is_empty()
@@ -323,7 +365,8 @@ impl Worker {
             })
     }
 
-    /// A NIC lets go of a put's source only at a later completion, and a retired region's mark may be earlier.
+    /// The NIC keeps a put's source until a later completion. Retiring a region asks for one, but the chain may have
+    /// issued more puts from that region since, so this asks again.
     fn ask_for_sources(&mut self, run: &Run) {
         for (rank, &last) in run.plan.peers.iter().zip(&run.last) {
             if let Some(link) = self.peers.get_mut(rank).and_then(Peer::link)
@@ -341,6 +384,16 @@ impl Worker {
                 (run.issued, run.next) = (run.issued + 1, 0);
                 continue;
             };
+            if let Action::LongCopies(_) = action {
+                run.copying = match run.copying {
+                    Copying::No => Copying::Due,
+                    Copying::Done => Copying::No,
+                    waiting => waiting,
+                };
+                if run.copying != Copying::No {
+                    break;
+                }
+            }
             let mark = match run.plan.stops {
                 true => Some(Completion::Remote),
                 false => (run.issued < run.awaited).then_some(Completion::Local),
@@ -358,10 +411,20 @@ impl Worker {
     }
 
     fn count_store(&mut self, attachment: &Attachment, operations: u64, len: usize) {
-        self.peers
-            .get_mut(&attachment.id.rank)
-            .into_iter()
-            .for_each(|peer| peer.stored.add_many(operations, len as u64));
+        if let Some(peer) = self.peers.get_mut(&attachment.id.rank) {
+            peer.stored.add_many(operations, len as u64);
+        }
+    }
+
+    /// Counts a copy that has been made. A get fails if its region was retired meanwhile.
+    fn confirm_copy(&mut self, copy: &MappedCopy) -> Result<()> {
+        let MappedCopy { direction, local, attachment, is_first, .. } = copy;
+        self.count_store(attachment, u64::from(*is_first), local.len());
+        if *direction == Direction::Get && attachment.view().is_some_and(|view| !view.generation().was_live())
+        {
+            return Err(attachment.why_closed(self));
+        }
+        Ok(())
     }
 
     /// False if the action has to wait. A `mark` goes with each send, which spares a second one later.
@@ -373,21 +436,14 @@ impl Worker {
         mark: Option<Completion>,
     ) -> Result<bool> {
         match *action {
-            Action::Copy(ref mapped @ MappedCopy { direction, ref local, ref attachment, is_first, .. }) => {
-                mapped.copy();
-                self.count_store(attachment, is_first.into(), local.len());
-                if direction == Direction::Get
-                    && attachment.view().is_some_and(|view| !view.generation().was_live())
-                {
-                    return Err(attachment.why_closed(self));
-                }
+            Action::Copy(ref copy) => {
+                copy.copy();
+                self.confirm_copy(copy)?;
             }
+            Action::LongCopies(ref copies) => copies.iter().try_for_each(|copy| self.confirm_copy(copy))?,
             Action::Signal { ref attachment, offset, update } => {
-                attachment
-                    .view()
-                    .and_then(|view| view.window().word(offset))
-                    .into_iter()
-                    .for_each(|word| update.apply(word));
+                let word = attachment.view().and_then(|view| view.window().word(offset));
+                update.apply(word.ok_or(Error::Misaligned { offset, len: size_of::<u64>() })?);
                 self.count_store(attachment, 1, size_of::<u64>());
             }
             Action::Submit { peer, ref operation } => {
@@ -406,7 +462,9 @@ impl Worker {
                 }
             }
             Action::Send { peer } => {
-                mark.into_iter().for_each(|completion| self.mark(peers[peer], last[peer], completion));
+                if let Some(completion) = mark {
+                    self.mark(peers[peer], last[peer], completion);
+                }
                 self.dispatch(peers[peer], true)?;
             }
             Action::Fence => fence(Ordering::Release),

@@ -11,6 +11,7 @@ pub(crate) mod fuzzing;
 mod imports;
 mod leftovers;
 mod listing;
+mod long_copies;
 mod mapped_copy;
 mod membership;
 mod operations;
@@ -33,6 +34,7 @@ pub(crate) use self::chains::{Action, Plan};
 use self::events::Events;
 pub(crate) use self::imports::{Answer, ImportId};
 use self::leftovers::Leftovers;
+pub(crate) use self::long_copies::LongCopies;
 pub(crate) use self::mapped_copy::{Direction, MappedCopy};
 use self::pace::Pace;
 use self::peer::{Connection, Peer};
@@ -324,7 +326,8 @@ impl Worker {
         let armed =
             self.peers.values_mut().filter_map(Peer::link).all(|link| link.is_quiet() && link.pipe().arm());
         // A completion that came before the arming raises no event.
-        let is_idle = armed && !self.is_copying() && !self.run(now, false, false);
+        let is_idle =
+            armed && !self.is_copying() && !self.run(now, false, false) && !self.chains.has_long_copies_due();
         let longest = if self.proxy.has_served_streams() { MAILBOX_EVERY } else { Duration::MAX };
         is_idle.then(|| self.control.next_timer().saturating_duration_since(now).min(longest))
     }

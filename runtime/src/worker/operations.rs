@@ -59,8 +59,10 @@ impl Worker {
     }
 
     /// Like [`Self::request_completion`], but leaves the sending to the next dispatch.
-    pub(super) fn mark(&mut self, rank: usize, operation: u64, completion: Completion) {
-        self.initiator(rank).into_iter().for_each(|initiator| initiator.mark(operation, completion));
+    pub(crate) fn mark(&mut self, rank: usize, operation: u64, completion: Completion) {
+        if let Some(initiator) = self.initiator(rank) {
+            initiator.mark(operation, completion);
+        }
     }
 
     /// Issues as much of `bytes` as can go at once, and returns how many that is.

@@ -79,15 +79,24 @@ impl Chain {
     /// that it has the data.
     pub fn start(&self) -> Result<()> {
         let progress = &self.runtime.progress;
-        let start = |worker: &mut Worker| worker.start_chain(self.number, false);
-        let at_once = if self.is_immediate {
-            start(&mut progress.peek())
-        } else {
-            progress.expect_work();
-            start(&mut progress.enter())
+        let lock = || if self.is_immediate { progress.peek() } else { progress.enter() };
+        let start = |worker: &mut Worker| {
+            let started = worker.start_chain(self.number, false)?;
+            Some(started.map(|_| worker.take_long_copies(self.number)))
         };
+        if !self.is_immediate {
+            progress.expect_work();
+        }
+        let at_once = start(&mut lock());
         let awaited = || "the signals of an earlier chain to land".into();
-        at_once.unwrap_or_else(|| progress.wait_for(awaited, start)).map(drop)
+        let mut next = at_once.unwrap_or_else(|| progress.wait_for(awaited, start))?;
+        while let Some(copies) = next {
+            copies.run();
+            let mut worker = lock();
+            worker.finish_long_copies(self.number)?;
+            next = worker.take_long_copies(self.number);
+        }
+        Ok(())
     }
 
     /// Enqueues a start. Later work on `stream` runs once the sources are read and the gets have landed.

@@ -68,10 +68,14 @@ impl Queue {
         mut fetch_into: Option<Extent>,
     ) -> Result<()> {
         let attachment = place.check_word(&self.runtime, change.len())?;
-        self.submit([attachment; 2], false, |worker| {
-            worker.submit(attachment.id.rank, attachment.change(place.offset, change, fetch_into.take()));
-            Ok(true)
-        })
+        self.forget_completed(attachment);
+        if fetch_into.is_none()
+            && self.writable(place, change.len()).and_then(|word| change.apply(word)).is_some()
+        {
+            self.count_store(place, change.len());
+            return Ok(());
+        }
+        self.submit_change(attachment, false, || attachment.change(place.offset, change, fetch_into.take()))
     }
 
     #[inline(never)]

@@ -48,6 +48,9 @@ struct Pending {
     fenced: u64,
     /// Whether the worker has yet to hear of that fence.
     fence_due: bool,
+    /// The last signal or atomic on mapped memory that was relayed, and whether its completion has been asked for.
+    last_change: u64,
+    requested: bool,
 }
 
 impl Queue {

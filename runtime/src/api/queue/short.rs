@@ -40,7 +40,7 @@ impl Queue {
         self.runtime.progress.expect_work();
         match index {
             Ok(index) => self.pending[index].last = last,
-            Err(index) => self.pending.insert(index, Pending { rank, last, fenced: 0, fence_due: false }),
+            Err(index) => self.pending.insert(index, Pending::new(rank, last)),
         }
         Some(())
     }

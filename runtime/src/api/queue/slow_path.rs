@@ -10,6 +10,8 @@ use crate::worker::Attachment;
 use crate::worker::Worker;
 use crate::{Memory, Place, Region, Result, Span, Update};
 
+/// A queue that fetches only words and short values pins no more than the first of these.
+const SHORT_SCRATCH_LEN: usize = 2 << 10;
 const SCRATCH_LEN: usize = 256 << 10;
 
 /// Runs `submit` under the worker's lock, as soon as it finds room.
@@ -25,6 +27,10 @@ fn with_room<T>(
 }
 
 impl Pending {
+    pub(super) fn new(rank: usize, last: u64) -> Self {
+        Self { rank, last, fenced: 0, fence_due: false, last_change: 0, requested: false }
+    }
+
     fn announce_fence(&mut self, worker: &mut Worker) {
         if std::mem::take(&mut self.fence_due) {
             worker.submit(self.rank, Operation::Other(Step::Fence(Across::AllLanes)));
@@ -51,13 +57,12 @@ impl Queue {
     ) -> Result<()> {
         let rank = used[0].id.rank;
         let index = self.find(rank);
-        let mut pending =
-            index.map_or(Pending { rank, last: 0, fenced: 0, fence_due: false }, |at| self.pending[at]);
+        let mut pending = index.map_or(Pending::new(rank, 0), |at| self.pending[at]);
         pending.last = with_room(&self.runtime, rank, |worker| {
             if let Some(closed) = used.iter().find(|attachment| !attachment.is_open()) {
                 return Err(closed.why_closed(worker));
             }
-            // This happens on the first try or never, so the progress thread hears of it.
+            // The fence needs no room, so it is submitted at the first try, which has woken the progress thread.
             pending.announce_fence(worker);
             (worker.has_room(rank) && fill(worker)?).then(|| worker.dispatch(rank, urgent)).transpose()
         })?;
@@ -121,7 +126,7 @@ impl Queue {
             && let Pending { rank, last, fenced: fenced @ 1.., .. } = self.pending[index]
         {
             self.wait_for_operation(rank, fenced)?;
-            self.pending[index] = Pending { rank, last, fenced: 0, fence_due: false };
+            self.pending[index] = Pending::new(rank, last);
             if last == fenced {
                 self.pending.remove(index);
             }
@@ -135,16 +140,54 @@ impl Queue {
     #[inline(never)]
     pub(super) fn issue_signal(&mut self, signal: Place<'_>, update: Update) -> Result<()> {
         let attachment = signal.check_signal(&self.runtime)?;
+        self.forget_completed(attachment);
         if let Some(word) = self.writable(signal, size_of::<u64>()).and_then(|word| word.word(0)) {
             update.apply(word);
             self.count_store(signal, size_of::<u64>());
             return Ok(());
         }
         // Behind work in the worker, even a mapped signal is relayed, so that the caller need not wait.
-        self.submit([attachment; 2], true, |worker| {
-            worker.submit(signal.handle.rank(), attachment.signal(signal.offset, update));
+        self.submit_change(attachment, true, || attachment.signal(signal.offset, update))
+    }
+
+    /// Lets signals and atomics on mapped memory be stores again, if all before them is known to be complete.
+    pub(super) fn forget_completed(&mut self, attachment: &Attachment) {
+        if attachment.view().is_some()
+            && let Ok(index) = self.find(attachment.id.rank)
+            && let Pending { rank, last, requested: true, .. } = self.pending[index]
+            && self.runtime.progress.peek().outcome(rank, last, Completion::Remote) == Some(Ok(()))
+        {
+            self.pending.remove(index);
+        }
+    }
+
+    /// Hands a signal or an atomic to the worker.
+    ///
+    /// One on mapped memory is relayed only because of what came before it. The second such in a row asks for its
+    /// completion, so that a queue which is never flushed does not need the target's CPU for ever.
+    pub(super) fn submit_change(
+        &mut self,
+        attachment: &Attachment,
+        urgent: bool,
+        mut change: impl FnMut() -> Operation,
+    ) -> Result<()> {
+        let rank = attachment.id.rank;
+        let is_mapped = attachment.view().is_some();
+        let before = self.find(rank).ok().map(|index| self.pending[index]);
+        let requests = is_mapped && before.is_some_and(|pending| pending.last_change == pending.last);
+        self.submit([attachment; 2], urgent, |worker| {
+            let number = worker.submit(rank, change());
+            if requests {
+                worker.mark(rank, number, Completion::Remote);
+            }
             Ok(true)
-        })
+        })?;
+        if is_mapped && let Ok(index) = self.find(rank) {
+            let pending = &mut self.pending[index];
+            pending.last_change = pending.last;
+            pending.requested = requests;
+        }
+        Ok(())
     }
 
     #[inline(never)]
@@ -184,9 +227,13 @@ impl Queue {
         issue: impl Fn(&mut Self, Span<'_>, usize) -> Result<()>,
     ) -> Result<()> {
         // After a failure it is dropped, since the operation may still be writing it.
-        let scratch = match self.scratch.take() {
+        let needed = into.len().min(SCRATCH_LEN);
+        let scratch = match self.scratch.take().filter(|scratch| scratch.len() >= needed) {
             Some(scratch) => scratch,
-            None => Region::allocate(&self.runtime, SCRATCH_LEN, Memory::Host)?,
+            None => {
+                let len = if needed <= SHORT_SCRATCH_LEN { SHORT_SCRATCH_LEN } else { SCRATCH_LEN };
+                Region::allocate(&self.runtime, len, Memory::Host)?
+            }
         };
         for (number, part) in into.chunks_mut(SCRATCH_LEN).enumerate() {
             issue(self, scratch.span(..part.len()), number * SCRATCH_LEN)?;

@@ -89,6 +89,7 @@ fn take_over(progress: &Progress, events: BorrowedFd<'_>, is_alone: impl Fn() ->
     // A summons is taken even if the program is there, so that it does not stand for ever.
     while is_alone() || progress.summoned.load(Ordering::Relaxed) {
         let (now, mut is_attending) = (Instant::now(), false);
+        let mut copies = None;
         let sleep = progress.run_in_background(|worker| {
             if progress.summoned.load(Ordering::Relaxed) {
                 progress.summoned.store(false, Ordering::Relaxed);
@@ -96,12 +97,17 @@ fn take_over(progress: &Progress, events: BorrowedFd<'_>, is_alone: impl Fn() ->
             }
             is_attending = worker.expects_request(now);
             progress.is_attending.store(is_attending, Ordering::Relaxed);
-            if worker.poll_everything(now) {
+            let has_worked = worker.poll_everything(now);
+            copies = worker.take_any_long_copies();
+            if has_worked || copies.is_some() {
                 last_work = now;
                 return None;
             }
             worker.prepare_to_sleep(now)
         });
+        if let Some(copies) = copies {
+            progress.run_long_copies(copies);
+        }
         match sleep {
             Some(limit) if progress.bell.sleep(events, limit) => return,
             Some(_) => last_work = Instant::now(),

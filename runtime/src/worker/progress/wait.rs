@@ -8,7 +8,7 @@ use std::{hint, thread};
 
 use super::handover::{Bell, Handover};
 use super::{EventBell, Patience};
-use crate::worker::Worker;
+use crate::worker::{LongCopies, Worker};
 
 /// How often a word is read between polls of the worker, while nothing is arriving through a pipe.
 const GLANCES: u32 = 128;
@@ -47,15 +47,14 @@ impl Deref for Progress {
 
 impl Progress {
     pub(crate) fn new(worker: Worker, bell: EventBell, crowded: bool, patience: Patience) -> Self {
-        let (eager, progress_thread, summoned, is_attending) = Default::default();
         Self {
             handover: Handover::new(worker, bell),
-            eager,
+            eager: AtomicBool::new(false),
             crowded,
             patience,
-            progress_thread,
-            summoned,
-            is_attending,
+            progress_thread: OnceLock::new(),
+            summoned: AtomicBool::new(false),
+            is_attending: AtomicBool::new(false),
         }
     }
 
@@ -68,15 +67,30 @@ impl Progress {
     pub(crate) fn wake_proxy(&self) {
         if !self.summoned.swap(true, Ordering::Relaxed) && !self.is_attending.load(Ordering::Relaxed) {
             self.bell.ring();
-            self.progress_thread.get().into_iter().for_each(thread::Thread::unpark);
+            if let Some(thread) = self.progress_thread.get() {
+                thread.unpark();
+            }
         }
     }
 
     /// For a thread that waits for something outside the worker.
     pub(crate) fn poll_once(&self) {
-        if !self.try_drive().is_some_and(|mut worker| worker.poll(Instant::now())) {
-            thread::yield_now();
+        let Some(mut worker) = self.try_drive() else { return thread::yield_now() };
+        let has_worked = worker.poll(Instant::now());
+        let copies = worker.take_any_long_copies();
+        drop(worker);
+        match copies {
+            Some(copies) => self.run_long_copies(copies),
+            None if has_worked => {}
+            None => thread::yield_now(),
         }
+    }
+
+    /// For a thread that does not hold the lock.
+    pub(super) fn run_long_copies(&self, copies: LongCopies) {
+        let chain = copies.run();
+        // A failure stays with the chain, for whoever has started it.
+        let _ = self.enter().finish_long_copies(chain);
     }
 
     pub(crate) fn give_way_if_crowded(&self) {
@@ -167,7 +181,15 @@ impl Progress {
                 // The copier may be bound to this same core.
                 gives_way |= worker.is_copying();
                 self.eager.store(worker.wants_polling(now), Ordering::Relaxed);
-                inspect(&mut worker)
+                match worker.take_any_long_copies() {
+                    Some(copies) => {
+                        drop(worker);
+                        self.run_long_copies(copies);
+                        (last_work, gives_way) = (now, false);
+                        inspect(&mut self.enter())
+                    }
+                    None => inspect(&mut worker),
+                }
             } else {
                 gives_way = true;
                 // An answer that is there already must not be missed for a busy lock.

@@ -24,6 +24,7 @@ mod retirement;
 mod streams;
 mod support;
 mod teams;
+mod threads;
 mod transfers;
 mod words;
 
@@ -34,6 +35,7 @@ pub static CASES: &[&[Case]] = &[
     ordering::CASES,
     words::CASES,
     progress::CASES,
+    threads::CASES,
     random::CASES,
     bad_input::CASES,
     retirement::CASES,

@@ -15,6 +15,7 @@ pub const CASES: &[Case] = &[
     case!(aligned_scalars_never_tear).on(host_paths),
     case!(threads_with_their_own_queues_do_not_disturb_each_other).on(main_paths),
     case!(a_wait_ends_at_its_condition_or_its_deadline).on(each_transport),
+    case!(a_barrier_that_timed_out_counts_as_an_arrival).on(each_transport),
     case!(a_barrier_holds_every_rank_until_the_last).ranks(&[2, 5]).on(each_transport),
 ];
 
@@ -122,4 +123,21 @@ fn a_barrier_holds_every_rank_until_the_last(rank: &Rank) -> Outcome {
         job.barrier()?;
     }
     Ok(())
+}
+
+fn a_barrier_that_timed_out_counts_as_an_arrival(rank: &Rank) -> Outcome {
+    let job = rank.join(&[])?;
+    let region = rank.region(&job, 8)?;
+    if rank.me == 0 {
+        assert_fails!(job.barrier_timeout(5 * A_WHILE), Error::TimedOut { .. });
+        assert_fails!(job.exchange(&region), Error::Invalid { .. });
+    }
+    for turn in [1, 0] {
+        rank.meet();
+        if rank.me == turn {
+            job.barrier()?;
+        }
+    }
+    assert_eq!(job.exchange(&region)?.len(), 2);
+    Ok(job.barrier()?)
 }
