@@ -36,20 +36,24 @@ fn small_collectives_allocate_nothing(rank: &Rank) -> Outcome {
     Ok(())
 }
 
-/// Eight ranks take three rounds. A tenth more is allowed for heartbeats and credit.
+/// Eight ranks take three rounds. A tenth more is allowed for credit.
 fn a_small_collective_takes_one_send_a_round(rank: &Rank) -> Outcome {
     const CALLS: u64 = 50;
     sends::start_counting();
     let (world, mut batches) = (rank.job().world(), Vec::new());
     for _ in 0..4 {
-        let before = sends::count();
+        let (before, started) = (sends::count(), std::time::Instant::now());
         for _ in 0..CALLS / 2 {
             world.barrier()?;
             world.allreduce_one(1.0, Operator::Sum)?;
         }
-        batches.push(sends::count() - before);
+        // Twice a second, each of up to seven links carries a ping and the answer to the other end's.
+        let for_liveness = 14 * (started.elapsed().as_millis() as u64).div_ceil(500);
+        batches.push((sends::count() - before, for_liveness));
     }
-    assert!(batches.iter().any(|sends| (3 * CALLS..=33 * CALLS / 10).contains(sends)), "{batches:?}");
+    let is_lean =
+        |(sends, for_liveness): &(u64, u64)| (3 * CALLS..=33 * CALLS / 10 + for_liveness).contains(sends);
+    assert!(batches.iter().any(is_lean), "{batches:?}");
     Ok(())
 }
 
