@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::{Control, Message};
+use super::{Action, Control, Message};
 use crate::control::loss::Cause;
 
 const LONGEST_TICK: Duration = Duration::from_millis(500);
@@ -22,7 +22,36 @@ pub(super) struct Liveness {
     silence: Duration,
 }
 
+/// What a link is for, as far as watching it goes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    /// Its other end has not said anything yet.
+    Opening,
+    InTree,
+    Plain,
+    /// It is about to close, and silence is all that is left to notice.
+    Ending,
+}
+
 impl Liveness {
+    /// Counts the silence of another `elapsed`, and gives the message to send, if any.
+    pub(super) fn tick(&mut self, role: Role, elapsed: Duration) -> Option<Message> {
+        let is_watched = role != Role::Plain || self.awaits_answer();
+        let was_heard = std::mem::take(&mut self.was_heard);
+        let had_message = std::mem::take(&mut self.had_message);
+        self.silence = if is_watched && !was_heard { self.silence + elapsed } else { Duration::ZERO };
+        match role {
+            Role::Ending => None,
+            Role::InTree => Some(Message::Heartbeat),
+            _ if std::mem::take(&mut self.needs_ping) => {
+                self.unanswered += 1;
+                Some(Message::Ping)
+            }
+            // The sender's ping may be stuck behind data that this rank is slow to take.
+            _ => (was_heard && !had_message).then_some(Message::Heartbeat),
+        }
+    }
+
     pub(super) fn count(&mut self, received: &Message) {
         self.was_heard = true;
         self.had_message = true;
@@ -65,31 +94,22 @@ impl Control {
         self.last_tick = self.now;
         let takes_part = self.takes_part();
         let mut silent = Vec::new();
-        let mut messages = Vec::new();
         for (&rank, link) in &mut self.links {
-            let is_in_tree = self.tree_links.contains(&rank);
-            let is_ending = !takes_part || self.view.is_gone(rank);
-            let liveness = &mut link.liveness;
-            let is_watched = is_in_tree || is_ending || !link.is_open || liveness.awaits_answer();
-            let was_heard = std::mem::take(&mut liveness.was_heard);
-            let had_message = std::mem::take(&mut liveness.had_message);
-            liveness.silence =
-                if is_watched && !was_heard { liveness.silence + elapsed } else { Duration::ZERO };
-            if liveness.silence > self.timeout {
-                silent.push(rank);
-            } else if is_ending {
-                // The link is about to close, and silence is all that is left to notice.
-            } else if is_in_tree {
-                messages.push((rank, Message::Heartbeat));
-            } else if std::mem::take(&mut liveness.needs_ping) {
-                messages.push((rank, Message::Ping));
-            } else if was_heard && !had_message {
-                // The sender's ping may be stuck behind data that this rank is slow to take.
-                messages.push((rank, Message::Heartbeat));
+            let role = if !takes_part || self.view.is_gone(rank) {
+                Role::Ending
+            } else if self.tree_links.contains(&rank) {
+                Role::InTree
+            } else if link.is_open {
+                Role::Plain
+            } else {
+                Role::Opening
+            };
+            if let Some(message) = link.liveness.tick(role, elapsed) {
+                self.actions.push_back(Action::Send { rank, message });
             }
-        }
-        for (rank, message) in messages {
-            self.send(rank, message);
+            if link.liveness.silence > self.timeout {
+                silent.push(rank);
+            }
         }
         for rank in silent {
             self.lose(rank, Cause::Silent { timeout: self.timeout });
