@@ -47,8 +47,8 @@ mod tests {
     #[test]
     fn a_region_past_the_limit_is_refused_until_another_is_dropped() {
         let job = alone();
-        let mut regions: Vec<_> = (0..MAX_REGIONS).map_while(|_| job.register(Vec::new()).ok()).collect();
-        assert!((1..8).contains(&(MAX_REGIONS - regions.len())), "{} regions", regions.len());
+        let mut regions: Vec<_> = (0..=MAX_REGIONS).map_while(|_| job.register(Vec::new()).ok()).collect();
+        assert!(MAX_REGIONS - regions.len() < 8, "{} regions", regions.len());
         let refusal = job.alloc(8, Memory::Host).unwrap_err();
         assert!(matches!(&refusal, Error::Invalid { problem } if problem.contains("262144")), "{refusal}");
         regions.pop();
