@@ -1,8 +1,10 @@
 // Ping-pong from inside a kernel. Each rank launches once, and its kernel adds one to every word of a message
 // and passes it on. With more than two ranks, the message goes round a ring.
 //
-//     nvcc -arch=sm_70 pingpong.cu -o pingpong $(pkg-config --cflags --libs persica)
+//     nvcc -arch=sm_75 pingpong.cu -o pingpong $(pkg-config --cflags --libs persica)
 //     persica run -n 2 -- ./pingpong
+//
+// That program runs on every later GPU too. A V100 needs nvcc 12 and -arch=sm_70.
 #include <persica.cuh>
 
 #include "../c/check.h"
@@ -50,7 +52,7 @@ int main() {
     CHECK(persica_region_alloc(job, message_len, persica_gpu(gpu), &inbox));
     CHECK(persica_region_alloc(job, message_len, persica_gpu(gpu), &outbox));
     CHECK(persica_handles_exchange(job, inbox, &inboxes));
-    CHECK(persica_signals_create(job, 1, &arrived));
+    CHECK(persica_signals_create_in(job, 1, persica_gpu(gpu), &arrived));
     CHECK(persica_stream_create(job, &stream));
 
     Ends ends;

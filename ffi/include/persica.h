@@ -356,7 +356,7 @@ typedef struct persica_settings persica_settings;
 // Some signals on every rank. Any aligned 64-bit word of a host region can serve as a signal too.
 typedef struct persica_signals persica_signals;
 
-// A CUDA stream on this rank's GPU, with a queue of its own. Its operations are only enqueued, and may be
+// A CUDA stream on a GPU of this rank, with a queue of its own. Its operations are only enqueued, and may be
 // captured into a graph. Each runs when the stream gets to it, and sees what earlier work on the stream wrote.
 // If one fails as it runs, the stream has failed for good: it sends nothing more, its waits end at once, and
 // later calls return that error.
@@ -663,11 +663,17 @@ int persica_job_size(const persica_job *job);
 // Order: none. Threads: any.
 bool persica_job_is_local(const persica_job *job, int rank);
 
-// Gives the CUDA ordinal of this rank's GPU: the one that it has used, or `PERSICA_GPU`, or else the ranks of
-// a host take its GPUs in turn. A rank uses one GPU in a job.
+// Gives the CUDA ordinal of this rank's GPU: the first that it has used, or `PERSICA_GPU`, or the calling thread's
+// current one, or else the ranks of a host take its GPUs in turn.
 //
 // Order: none. Threads: any.
 persica_status persica_job_local_gpu(const persica_job *job, int *ordinal);
+
+// Closes this rank's mappings of GPU memory whose handles or regions have been destroyed. Until then, the owner
+// cannot give that memory back. Allocating or destroying a GPU region does it too, and so does leaving.
+//
+// Order: like `cudaFree`, it may wait for running kernels. Threads: any.
+persica_status persica_job_close_mappings(const persica_job *job);
 
 // Waits until every rank has called it. After a timeout, the next call goes on waiting for the same barrier.
 //
@@ -903,6 +909,11 @@ persica_status persica_queue_get_pages(persica_queue *queue,
 // Order: unordered, but for fences. Complete after a flush. Threads: alone on `queue`.
 persica_status persica_queue_atomic(persica_queue *queue, persica_remote word, persica_atomic atomic);
 
+// Enqueues a `persica_queue_atomic`.
+//
+// Order: unordered, but for the stream's fences. Complete after its flush. Threads: any.
+persica_status persica_stream_atomic(const persica_stream *stream, persica_remote word, persica_atomic atomic);
+
 // Changes a word, and gives what it was before, extended with zeros.
 //
 // Order: unordered, but for fences. Complete on return. Threads: alone on `queue`.
@@ -943,6 +954,16 @@ void persica_ticket_destroy(persica_ticket *ticket);
 //
 // Order: collective. Threads: any.
 persica_status persica_signals_create(const persica_job *job, size_t count, persica_signals **signals);
+
+// Like `persica_signals_create`, in `memory`, which may differ among the ranks. Signals in GPU memory are for
+// waits on that GPU: other GPUs of the host and NICs update them, and kernels read them, with no CPU in between.
+// A thread can wait for one too, slowly. They take no atomics, and a set must not race with another rank's update.
+//
+// Order: collective. Threads: any.
+persica_status persica_signals_create_in(const persica_job *job,
+                                         size_t count,
+                                         persica_memory memory,
+                                         persica_signals **signals);
 
 // This rank's signal `index`, to wait on. The call that is given the place checks it.
 //
@@ -1037,13 +1058,18 @@ persica_status persica_chain_wait_local(const persica_chain *chain);
 // Order: the starts so far go on to complete. Threads: alone on `chain`.
 void persica_chain_destroy(persica_chain *chain);
 
-// Makes a new CUDA stream. From then on, this rank's GPU copies are made by kernels.
+// Makes a new CUDA stream on this rank's GPU, with the highest priority.
 //
 // Order: none. Threads: any.
 persica_status persica_stream_create(const persica_job *job, persica_stream **stream);
 
+// Like `persica_stream_create`, on the GPU with this CUDA ordinal.
+//
+// Order: none. Threads: any.
+persica_status persica_stream_create_on(const persica_job *job, int ordinal, persica_stream **stream);
+
 // Like `persica_stream_create`, on the caller's own `CUstream` or `cudaStream_t`, or the default stream if that
-// is null. It belongs to the primary context of this rank's GPU, and outlives the result.
+// is null. It belongs to the primary context of any GPU, and outlives the result.
 //
 // Order: before any capture begins. Threads: any.
 persica_status persica_stream_from_raw(const persica_job *job, struct CUstream_st *raw, persica_stream **stream);
@@ -1096,6 +1122,13 @@ persica_status persica_stream_flush(const persica_stream *stream);
 //
 // Order: later work on the stream runs once the sources are read and the gets have landed. Threads: any.
 persica_status persica_stream_start(const persica_stream *stream, const persica_chain *chain);
+
+// Enqueues a `persica_stream_start` and a `persica_stream_wait_next` as one launch: a whole step of a halo exchange.
+//
+// Order: as those two. Threads: any.
+persica_status persica_stream_exchange(const persica_stream *stream,
+                                       const persica_chain *chain,
+                                       const persica_signals *signals);
 
 // Enqueues a `persica_signal_wait`, within the stream's limits.
 //
@@ -1327,6 +1360,15 @@ void persica_heap_destroy(persica_heap *heap);
 //
 // Order: none. Threads: any.
 persica_status persica_counters_read(const persica_job *job, persica_counters **first);
+
+// Gives what this rank's CPU has done that a GPU or a NIC does by itself on the best paths: the requests that its
+// streams and kernels have posted to the proxy, and the parts of operations that it has carried out as their
+// target. Either output may be null.
+//
+// Order: none. Threads: any.
+persica_status persica_job_cpu_work(const persica_job *job,
+                                    uint64_t *host_requests,
+                                    uint64_t *target_cpu_operations);
 
 // Frees a whole list, given its first entry.
 //

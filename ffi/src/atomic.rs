@@ -11,6 +11,7 @@ use crate::boundary::call;
 use crate::error::{Result, invalid, persica_status};
 use crate::place::{persica_local, persica_remote};
 use crate::queue::persica_queue;
+use crate::stream::persica_stream;
 
 /// What an atomic does to its word.
 #[derive(Clone, Copy, TryFromBytes)]
@@ -91,6 +92,24 @@ pub extern "C" fn persica_queue_atomic(
         Ok(match atomic.check()? {
             Width::Half(atomic) => queue.atomic(word, atomic),
             Width::Whole(atomic) => queue.atomic(word, atomic),
+        }?)
+    })
+}
+
+/// Enqueues a `persica_queue_atomic`.
+///
+/// Order: unordered, but for the stream's fences. Complete after its flush. Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn persica_stream_atomic(
+    stream: Option<&persica_stream>,
+    word: persica_remote,
+    atomic: persica_atomic,
+) -> persica_status {
+    call(|| {
+        let (stream, word) = (&given(stream, "stream")?.0, word.word()?);
+        Ok(match atomic.check()? {
+            Width::Half(atomic) => stream.atomic(word, atomic),
+            Width::Whole(atomic) => stream.atomic(word, atomic),
         }?)
     })
 }

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 
 use persica::Counters;
 
-use crate::arguments::{given, int};
+use crate::arguments::{given, int, offer};
 use crate::boundary::call;
 use crate::error::persica_status;
 use crate::handle::{in_c, persica_mechanism, persica_transport};
@@ -61,6 +61,25 @@ pub extern "C" fn persica_counters_read(
                 Some(Box::new(entry))
             })
         })?;
+        Ok(())
+    })
+}
+
+/// Gives what this rank's CPU has done that a GPU or a NIC does by itself on the best paths: the requests that its
+/// streams and kernels have posted to the proxy, and the parts of operations that it has carried out as their
+/// target. Either output may be null.
+///
+/// Order: none. Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn persica_job_cpu_work(
+    job: Option<&persica_job>,
+    host_requests: Option<&mut MaybeUninit<u64>>,
+    target_cpu_operations: Option<&mut MaybeUninit<u64>>,
+) -> persica_status {
+    call(|| {
+        let work = given(job, "job")?.0.cpu_work();
+        offer(host_requests, work.host_requests);
+        offer(target_cpu_operations, work.target_cpu_operations);
         Ok(())
     })
 }

@@ -121,8 +121,8 @@ pub extern "C" fn persica_job_is_local(job: Option<&persica_job>, rank: c_int) -
     query(false, || Ok(given(job, "job")?.0.is_local(arguments::rank(rank)?)))
 }
 
-/// Gives the CUDA ordinal of this rank's GPU: the one that it has used, or `PERSICA_GPU`, or else the ranks of
-/// a host take its GPUs in turn. A rank uses one GPU in a job.
+/// Gives the CUDA ordinal of this rank's GPU: the first that it has used, or `PERSICA_GPU`, or the calling thread's
+/// current one, or else the ranks of a host take its GPUs in turn.
 ///
 /// Order: none. Threads: any.
 #[unsafe(no_mangle)]
@@ -132,6 +132,18 @@ pub extern "C" fn persica_job_local_gpu(
 ) -> persica_status {
     call(|| {
         given(ordinal, "ordinal")?.write(int(given(job, "job")?.0.local_gpu()?));
+        Ok(())
+    })
+}
+
+/// Closes this rank's mappings of GPU memory whose handles or regions have been destroyed. Until then, the owner
+/// cannot give that memory back. Allocating or destroying a GPU region does it too, and so does leaving.
+///
+/// Order: like `cudaFree`, it may wait for running kernels. Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn persica_job_close_mappings(job: Option<&persica_job>) -> persica_status {
+    call(|| {
+        given(job, "job")?.0.close_mappings();
         Ok(())
     })
 }

@@ -8,7 +8,7 @@
 //!    `arguments.rs` before anything takes effect. A call that waits takes a `persica_limits`.
 //! 3. Run its body in `call`, `create`, `query` or `destroy` from `boundary.rs`, which stop panics.
 //! 4. Run `make header`, add it to `tests/symbols.txt` and any new type to `tests/c/layout.c`, and call it
-//!    from a test in `tests/c`. At the top of the checkout, `tests/install c_api` runs those.
+//!    from a test in `tests/c`. At the top of the checkout, `tests/scripts/install c_api` runs those.
 //!
 //! Nothing that has been released changes: not a signature, a layout or a number.
 

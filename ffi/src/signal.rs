@@ -14,6 +14,7 @@ use crate::error::{Result, persica_status};
 use crate::job::persica_job;
 use crate::limits::{Limits, persica_limits};
 use crate::place::{persica_local, persica_remote};
+use crate::region::persica_memory;
 
 /// Some signals on every rank. Any aligned 64-bit word of a host region can serve as a signal too.
 pub struct persica_signals(pub(crate) Signals);
@@ -94,6 +95,21 @@ pub extern "C" fn persica_signals_create(
     signals: Option<&mut MaybeUninit<*mut persica_signals>>,
 ) -> persica_status {
     create(signals, || Ok(persica_signals(given(job, "job")?.0.signals(count)?)))
+}
+
+/// Like `persica_signals_create`, in `memory`, which may differ among the ranks. Signals in GPU memory are for
+/// waits on that GPU: other GPUs of the host and NICs update them, and kernels read them, with no CPU in between.
+/// A thread can wait for one too, slowly. They take no atomics, and a set must not race with another rank's update.
+///
+/// Order: collective. Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn persica_signals_create_in(
+    job: Option<&persica_job>,
+    count: usize,
+    memory: persica_memory,
+    signals: Option<&mut MaybeUninit<*mut persica_signals>>,
+) -> persica_status {
+    create(signals, || Ok(persica_signals(given(job, "job")?.0.signals_in(count, memory.check()?)?)))
 }
 
 /// This rank's signal `index`, to wait on. The call that is given the place checks it.

@@ -1,10 +1,11 @@
 //! Communication in the order of a CUDA stream.
 
+use std::ffi::c_int;
 use std::mem::MaybeUninit;
 
 use persica::Stream;
 
-use crate::arguments::given;
+use crate::arguments::{given, natural};
 use crate::boundary::{call, create, destroy, query};
 use crate::chain::persica_chain;
 use crate::error::persica_status;
@@ -16,13 +17,13 @@ use crate::signal::{persica_signals, persica_until, persica_update};
 /// What a `CUstream` and a `cudaStream_t` point to.
 pub struct CUstream_st(());
 
-/// A CUDA stream on this rank's GPU, with a queue of its own. Its operations are only enqueued, and may be
+/// A CUDA stream on a GPU of this rank, with a queue of its own. Its operations are only enqueued, and may be
 /// captured into a graph. Each runs when the stream gets to it, and sees what earlier work on the stream wrote.
 /// If one fails as it runs, the stream has failed for good: it sends nothing more, its waits end at once, and
 /// later calls return that error.
 pub struct persica_stream(pub(crate) Stream);
 
-/// Makes a new CUDA stream. From then on, this rank's GPU copies are made by kernels.
+/// Makes a new CUDA stream on this rank's GPU, with the highest priority.
 ///
 /// Order: none. Threads: any.
 #[unsafe(no_mangle)]
@@ -33,8 +34,20 @@ pub extern "C" fn persica_stream_create(
     create(stream, || Ok(persica_stream(given(job, "job")?.0.stream()?)))
 }
 
+/// Like `persica_stream_create`, on the GPU with this CUDA ordinal.
+///
+/// Order: none. Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn persica_stream_create_on(
+    job: Option<&persica_job>,
+    ordinal: c_int,
+    stream: Option<&mut MaybeUninit<*mut persica_stream>>,
+) -> persica_status {
+    create(stream, || Ok(persica_stream(given(job, "job")?.0.stream_on(natural(ordinal, "ordinal")?)?)))
+}
+
 /// Like `persica_stream_create`, on the caller's own `CUstream` or `cudaStream_t`, or the default stream if that
-/// is null. It belongs to the primary context of this rank's GPU, and outlives the result.
+/// is null. It belongs to the primary context of any GPU, and outlives the result.
 ///
 /// Order: before any capture begins. Threads: any.
 #[unsafe(no_mangle)]
@@ -137,6 +150,21 @@ pub extern "C" fn persica_stream_start(
     chain: Option<&persica_chain>,
 ) -> persica_status {
     call(|| Ok(given(chain, "chain")?.chain.start_on(&given(stream, "stream")?.0)?))
+}
+
+/// Enqueues a `persica_stream_start` and a `persica_stream_wait_next` as one launch: a whole step of a halo exchange.
+///
+/// Order: as those two. Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn persica_stream_exchange(
+    stream: Option<&persica_stream>,
+    chain: Option<&persica_chain>,
+    signals: Option<&persica_signals>,
+) -> persica_status {
+    call(|| {
+        let (chain, arrived) = (&given(chain, "chain")?.chain, &given(signals, "signals")?.0);
+        Ok(chain.exchange_on(arrived, &given(stream, "stream")?.0)?)
+    })
 }
 
 /// Enqueues a `persica_signal_wait`, within the stream's limits.

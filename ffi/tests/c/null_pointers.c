@@ -46,6 +46,8 @@ static void settings_and_jobs(void) {
     GIVES(-1, persica_job_size(NULL));
     REFUSED(persica_job_local_gpu(NULL, &ordinal));
     REFUSED(persica_job_local_gpu(me.job, NULL));
+    REFUSED(persica_job_close_mappings(NULL));
+    REFUSED(persica_job_cpu_work(NULL, NULL, NULL));
     REFUSED(persica_job_barrier(NULL, NULL));
 }
 
@@ -112,6 +114,7 @@ static void operations(persica_queue *queue, persica_stream *stream, persica_loc
     REFUSED(persica_queue_atomic(queue, remote, add));
     REFUSED(persica_queue_fetch_atomic(queue, remote, add, &word));
     REFUSED(persica_stream_signal(stream, remote, persica_add(1)));
+    REFUSED(persica_stream_atomic(stream, remote, persica_atomic64(PERSICA_ATOMIC_ADD, 1)));
 }
 
 static void queues_and_tickets(void) {
@@ -150,6 +153,7 @@ static void signals_and_chains(void) {
     persica_limits limits = persica_timeout(0);
     limits.sender_count = 1;
     UNMADE(signals, persica_signals_create(NULL, 1, &signals));
+    UNMADE(signals, persica_signals_create_in(NULL, 1, persica_host(), &signals));
     REFUSED(persica_signals_create(me.job, 1, NULL));
     REFUSED(persica_signals_wait_next(NULL, NULL, NULL));
     REFUSED(persica_signal_wait(no_local, persica_equal(0), NULL, NULL));
@@ -178,6 +182,7 @@ static void streams_and_twins(persica_stream *stream) {
     OK(persica_chain_prepare(me.job, NULL, 0, &chain));
     UNMADE(other, persica_stream_create(NULL, &other));
     REFUSED(persica_stream_create(me.job, NULL));
+    UNMADE(other, persica_stream_create_on(NULL, 0, &other));
     UNMADE(other, persica_stream_from_raw(NULL, NULL, &other));
     REFUSED(persica_stream_from_raw(me.job, NULL, NULL));
     GIVES(NULL, persica_stream_raw(NULL));
@@ -190,6 +195,9 @@ static void streams_and_twins(persica_stream *stream) {
     REFUSED(persica_stream_wait(stream, no_local, persica_equal(0)));
     REFUSED(persica_stream_wait_next(NULL, me.signals));
     REFUSED(persica_stream_wait_next(stream, NULL));
+    REFUSED(persica_stream_exchange(NULL, chain, me.signals));
+    REFUSED(persica_stream_exchange(stream, NULL, me.signals));
+    REFUSED(persica_stream_exchange(stream, chain, NULL));
     REFUSED(persica_stream_limit_waits(NULL, NULL));
     REFUSED(persica_stream_check(NULL));
     REFUSED(persica_stream_synchronize(NULL));

@@ -33,6 +33,41 @@ static void a_chain_starts(const persica_stream *stream) {
     persica_chain_destroy(chain);
 }
 
+// Within a host, a step asks nothing of the proxy once the GPU knows its twins.
+static void signals_on_the_gpu_pace_an_exchange(void) {
+    persica_signals *arrived;
+    persica_stream *stream;
+    persica_chain *chain;
+    persica_entry entries[2];
+    persica_remote total = persica_handle_at(me.peer_target, 136);
+    uint64_t before = 0, after = 0, value = 0;
+    int step;
+    FAILS(INVALID, persica_stream_create_on(me.job, -1, &stream));
+    OK(persica_stream_create_on(me.job, 0, &stream));
+    OK(persica_signals_create_in(me.job, 1, persica_gpu(0), &arrived));
+    entries[0] = persica_entry_put(me.from, persica_row(8), persica_handle_at(me.peer_target, 128), persica_row(8));
+    entries[1] = persica_entry_signal(persica_signals_on(arrived, me.peer, 0), persica_add(1));
+    OK(persica_chain_prepare(me.job, entries, 2, &chain));
+    for (step = 0; step < 3; step++) {
+        OK(persica_stream_atomic(stream, total, persica_atomic64(PERSICA_ATOMIC_ADD, 5)));
+        OK(persica_stream_flush(stream));
+        OK(persica_stream_exchange(stream, chain, arrived));
+        OK(persica_stream_synchronize(stream));
+        before = after;
+        OK(persica_job_cpu_work(me.job, &after, NULL));
+    }
+    ASSERT(after > 0 && (after == before) == (strcmp(getenv("PERSICA_TRANSPORT"), "shm") == 0));
+    OK(persica_region_read(me.target, 136, &value, sizeof value));
+    ASSERT(value == 15 && holds(me.target, 128, 8, me.peer, 0));
+    OK(persica_signal_wait(persica_signals_get(arrived, 0), persica_at_least(3), NULL, &value));
+    ASSERT(value == 3);
+    OK(persica_job_barrier(me.job, NULL));
+    persica_stream_destroy(stream);
+    persica_chain_destroy(chain);
+    persica_signals_destroy(arrived);
+    OK(persica_job_close_mappings(me.job));
+}
+
 static void twins_name_their_places(void) {
     persica_region_twin source, target, set, first, second;
     persica_handle_twin place, signal;
@@ -77,6 +112,7 @@ int main(void) {
     OK(persica_stream_create(me.job, &stream));
     operations_run_in_order(stream);
     a_chain_starts(stream);
+    signals_on_the_gpu_pace_an_exchange();
     twins_name_their_places();
     a_timeout_fails_only_its_own_stream(stream);
     persica_stream_destroy(stream);

@@ -1,4 +1,4 @@
-// What the C tests share. Each is a program for two ranks, which tests/install runs on shared memory and on
+// What the C tests share. Each is a program for two ranks, which tests/scripts/install runs on shared memory and on
 // TCP, with the simulated GPU and under AddressSanitizer.
 #ifndef TEST_H
 #define TEST_H
