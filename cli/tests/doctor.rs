@@ -73,6 +73,11 @@ fn each_gpu_is_described_as_its_driver_says() {
     let text =
         stdout(simulated("doctor").envs([("SIM_GPU_DMABUF", "0"), ("SIM_GPU_WRITES_ORDERING", "none")]));
     assert!(text.contains("no dma-buf") && text.contains("need a flush"), "{text}");
+    assert_eq!(gpus[0]["needs_flush"], false);
+    for odd_gpu in [("SIM_GPU_C2C", "1"), ("SIM_GPU_COMPUTE_CAPABILITY", "8.0")] {
+        let gpu = &findings(simulated("doctor").envs([odd_gpu]))["gpu"]["devices"][0];
+        assert!(gpu["writes_ordered"] == true && gpu["needs_flush"] == true, "{gpu}");
+    }
 }
 
 #[test]
@@ -199,7 +204,7 @@ fn the_keys_that_scripts_read_stay() {
         (&host["gpu"], "devices peermem problems"),
         (
             &host["gpu"]["devices"][0],
-            "chosen dmabuf memory_bytes name ordinal pci_address ports writes_ordered",
+            "chosen dmabuf memory_bytes name needs_flush ordinal pci_address ports writes_ordered",
         ),
         (&host["rdma"], "library ports problems"),
         (&host["paths"][0], "mechanism memory peer reason transport"),

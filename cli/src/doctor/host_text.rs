@@ -85,7 +85,7 @@ fn acs(host: &Host, devices: &[PciDevice]) -> String {
 
 fn write_gpus(page: &mut Page, gpus: &Gpus) {
     let describe = |gpu: &Gpu| {
-        let writes = if gpu.writes_ordered { "arrive in order" } else { "need a flush" };
+        let writes = if gpu.needs_flush { "need a flush" } else { "arrive in order" };
         let (Gpu { name, pci_address, .. }, memory) = (gpu, Size(gpu.memory_bytes));
         [
             (

@@ -18,6 +18,9 @@ const NIC_ROW: usize = 1024;
 /// So few rows are given to the NIC however narrow they are, which keeps the peer's CPU out of it.
 const FEW_ROWS: usize = 16;
 
+/// Between GPUs, packing takes a kernel and a copy on each side and the target's CPU, which is worth this many rows.
+const FEW_ROWS_BETWEEN_GPUS: usize = 1024;
+
 /// Local rows of at least this many bytes are gathered by the NIC. Each costs it one read over PCIe.
 const NIC_PIECE: usize = 128;
 
@@ -152,10 +155,13 @@ impl<'a> Transfer<'a> {
             Reach::Ipc(_) => Method::GpuCopy,
             Reach::Nic(..) => {
                 // What is staged reaches the NIC from a slot, with no gaps.
-                let local = if attachment.route(storage).is_staged_here { self.len } else { local };
+                let is_staged = attachment.route(storage).is_staged_here;
+                let local = if is_staged { self.len } else { local };
+                let is_gpudirect = storage.on_gpu() && attachment.name.on_gpu && !is_staged;
+                let few_rows = if is_gpudirect { FEW_ROWS_BETWEEN_GPUS } else { FEW_ROWS };
                 let may_pack = !self.must_be_direct() || !self.touches_gpu();
                 let is_worth =
-                    |width, least| width >= least || self.len <= FEW_ROWS.saturating_mul(width) || !may_pack;
+                    |width, least| width >= least || self.len <= few_rows.saturating_mul(width) || !may_pack;
                 let gathers = self.direction == Direction::Put && local < remote;
                 match gathers {
                     true if is_worth(remote, NIC_ROW) && is_worth(local, NIC_PIECE) => Method::NicGather,

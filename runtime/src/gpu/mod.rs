@@ -20,6 +20,7 @@ pub(crate) use choice::{local_ordinal, location};
 pub(crate) use device::{Device, Purpose, STAGED_BY_SETTING};
 pub(crate) use job::Job;
 pub(crate) use mailbox::{Mailbox, Room, StreamRing};
+pub(crate) use registration::flush_for;
 pub(crate) use sharing::{Mapping, Rights};
 pub(crate) use staging::{Pool, Staging};
 pub(crate) use table::{Description, Table};

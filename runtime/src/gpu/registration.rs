@@ -13,7 +13,7 @@ use crate::transport::verbs::nic::Rails;
 
 /// The driver's attribute speaks only of writes into the GPU. Before Hopper, and where the host's link to the GPU is
 /// not the NICs' PCIe path, a later write to host memory can overtake them all the same.
-pub(super) fn flush_for(gpu: &Properties, settings: &Settings) -> Flush {
+pub(crate) fn flush_for(gpu: &Properties, settings: &Settings) -> Flush {
     if settings.always_flush || !gpu.writes_ordered {
         Flush::Always
     } else if gpu.compute_capability < (9, 0) || gpu.c2c {

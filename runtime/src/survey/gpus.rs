@@ -5,6 +5,7 @@ use persica_kernel_shim::topology::{Distance, Sysfs};
 use serde::{Serialize, Serializer};
 
 use super::{LOCAL_RANK, Port, Rdma};
+use crate::memory::Flush;
 use crate::transport::verbs::nic;
 use crate::{Settings, gpu};
 
@@ -34,8 +35,10 @@ pub struct Gpu {
     pub memory_bytes: u64,
     /// Whether its driver exports dma-bufs.
     pub dmabuf: bool,
-    /// Whether its kernels see a NIC's writes in order, with no flush.
+    /// Whether its driver says that kernels see a NIC's writes to it in order.
     pub writes_ordered: bool,
+    /// Whether Persica flushes those writes before some signals.
+    pub needs_flush: bool,
     /// Whether the first rank of this host takes it.
     pub chosen: bool,
     /// Every RDMA port, as seen from it.
@@ -97,6 +100,7 @@ impl Gpus {
                 Ok(found) => devices.push(Gpu {
                     ordinal,
                     ports: neighbours(settings, ordinal, &found.pci_address, &rdma.ports),
+                    needs_flush: gpu::flush_for(&found, settings) != Flush::Never,
                     name: found.name,
                     pci_address: found.pci_address,
                     memory_bytes: found.memory as u64,

@@ -69,7 +69,13 @@ impl Attachment {
         }
         let (mut chunks, nic_adds) = (Vec::new(), matches!(grant.way, Way::Nic { takes_adds: true, .. }));
         let direct = match grant.way {
-            Way::Relay => Err(grant.reason.clone()),
+            Way::Relay => {
+                // Between hosts, the owner has warned when it could not register the memory.
+                if name.on_gpu && transport == Transport::Shm {
+                    Device::warn_of_staging(name.len, &grant.reason);
+                }
+                Err(grant.reason.clone())
+            }
             _ if name.on_gpu && gpu_path == GpuPath::Staged => Err(STAGED_BY_SETTING.into()),
             Way::File => (files.and_then(|mut files| files.pop().ok_or(std::io::ErrorKind::NotFound.into())))
                 .and_then(|file| SharedView::map(file.as_fd(), name.len))

@@ -1,4 +1,4 @@
-//! What is made of launchers' variables. `tests/launchers` runs the launchers themselves.
+//! What is made of launchers' variables. `tests/scripts/launchers` runs the launchers themselves.
 
 use super::*;
 use crate::base::settings::Offer;
