@@ -1,5 +1,5 @@
-// The loops of `persica bench --from kernel`. Each runs in one block, and ends early once its stream has failed.
-// bench/src/issuer.rs and baselines/through_host.rs declare the same parameters.
+// The loops of `persica bench --from kernel`. Each ends early once its stream has failed.
+// bench/src/kernels.rs and baselines/through_host.rs declare the same parameters.
 #include "persica.cuh"
 
 using namespace persica;
@@ -13,10 +13,13 @@ struct Rally {
     uint64_t serves;
 };
 
-struct Fetch {
-    Remote from;
-    Local into;
-    uint64_t len;
+// The operations lie `stride` apart. Where blocks make them, each is cut into slices, with a block for each.
+struct Window {
+    Local local;
+    Remote remote;
+    uint64_t len, stride, slice_len;
+    uint32_t operations, slices;
+    uint64_t gets;
 };
 
 struct Exchange {
@@ -31,20 +34,37 @@ template <class Work> struct Batch {
     Work work;
 };
 
-extern "C" __global__ void __launch_bounds__(256) bench_rally(Batch<Rally> batch) {
+template <class Scope> __device__ void play(const Batch<Rally> &batch) {
     const Rally &rally = batch.work;
     for (uint64_t turn = batch.first + 1; turn <= batch.end; turn++) {
-        if (rally.serves) put_signal<Block>(batch.stream, rally.from, rally.to, rally.len, rally.theirs, set(turn));
-        if (wait<Block>(batch.stream, rally.mine, at_least(turn)) != Status::ok) return;
-        if (!rally.serves) put_signal<Block>(batch.stream, rally.from, rally.to, rally.len, rally.theirs, set(turn));
+        if (!rally.serves && wait<Scope>(batch.stream, rally.mine, at_least(turn)) != Status::ok) return;
+        put_signal<Scope>(batch.stream, rally.from, rally.to, rally.len, rally.theirs, set(turn));
+        if (rally.serves && wait<Scope>(batch.stream, rally.mine, at_least(turn)) != Status::ok) return;
     }
 }
 
-extern "C" __global__ void __launch_bounds__(256) bench_fetch(Batch<Fetch> batch) {
+extern "C" __global__ void __launch_bounds__(256) bench_rally_by_thread(Batch<Rally> batch) { play<Thread>(batch); }
+
+extern "C" __global__ void __launch_bounds__(256) bench_rally_by_block(Batch<Rally> batch) { play<Block>(batch); }
+
+template <class Scope> __device__ void transfer_and_flush(const Batch<Window> &batch, uint64_t offset, uint64_t len) {
+    const Local local = at(batch.work.local, offset);
+    const Remote remote = at(batch.work.remote, offset);
     for (uint64_t turn = batch.first; turn < batch.end; turn++) {
-        get<Block>(batch.stream, batch.work.from, batch.work.into, batch.work.len);
+        if (batch.work.gets) get<Scope>(batch.stream, remote, local, len);
+        else put<Scope>(batch.stream, local, remote, len);
         if (flush<Block>(batch.stream) != Status::ok) return;
     }
+}
+
+extern "C" __global__ void __launch_bounds__(256) bench_window_by_threads(Batch<Window> batch) {
+    transfer_and_flush<Thread>(batch, threadIdx.x * batch.work.stride, batch.work.len);
+}
+
+extern "C" __global__ void __launch_bounds__(256) bench_window_by_blocks(Batch<Window> batch) {
+    const Window &window = batch.work;
+    const uint64_t operation = blockIdx.x / window.slices, skip = blockIdx.x % window.slices * window.slice_len;
+    transfer_and_flush<Block>(batch, operation * window.stride + skip, min(window.slice_len, window.len - skip));
 }
 
 extern "C" __global__ void __launch_bounds__(256) bench_exchange(Batch<Exchange> batch) {

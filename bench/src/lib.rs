@@ -6,8 +6,10 @@
 mod baselines;
 mod benchmarks;
 mod buffers;
+mod cpu_work;
 mod grid;
 mod issuer;
+mod kernels;
 mod measure;
 mod payload;
 mod placement;
@@ -79,6 +81,7 @@ pub fn run(job: &Job, plan: &Plan, out: impl Write) -> Result<(), Error> {
         return Err(Error::Alone);
     }
     let team = Team::new(job)?;
+    let _idle_stream = plan.with_stream.then(|| job.stream()).transpose()?;
     let mut report = Report::new(plan, out);
     let (mut wrong, mut written) = (Vec::new(), Ok(()));
     for (op, size) in plan.rows() {
@@ -117,8 +120,8 @@ fn measure_row(
     mut benchmark: Box<dyn Benchmark + '_>,
     size: usize,
 ) -> Result<(Row, f64)> {
-    let Measured { median, p99, iterations, verified } =
+    let Measured { median, p99, iterations, verified, cpu_work } =
         measure::measure(team, &mut *benchmark, plan.iterations, plan.from.shortest_sample())?;
     let (value, p99) = (benchmark.figure(median), benchmark.figure(p99));
-    Ok((Row { size, value, p99, iterations, verified, beside: None }, median))
+    Ok((Row { size, value, p99, iterations, verified, cpu_work, beside: None }, median))
 }

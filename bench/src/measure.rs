@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::Result;
 use crate::benchmarks::Benchmark;
+use crate::cpu_work::{self, CpuWork};
 use crate::stopwatch::{Stopwatch, percentile};
 use crate::team::Team;
 
@@ -25,6 +26,7 @@ pub(crate) struct Measured {
     pub(crate) p99: f64,
     pub(crate) iterations: u64,
     pub(crate) verified: bool,
+    pub(crate) cpu_work: CpuWork,
 }
 
 /// Collective. Iterations are timed in batches that take at least about `sample`.
@@ -36,9 +38,10 @@ pub(crate) fn measure(
 ) -> Result<Measured> {
     let before = check(team, benchmark, 1)?;
     let figures = if team.leads() { lead(team, benchmark, count, sample)? } else { follow(team, benchmark)? };
+    let cpu_work = cpu_work::count(team, benchmark)?;
     let during = benchmark.payload().is_intact(1)?;
     let after = check(team, benchmark, 2)?;
-    Ok(Measured { verified: !team.any(!(before && during && after))?, ..figures })
+    Ok(Measured { verified: !team.any(!(before && during && after))?, cpu_work, ..figures })
 }
 
 /// Sends a fresh payload, and says whether this rank's target is then as it should be.
@@ -72,7 +75,7 @@ fn lead(
     }
     team.sum(0)?;
     let (median, p99) = (percentile(&mut samples, 50), percentile(&mut samples, 99));
-    Ok(Measured { median, p99, iterations, verified: false })
+    Ok(Measured { median, p99, iterations, ..Measured::default() })
 }
 
 /// Runs the rounds that rank 0 announces, until one is empty.

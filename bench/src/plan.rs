@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use persica::Memory;
 
 use crate::Error;
 use crate::benchmarks::Test;
@@ -19,6 +20,9 @@ Each row has the median and the 99th percentile of the time that an iteration ta
 is the figure that 99% of samples reach. Iterations shorter than 5 microseconds (2 milliseconds from a \
 stream or kernel) are timed in batches of about that long, and a sample is then the mean of its batch.
 
+Each row also counts, for one iteration and all ranks together, the requests that streams and kernels make of \
+their hosts, and the operations that a target's CPU carries out.
+
 Fresh payloads are sent by the same operations and checked before and after the timing. Wrong bytes give a \
 failing exit status.")]
 pub struct Plan {
@@ -31,7 +35,7 @@ pub struct Plan {
     #[arg(long, value_enum, ignore_case = true)]
     op: Option<Op>,
 
-    /// Who issues the operations of pingpong and halo
+    /// Who issues the operations of pingpong, bandwidth, rate and halo
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     pub(crate) from: Origin,
 
@@ -51,6 +55,10 @@ pub struct Plan {
     /// For bandwidth and halo on GPU memory: also time a baseline, and give the ratio
     #[arg(long)]
     pub(crate) baseline: bool,
+
+    /// Have an idle CUDA stream open on every rank, as a program that also communicates in stream order has
+    #[arg(long)]
+    pub(crate) with_stream: bool,
 
     /// Print one JSON object a line, instead of a table
     #[arg(long)]
@@ -102,7 +110,7 @@ impl Plan {
         if self.from != Origin::Host && !self.test.runs_from_the_gpu() {
             let from = name(&self.from);
             return refuse(format!(
-                "{test} runs only from the host. `--from {from}` is for pingpong and halo."
+                "{test} runs only from the host. `--from {from}` is for pingpong, bandwidth, rate and halo."
             ));
         }
         if self.test == Test::Barrier && self.uses_gpu() {
@@ -126,7 +134,12 @@ impl Plan {
 
     /// Whether any rank needs a GPU.
     pub fn uses_gpu(&self) -> bool {
-        self.from != Origin::Host || self.memory.on_gpu(0) || self.memory.on_gpu(1)
+        self.from != Origin::Host || self.with_stream || self.memory.on_gpu(0) || self.memory.on_gpu(1)
+    }
+
+    /// Where this rank has the signals that announce data in `memory`: on the GPU, if that is who waits for them.
+    pub(crate) fn signals_for(&self, memory: Memory) -> Memory {
+        if self.from == Origin::Host { Memory::Host } else { memory }
     }
 
     /// The operation and the size of each row of the report.

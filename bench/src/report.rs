@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use persica::{Mechanism, Path};
 use serde::Serialize;
 
+use crate::cpu_work::CpuWork;
 use crate::plan::{Op, Plan, name};
 
 /// The figures for one size.
@@ -16,6 +17,8 @@ pub(crate) struct Row {
     pub(crate) p99: f64,
     pub(crate) iterations: u64,
     pub(crate) verified: bool,
+    #[serde(flatten)]
+    pub(crate) cpu_work: CpuWork,
     #[serde(flatten)]
     pub(crate) beside: Option<Beside>,
 }
@@ -72,16 +75,17 @@ impl<'a, W: Write> Report<'a, W> {
             if self.announced.replace((op, path.clone())) != self.announced {
                 self.header(&record, &path.reason)?;
             }
-            let Row { size, value, p99, iterations, verified, beside } = record.row;
+            let Row { size, value, p99, iterations, verified, cpu_work, beside } = record.row;
             let verified = if verified { "yes" } else { "NO" };
             let places = decimal_places(value.min(p99));
             let beside = beside.map_or(String::new(), |Beside { baseline_value, ratio, .. }| {
                 format!("{baseline_value:>16.places$}{ratio:>15.2}")
             });
-            writeln!(
+            write!(
                 self.out,
                 "{size:<12}{value:>16.places$}{p99:>16.places$}{iterations:>12}{verified:>10}{beside}"
             )?;
+            writeln!(self.out, "{:>15}{:>12}", cpu_work.host_requests, cpu_work.target_cpu_operations)?;
         }
         self.out.flush()
     }
@@ -96,7 +100,7 @@ impl<'a, W: Write> Report<'a, W> {
         if let Some(Beside { baseline, .. }) = &record.row.beside {
             write!(self.out, "{baseline:>16}{:>15}", "Times as fast")?;
         }
-        writeln!(self.out)
+        writeln!(self.out, "{:>15}{:>12}", "Host requests", "Target ops")
     }
 }
 

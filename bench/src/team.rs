@@ -2,18 +2,22 @@
 
 use std::cell::Cell;
 
-use persica::{Job, Mechanism, Path, Result, Signals, Update};
+use persica::{Job, Mechanism, Path, Result, Signals, Until, Update};
 
 pub(crate) struct Team<'a> {
     pub(crate) job: &'a Job,
     /// Rank 0's holds the total of all sums so far.
     totals: Signals,
     last_total: Cell<u64>,
+    /// Rank 0's counts the others' readings. Theirs count its own.
+    readings: Signals,
+    last_reading: Cell<u64>,
 }
 
 impl<'a> Team<'a> {
     pub(crate) fn new(job: &'a Job) -> Result<Self> {
-        Ok(Self { job, totals: job.signals(1)?, last_total: Cell::new(0) })
+        let (totals, readings) = (job.signals(1)?, job.signals(1)?);
+        Ok(Self { job, totals, last_total: Cell::new(0), readings, last_reading: Cell::new(0) })
     }
 
     /// Whether this rank keeps the time and writes the report.
@@ -39,6 +43,27 @@ impl<'a> Team<'a> {
         self.job.barrier()?;
         let total = u64::from_ne_bytes(total);
         Ok(total.wrapping_sub(self.last_total.replace(total)))
+    }
+
+    /// Collective: calls `read` at a moment when nothing is on its way to this rank.
+    pub(crate) fn at_rest<T>(&self, read: impl FnOnce() -> T) -> Result<T> {
+        let (mut queue, mine, others) = (self.job.queue(), self.readings.get(0)?, 1..self.job.size());
+        let number = self.last_reading.get() + 1;
+        self.last_reading.set(number);
+        self.job.barrier()?;
+        if !self.leads() {
+            let reading = read();
+            queue.signal(self.readings.on(0, 0)?, Update::Add(1))?;
+            mine.wait(Until::AtLeast(number))?;
+            return queue.flush().map(|()| reading);
+        }
+        mine.wait(Until::AtLeast(number * others.len() as u64))?;
+        let reading = read();
+        for rank in others {
+            queue.signal(self.readings.on(rank, 0)?, Update::Add(1))?;
+        }
+        // A signal that the NIC could give goes to the target's CPU while that has earlier work to acknowledge.
+        queue.flush().map(|()| reading)
     }
 
     /// Collective: this rank's `path`, which counts as staged if any other rank's is.

@@ -45,7 +45,7 @@ fn every_test_verifies(start: fn(&str) -> Command, memory: &str, transport: &str
 /// Runs every benchmark that can be issued `from` there.
 fn tests_verify(start: fn(&str) -> Command, from: &str, memory: &str, transport: &str, mechanism: &str) {
     let path = if mechanism == "staged" { "staged" } else { "direct" };
-    let runs = |test| from == "host" || ["pingpong", "halo"].contains(&test);
+    let runs = |test| from == "host" || ["pingpong", "bandwidth", "rate", "halo"].contains(&test);
     for (test, op, unit, sizes) in TESTS.into_iter().filter(|(test, ..)| runs(test)) {
         let list = Vec::from_iter(sizes.iter().map(usize::to_string)).join(",");
         let options =
@@ -101,6 +101,44 @@ fn streams_and_kernels_verify() {
 }
 
 #[test]
+fn gpus_of_one_host_need_no_cpu_and_staged_paths_count_what_they_need() {
+    for from in ["stream", "kernel"] {
+        for test in ["pingpong", "halo", "bandwidth", "rate"] {
+            let arguments =
+                format!("bench {test} --from {from} --memory gpu --sizes 8,21 --iterations 2 --json");
+            let work_over = |transport| {
+                let mut command = simulated(&arguments);
+                objects(&stdout(command.env("SIM_GPU_COUNT", "2").env("PERSICA_TRANSPORT", transport)))
+            };
+            for row in work_over("shm") {
+                let found = pick(&row, "verified host_requests target_cpu_operations");
+                assert_eq!(found, json!([true, 0.0, 0.0]), "{row}");
+            }
+            for row in work_over("tcp") {
+                let is_counted = |key: &str| row[key].as_f64().unwrap() >= 1.0;
+                assert!(is_counted("host_requests") && is_counted("target_cpu_operations"), "{row}");
+            }
+        }
+    }
+}
+
+#[test]
+fn the_counts_leave_out_the_benchmarks_own_messages() {
+    let mut command = launched(3, "bench atomics --op fetch-add --sizes 8 --iterations 2 --json");
+    let rows = objects(&stdout(command.env("PERSICA_TRANSPORT", "tcp")));
+    assert_eq!(pick(&rows[0], "host_requests target_cpu_operations"), json!([0.0, 1.0]));
+}
+
+#[test]
+fn a_kernel_shares_long_operations_among_its_blocks() {
+    // 31 operations of two slices, the second of them short.
+    let rows = objects(&stdout(&mut simulated(
+        "bench bandwidth --from kernel --memory gpu --sizes 524300 --iterations 1 --json",
+    )));
+    assert_eq!(column(&rows, "verified"), json!([true]));
+}
+
+#[test]
 fn pingpong_and_halo_run_on_one_rank() {
     for test in ["pingpong", "pingpong --op get", "halo"] {
         for (from, memory) in [("host", "host"), ("host", "gpu"), ("stream", "gpu"), ("kernel", "gpu")] {
@@ -115,6 +153,8 @@ fn pingpong_and_halo_run_on_one_rank() {
 fn each_gpu_path_is_timed_beside_its_own_baseline() {
     for (ranks, transport, gpu_path, test, baseline) in [
         (2, "shm", "direct", "bandwidth --sizes 5000", "device-copy"),
+        (2, "shm", "direct", "bandwidth --sizes 5000 --with-stream", "device-copy"),
+        (2, "shm", "direct", "bandwidth --sizes 5000 --from stream", "device-copy"),
         (2, "shm", "staged", "bandwidth --sizes 5000", "pinned-copy"),
         (2, "tcp", "staged", "bandwidth --sizes 5000", "host-memory"),
         (1, "shm", "auto", "halo --from stream --sizes 7", "through-host"),
@@ -217,6 +257,7 @@ fn wrong_bytes_show_in_the_row_and_the_exit_status() {
         "pingpong",
         "pingpong --memory gpu --from stream",
         "pingpong --memory gpu --from kernel",
+        "rate --memory gpu --from kernel",
         "strided",
         "pages",
         "atomics --op add",
@@ -242,7 +283,8 @@ fn a_mistake_is_reported_once_before_any_rank_starts() {
         ("rate --memory host,gpu,host", "the choices are"),
         ("rate --memory host,gpu", "cannot use GPU 0"),
         ("halo --from stream", "cannot use GPU 0"),
-        ("rate --from kernel", "is for pingpong and halo"),
+        ("pages --from kernel", "is for pingpong, bandwidth, rate and halo"),
+        ("rate --with-stream", "cannot use GPU 0"),
         ("halo --op get", "It takes put."),
         ("pages --op add", "It takes put or get."),
         ("atomics --op put", "It takes fetch-add or add."),

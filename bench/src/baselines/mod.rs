@@ -13,7 +13,7 @@ use self::copy::DriverCopy;
 use self::through_host::HaloThroughHost;
 use crate::benchmarks::{Benchmark, Test};
 use crate::placement::Placement;
-use crate::plan::{Op, Plan};
+use crate::plan::{Op, Origin, Plan};
 use crate::team::Team;
 use crate::{Result, cuda_failed};
 
@@ -23,7 +23,7 @@ pub(crate) enum Baseline {
     DeviceCopy,
     /// The driver's copy to pinned memory, which bounds staging on one host.
     PinnedCopy,
-    /// The same benchmark on host memory, which bounds any path over a network.
+    /// The same benchmark from the host on host memory, which bounds any path over a network.
     HostMemory,
     /// A halo exchange as it is written for a library that knows no GPU.
     ThroughHost,
@@ -60,6 +60,7 @@ impl Baseline {
             Self::HostMemory => {
                 let mut plan = plan.clone();
                 plan.memory = Placement::HOST;
+                plan.from = Origin::Host;
                 plan.test.set_up(team, &plan, op, size)?
             }
         })

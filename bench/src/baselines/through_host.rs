@@ -10,7 +10,7 @@ use persica_kernel_shim::cuda::{self, Gpu, Kernel, Module, PinnedMemory, Stream}
 use super::{address, pinned_region};
 use crate::benchmarks::Benchmark;
 use crate::grid::{BLOCKS, Face, Grid};
-use crate::issuer::{PTX, THREADS};
+use crate::kernels::{PTX, THREADS};
 use crate::payload::Payload;
 use crate::stopwatch::Stopwatch;
 use crate::{Result, cuda_failed};

@@ -7,7 +7,8 @@ use persica::{Chain, Signals, Update};
 
 use super::Benchmark;
 use crate::grid::{BLOCKS, Face, Grid};
-use crate::issuer::{Exchange, Issuer};
+use crate::issuer::Issuer;
+use crate::kernels::Exchange;
 use crate::payload::Payload;
 use crate::stopwatch::Stopwatch;
 use crate::team::Team;
@@ -26,7 +27,7 @@ impl Halo {
     pub(super) fn new(team: &Team, plan: &Plan, edge: usize) -> Result<Self> {
         let job = team.job;
         let grid = Grid::new(job, plan.memory.like_rank(job, job.rank() % 2)?, edge)?;
-        let arrived = job.signals(Face::COUNT)?;
+        let arrived = job.signals_in(Face::COUNT, plan.signals_for(grid.cells.memory()))?;
         let prepare = |block| {
             let mut chain = Chain::builder(job);
             for face in Face::all() {
@@ -64,10 +65,9 @@ impl Benchmark for Halo {
                 })?;
                 Ok(chains.iter().try_for_each(Chain::wait)?)
             }
-            Issuer::Stream(stream) => stream.time(stopwatch, |stream| {
-                next_chain().start_on(stream)?;
-                arrived.wait_next_on(stream)
-            }),
+            Issuer::Stream(stream) => {
+                stream.time(stopwatch, |stream| next_chain().exchange_on(arrived, stream))
+            }
             Issuer::Kernel(kernel) => {
                 let exchange =
                     Exchange { chains: chains.each_ref().map(Chain::twin), arrived: arrived.twin() };

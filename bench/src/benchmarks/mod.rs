@@ -141,7 +141,7 @@ impl Test {
     }
 
     pub(crate) fn runs_from_the_gpu(self) -> bool {
-        matches!(self, Self::Pingpong | Self::Halo)
+        matches!(self, Self::Pingpong | Self::Bandwidth | Self::Rate | Self::Halo)
     }
 
     /// Whether a rank may be its own partner, which shows the cost of the runtime with no peer to wait for.

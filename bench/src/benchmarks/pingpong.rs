@@ -5,7 +5,8 @@ use persica::{Queue, Signals, Until, Update};
 use super::Benchmark;
 use crate::Result;
 use crate::buffers::{Buffers, Flow};
-use crate::issuer::{Fetch, Issuer, Rally};
+use crate::issuer::Issuer;
+use crate::kernels::{Rally, Window};
 use crate::payload::Payload;
 use crate::placement::Placement;
 use crate::plan::{Op, Origin, Plan};
@@ -36,14 +37,15 @@ impl PingPong {
         let start = if WORD + size <= CACHE_LINE { WORD } else { CACHE_LINE };
         let flow = if op == Op::Put { Flow::BothWays } else { Flow::OneWay(Op::Get) };
         let origin = if team.partner().is_some() { plan.from } else { Origin::Host };
+        let buffers = Buffers::new(team, plan.memory, flow, start..start + size)?;
         Ok(Self {
             issuer: Issuer::new(team.job, origin)?,
             op,
             rank: team.job.rank(),
             hops: if op == Op::Put { team.job.size().min(2) } else { 1 },
             placement: plan.memory,
-            buffers: Buffers::new(team, plan.memory, flow, start..start + size)?,
-            signals: team.job.signals(1)?,
+            signals: team.job.signals_in(1, plan.signals_for(buffers.target.memory()))?,
+            buffers,
             queue: team.job.queue(),
             turn: 0,
         })
@@ -97,8 +99,7 @@ impl PingPong {
             // Later work on a stream waits for its gets, so these need no flush.
             Issuer::Stream(stream) => stream.time(stopwatch, |stream| stream.get(from, into)),
             Issuer::Kernel(kernel) => {
-                let fetch =
-                    Fetch { from: from.twin()?, into: target.twin(payload.start), len: payload.len() as u64 };
+                let fetch = Window::of_one(target.twin(payload.start), from.twin()?, payload.len(), true);
                 kernel.time(stopwatch, &mut self.turn, fetch)
             }
         }
