@@ -96,7 +96,7 @@ macro_rules! declared {
         }
     )*};
 }
-declared! { (A) (A, B) (A, B, C) (A, B, C, D) (A, B, C, D, E) (A, B, C, D, E, F, G, H, I, J, K) }
+declared! { () (A) (A, B) (A, B, C) (A, B, C, D) (A, B, C, D, E) (A, B, C, D, E, F, G, H, I, J, K) }
 
 type Function = unsafe extern "C" fn();
 

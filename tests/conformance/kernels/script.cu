@@ -1,13 +1,14 @@
 // The suite's kernels. They follow a script, which cases/streams/script.rs writes.
 //
-// An actor is a thread or a block, as the scope says. Each has its own share of the memory, its own signals
+// An actor is a thread, a warp or a block, as the scope says. Each has its own share of the memory, its own signals
 // and its own notes.
 #include "persica.cuh"
 
 using namespace persica;
 
 enum class Verb : uint64_t {
-    next_round, fill, check, put, get, signal, put_signal, start, fence, flush, flush_local, wait, wait_next
+    next_round, fill, check, put, get, signal, put_signal, start, fence, flush, flush_local, wait, wait_next,
+    add, fetch_add, poll
 };
 
 struct Step {
@@ -28,6 +29,14 @@ struct Script {
     Step steps[20];
 };
 
+constexpr uint64_t signal_spacing = 64;
+
+// As a program's own code would wait for a word of its GPU.
+__device__ void poll(uint64_t address, uint64_t least) {
+    for (uint64_t seen = 0; seen < least;)
+        asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(seen) : "l"(address) : "memory");
+}
+
 __device__ uint64_t pattern(uint64_t writer, uint64_t round, uint64_t actor, uint64_t index) {
     return (writer + 1) << 60 | round << 40 | actor << 24 | index;
 }
@@ -37,7 +46,7 @@ template <class Scope> __device__ void follow(const Script &script, uint64_t act
     // The first thread does a call's work, so the last one is the better witness of its result.
     const bool takes_notes = Scope::index() + 1 == Scope::size();
     const Stream stream = script.stream;
-    const uint64_t shift = actor * script.stride, word_shift = actor * sizeof(uint64_t);
+    const uint64_t shift = actor * script.stride, word_shift = actor * signal_spacing;
     uint64_t round = notes.round, checks = 0, value = 0;
     Scope::sync();
 
@@ -69,6 +78,9 @@ template <class Scope> __device__ void follow(const Script &script, uint64_t act
         case Verb::flush_local: status = flush_local<Scope>(stream); break;
         case Verb::wait: status = persica::wait<Scope>(stream, at(step.local, word_shift), at_least(round), &value); break;
         case Verb::wait_next: status = wait_next<Scope>(stream, step.local); break;
+        case Verb::add: atomic<Scope>(stream, remote, Op::add, uint64_t(1)); break;
+        case Verb::fetch_add: status = fetch_atomic<Scope>(stream, remote, &value, Op::add, 1); break;
+        case Verb::poll: poll(step.address + shift, round); break;
         }
         if (status != Status::ok && takes_notes) {
             notes.failures = notes.failures + 1;
@@ -85,6 +97,8 @@ template <class Scope> __device__ void follow(const Script &script, uint64_t act
 extern "C" __global__ void __launch_bounds__(256) as_threads(Script script) {
     follow<Thread>(script, blockIdx.x * blockDim.x + threadIdx.x);
 }
+
+extern "C" __global__ void __launch_bounds__(256) as_warps(Script script) { follow<Warp>(script, threadIdx.x / 32); }
 
 extern "C" __global__ void __launch_bounds__(256) as_blocks(Script script) { follow<Block>(script, blockIdx.x); }
 

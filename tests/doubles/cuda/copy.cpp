@@ -82,6 +82,7 @@ bool next_async_copy_fails() {
 
 Mark enqueue_copy(Stream &stream, End to, End from, size_t len, std::shared_ptr<std::vector<char>> staged,
                   bool async) {
+    counters.queued_copies++;
     bool fails = async && next_async_copy_fails();
     return enqueue_transfer(stream, to, from, [=, moved = byte_counter(to, from)] {
         if (fails) return CUDA_ERROR_ILLEGAL_ADDRESS;

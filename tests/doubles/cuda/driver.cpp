@@ -177,6 +177,7 @@ uint64_t simulated_gpu_count(const char *name) {
         {"bytes_to_host", counters.bytes_to_host},
         {"bytes_on_device", counters.bytes_on_device},
         {"copies", counters.copies},
+        {"queued_copies", counters.queued_copies},
         {"flushes", counters.flushes},
         {"ipc_opens", counters.ipc_opens},
         {"dmabuf_exports", counters.dmabuf_exports},

@@ -44,8 +44,9 @@ $(TEST_KERNELS): target/doubles/kernels/%.ptx: %.cu scripts/ptx
 
 -include $(wildcard $(CUDA_DOUBLE_BUILD)/*.d $(CUDA_DOUBLE_BUILD)/*/*.d $(TEST_KERNELS:.ptx=.d))
 
-.PHONY: cuda-double check-cuda-double check-cuda-example
-cuda-double: target/doubles/libcuda.so.1 $(CUDA_RUNTIMES) $(TEST_KERNELS)
+.PHONY: test-kernels cuda-double check-cuda-double check-cuda-example
+test-kernels: $(TEST_KERNELS)
+cuda-double: target/doubles/libcuda.so.1 $(CUDA_RUNTIMES) test-kernels
 
 check-cuda-double: $(CUDA_DOUBLE_BUILD)/self-test/run $(RUNTIME_SELF_TESTS) cuda-double
 	LD_LIBRARY_PATH=target/doubles $<

@@ -8,7 +8,7 @@ use cudarc::driver::sys::{self, CUdeviceptr};
 use persica::{Error, Mechanism, Memory, Transport};
 use persica_kernel_shim::cuda::call;
 
-use super::support::{KIB, MIB, assert_fails, assert_holds, payload};
+use super::support::{KIB, MIB, assert_fails, assert_holds, give_back_gpu_memory, payload, warnings};
 use crate::case;
 use crate::harness::{Case, Outcome, Rank};
 use crate::paths::Path;
@@ -23,7 +23,7 @@ const LEN: usize = 40 * KIB;
 const CHUNK: usize = 2 * MIB;
 
 fn paths(path: &Path) -> bool {
-    path.is_one_of(&["gpu_ipc", "gpu_staged_tcp", "lab_gpu_dmabuf"])
+    path.is_one_of(&["gpu_ipc", "gpu_peers", "gpu_staged_tcp", "lab_gpu_dmabuf"])
 }
 
 /// Runs `work` in the primary context of this rank's GPU, and gives it the ordinal.
@@ -44,8 +44,8 @@ fn on_own_gpu(rank: &Rank, work: impl FnOnce(i32) -> Outcome) -> Outcome {
     Ok(())
 }
 
-/// Puts and gets among `3 * LEN` bytes at `start`. No such memory has CUDA IPC.
-fn assert_works(rank: &Rank, start: CUdeviceptr, reaches_a_nic: bool) -> Outcome {
+/// Puts and gets among `3 * LEN` bytes at `start`. Memory that is not `direct` is staged, with a warning.
+fn assert_works(rank: &Rank, start: CUdeviceptr, direct: bool) -> Outcome {
     let job = rank.job();
     // SAFETY: the callers keep that much until this returns.
     let region = unsafe { job.register_raw(start as *mut u8, 3 * LEN, Memory::Gpu(job.local_gpu()?)) }?;
@@ -53,7 +53,8 @@ fn assert_works(rank: &Rank, start: CUdeviceptr, reaches_a_nic: bool) -> Outcome
     let (handles, mut queue) = (job.exchange(&region)?, job.queue());
     let (next, transport) = (&handles[rank.next()], rank.path.transport());
     let (mechanism, reason) = match transport {
-        Transport::Verbs if reaches_a_nic => (Mechanism::Rdma, "dma-buf"),
+        Transport::Verbs if direct => (Mechanism::Rdma, "dma-buf"),
+        Transport::Shm if direct => (Mechanism::CudaIpc, ""),
         Transport::Tcp => (Mechanism::Staged, "PERSICA_TRANSPORT"),
         _ => (Mechanism::Staged, "cuMemAlloc"),
     };
@@ -62,12 +63,15 @@ fn assert_works(rank: &Rank, start: CUdeviceptr, reaches_a_nic: bool) -> Outcome
         (path.transport, path.mechanism) == (transport, mechanism) && path.reason.contains(reason),
         "{path}"
     );
+    assert!(direct || transport == Transport::Tcp || warnings("will be staged") > 0);
     queue.put(region.span(..LEN), next.at(LEN))?;
     queue.get(next.at(0), region.span(2 * LEN..))?;
     queue.flush()?;
     job.barrier()?;
     assert_holds(&region, LEN, &[rank.previous(), rank.next()].map(|from| payload(from, 0, LEN)).concat());
-    Ok(job.barrier()?)
+    job.barrier()?;
+    drop((handles, region));
+    give_back_gpu_memory(job)
 }
 
 fn memory_from_a_stream_ordered_pool_can_be_a_region(rank: &Rank) -> Outcome {
@@ -101,6 +105,8 @@ fn a_region_may_span_the_chunks_of_a_reserved_range_but_no_hole(rank: &Rank) -> 
             sys::CUmemLocation { type_: sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id: ordinal };
         let type_ = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
         let mut properties = sys::CUmemAllocationProp { type_, location, ..std::mem::zeroed() };
+        properties.requestedHandleTypes =
+            sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
         properties.allocFlags.gpuDirectRDMACapable = (!rank.path.is_local()).into();
         let (mut start, mut chunk) = (0, 0);
         call!(cuMemAddressReserve(&mut start, 3 * CHUNK, 0, 0, 0))?;

@@ -1,4 +1,4 @@
-//! A process that may open few files, or may not look into another. `tests/hosts` has the namespaces.
+//! A process that may open few files, or may not look into another. `tests/scripts/hosts` has the namespaces.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;

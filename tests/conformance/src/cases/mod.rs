@@ -15,6 +15,7 @@ mod endurance;
 mod fabrics;
 mod faults;
 mod gpu;
+mod gpu_hosts;
 mod insight;
 mod ordering;
 mod progress;
@@ -47,6 +48,7 @@ pub static CASES: &[&[Case]] = &[
     endurance::soak::CASES,
     endurance::crowd::CASES,
     gpu::CASES,
+    gpu_hosts::CASES,
     costs::CASES,
     insight::CASES,
     allocators::CASES,
@@ -60,6 +62,10 @@ pub static CASES: &[&[Case]] = &[
     streams::kernels::CASES,
     streams::deadlocks::CASES,
     streams::failures::CASES,
+    streams::gpu_signals::CASES,
+    streams::fences::CASES,
+    streams::counts::CASES,
+    streams::independence::CASES,
     teams::moves::CASES,
     teams::reductions::CASES,
     teams::members::CASES,

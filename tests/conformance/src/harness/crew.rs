@@ -129,6 +129,7 @@ impl Process {
         }
         if let Some(seed) = gpu_seed {
             command.env("TEST_SEED", seed.to_string()).env("SIM_GPU_SEED", seed.to_string());
+            command.envs(std::env::var_os("TEST_WEAKEN").map(|label| ("SIM_GPU_WEAKEN", label)));
         }
         command.envs(test.path.variables_of(rank)).envs(test.case.variables.iter().copied());
         persica_kernel_shim::process::die_with_parent(&mut command);

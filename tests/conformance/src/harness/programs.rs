@@ -17,6 +17,9 @@ pub(super) const CASES: &[Case] = &[
             path.is_one_of(&["lab_strict_nic", "lab_gpu_dmabuf", "lab_gpu_staged_verbs", "lab_gpu_over_tcp"])
         })
         .runs_programs(),
+    case!(stream_and_kernel_benchmarks_need_no_cpu_at_the_target)
+        .on(|path| path.name == "lab_gpu_dmabuf")
+        .runs_programs(),
     case!(the_doctor_verifies_each_pair_and_names_its_path).on(gpus_on_two_hosts).runs_programs(),
     case!(the_himeno_workload_verifies)
         .on(|path| path.is_one_of(&["lab_gpu_dmabuf", "lab_gpu_staged_verbs"]))
@@ -110,6 +113,21 @@ fn the_pingpong_benchmark_verifies(rank: &Rank) -> Outcome {
     let way = if rank.path.mechanism() == Mechanism::Staged { "staged" } else { "direct" };
     let claim = |size| json!([size, memory(rank), rank.path.transport().to_string(), way, true]);
     assert_lines(rank, &lines, found, &[8, 4 << 10, 1 << 20].map(claim))
+}
+
+fn stream_and_kernel_benchmarks_need_no_cpu_at_the_target(rank: &Rank) -> Outcome {
+    for test in ["pingpong", "halo"] {
+        for from in ["stream", "kernel"] {
+            let command = format!("persica bench {test} --from {from} --sizes 8 --iterations 2");
+            let found = |line: &Value| {
+                let asks_its_proxy = line["host_requests"].as_f64() > Some(0.0);
+                json!([line["mechanism"], line["verified"], asks_its_proxy, line["target_cpu_operations"]])
+            };
+            let lines = run_on_the_paths_memory(rank, &command)?;
+            assert_lines(rank, &lines, found, &[json!(["rdma", true, true, 0.0])])?;
+        }
+    }
+    Ok(())
 }
 
 /// The doctor tries every kind of memory.

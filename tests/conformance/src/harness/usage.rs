@@ -54,7 +54,11 @@ pub fn heap_bytes() -> usize {
 }
 
 fn status(field: &str) -> usize {
-    let status = fs::read_to_string("/proc/self/status").expect("the status of this process");
+    status_in("/proc/self/status", field)
+}
+
+fn status_in(file: &str, field: &str) -> usize {
+    let status = fs::read_to_string(file).expect("a status file");
     let line = status.lines().find_map(|line| line.strip_prefix(field)).expect("a known field");
     line.trim_end_matches("kB").trim().parse().expect("a number")
 }
@@ -65,11 +69,14 @@ pub fn private_bytes() -> usize {
 }
 
 /// The memory in use that no file on a disk backs: private pages, and those of every memfd.
-#[allow(unsafe_code)]
 pub fn resident_bytes() -> usize {
     // SAFETY: it only gives back free pages, of which the simulated GPU's threads leave many.
     unsafe { libc::malloc_trim(0) };
     (private_bytes() + (status("RssShmem:") << 10)).saturating_sub(simulated_gpu_bytes())
+}
+
+pub fn simulates_a_gpu() -> bool {
+    fs::read_to_string("/proc/self/maps").expect("the mappings of this process").contains("doubles/libcuda")
 }
 
 /// What the simulated GPU's memory takes, which a real one does not take from the host.
@@ -102,6 +109,13 @@ impl Threads {
     pub fn added_by_persica(&self) -> usize {
         named_threads().filter(|(id, name)| name.starts_with("persica-") && !self.0.contains(id)).count()
     }
+}
+
+/// How often the progress thread has gone to sleep.
+pub fn sleeps_of_the_progress_thread() -> u64 {
+    let (id, _) =
+        named_threads().find(|(_, name)| name.starts_with("persica-worker")).expect("a progress thread");
+    status_in(&format!("/proc/self/task/{}/status", id.display()), "voluntary_ctxt_switches:") as u64
 }
 
 /// Leaves out those of a CUDA driver, real or simulated.

@@ -41,11 +41,12 @@ impl Holdings {
     /// buffers that have grown to their bound, and `tidy` is called before each look.
     fn assert_regained(self, heap_slack: usize, tidy: impl Fn() -> Outcome) -> Outcome {
         let started = Instant::now();
+        let resident_slack = RESIDENT_SLACK + if usage::simulates_a_gpu() { SIMULATED_WARPS } else { 0 };
         loop {
             tidy()?;
             let now = Self::now();
             let is_flat = now.heap_bytes <= self.heap_bytes + heap_slack
-                && now.resident_bytes <= self.resident_bytes + RESIDENT_SLACK
+                && now.resident_bytes <= self.resident_bytes + resident_slack
                 && now.descriptors <= self.descriptors
                 && now.threads <= self.threads;
             assert!(is_flat || started.elapsed() < PATIENCE, "it has grown from {self:?} to {now:?}");
@@ -60,6 +61,9 @@ impl Holdings {
 
 /// The allocator keeps some of what is freed, and pages of rings are touched only as they are needed.
 const RESIDENT_SLACK: usize = 4 * MIB;
+
+/// The simulated GPU keeps the registers of as many warps as it has had to run at once.
+const SIMULATED_WARPS: usize = 24 * MIB;
 
 /// Each spell has regions, handles, a team, a chain and a stream of its own.
 fn endurance_of_mixed_traffic_leaks_nothing(rank: &Rank) -> Outcome {

@@ -4,11 +4,11 @@
 
 use std::thread;
 
-use persica::{Stream, Until, Update};
+use persica::{Memory, Stream, Until, Update};
 
-use super::gpu_paths;
 use super::ring::Ring;
 use super::script::{Cast, ONE_BLOCK, ONE_THREAD, Step, load};
+use super::{gpu_paths, signal_memories};
 use crate::case;
 use crate::cases::support::{A_WHILE, KIB, MIB, assert_holds};
 use crate::harness::{Case, Outcome, Rank};
@@ -35,8 +35,11 @@ fn local_gpu_paths(path: &Path) -> bool {
     path.is_local() && gpu_paths(path)
 }
 
-/// The stream itself, and then a kernel in each scope.
-const WAITERS: [Option<Cast>; 3] = [None, Some(ONE_BLOCK), Some(ONE_THREAD)];
+/// The stream itself, and then a kernel in each scope, each with where its signals are.
+fn waiters(rank: &Rank) -> Outcome<Vec<(Option<Cast>, Memory)>> {
+    let with_each = |signals| [None, Some(ONE_BLOCK), Some(ONE_THREAD)].map(|waiter| (waiter, signals));
+    Ok(signal_memories(rank)?.map(with_each).concat())
+}
 
 fn enqueue_wait(ring: &Ring<'_>, stream: &Stream, waiter: Option<Cast>) -> Outcome {
     match waiter {
@@ -48,14 +51,15 @@ fn enqueue_wait(ring: &Ring<'_>, stream: &Stream, waiter: Option<Cast>) -> Outco
 /// Both ranks wait on the GPU, and do `meanwhile`. Only then does another thread of each put and get.
 fn transfer_behind_a_wait(
     rank: &Rank,
-    waiter: Option<Cast>,
+    (waiter, signals): (Option<Cast>, Memory),
     len: usize,
     meanwhile: impl Fn(&Ring<'_>, &Stream) -> Outcome,
 ) -> Outcome {
-    let (ring, stream) = (Ring::new(rank, waiter.unwrap_or(ONE_BLOCK), len)?, rank.job().stream()?);
+    let (ring, stream) = (Ring::new(rank, waiter.unwrap_or(ONE_BLOCK), len, signals)?, rank.job().stream()?);
+    let done = rank.job().signals(1)?;
     let (region, next, previous) = (&ring.region, ring.next(), ring.previous());
     let (mut queue, arrived) = (rank.job().queue(), ring.arrived.on(rank.next(), 0)?);
-    let (ready, previous_is_ready) = (ring.ready.on(rank.next(), 0)?, ring.ready.get(0)?);
+    let (ready, previous_is_ready) = (done.on(rank.next(), 0)?, done.get(0)?);
     ring.actors.launch(&stream, &ring.produce())?;
     stream.synchronize()?;
     rank.job().barrier()?;
@@ -79,8 +83,8 @@ fn transfer_behind_a_wait(
 }
 
 /// Both ranks send from the GPU before either waits.
-fn transfer_from_the_gpu(rank: &Rank, waiter: Option<Cast>, len: usize) -> Outcome {
-    let (ring, stream) = (Ring::new(rank, waiter.unwrap_or(ONE_BLOCK), len)?, rank.job().stream()?);
+fn transfer_from_the_gpu(rank: &Rank, (waiter, signals): (Option<Cast>, Memory), len: usize) -> Outcome {
+    let (ring, stream) = (Ring::new(rank, waiter.unwrap_or(ONE_BLOCK), len, signals)?, rank.job().stream()?);
     let (region, inbox, arrived) = (&ring.region, ring.next().at(len), ring.arrived.on(rank.next(), 0)?);
     ring.actors.launch(&stream, &ring.produce())?;
     if waiter.is_some() {
@@ -102,7 +106,7 @@ fn transfer_from_the_gpu(rank: &Rank, waiter: Option<Cast>, len: usize) -> Outco
 }
 
 fn transfer_both_ways(rank: &Rank) -> Outcome {
-    for waiter in WAITERS {
+    for waiter in waiters(rank)? {
         let len = rank.scaled(LONG, 300 * KIB);
         transfer_behind_a_wait(rank, waiter, len, |_, _| Ok(()))?;
         transfer_from_the_gpu(rank, waiter, len)?;
@@ -124,7 +128,7 @@ fn launch_behind_waits(rank: &Rank, loads_late: bool, launches: usize) -> Outcom
     let gpu = persica_kernel_shim::cuda::Gpu::open(rank.job().local_gpu()?)?;
     let load = || Outcome::Ok(load(&gpu, "script")?.kernel(c"count")?);
     let early = load()?;
-    for waiter in WAITERS {
+    for waiter in waiters(rank)? {
         transfer_behind_a_wait(rank, waiter, 300 * KIB, |ring, stream| {
             let (kernel, under) =
                 (if loads_late { load()? } else { early.clone() }, ring.actors.under(stream));
@@ -133,7 +137,7 @@ fn launch_behind_waits(rank: &Rank, loads_late: bool, launches: usize) -> Outcom
             Ok(under.synchronize()?)
         })?;
     }
-    assert_holds(&total, 0, &(WAITERS.len() * launches).to_ne_bytes());
+    assert_holds(&total, 0, &(waiters(rank)?.len() * launches).to_ne_bytes());
     Ok(())
 }
 

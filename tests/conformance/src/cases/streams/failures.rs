@@ -6,20 +6,25 @@ use std::time::{Duration, Instant};
 use persica::{Chain, Error, Job, Memory, Stream, Until, Update, Wait};
 use persica_kernel_shim::cuda;
 
-use super::direct_and_staged;
-use super::script::{Actors, Cast, ONE_BLOCK, ONE_THREAD, Step, status};
+use super::script::{Actors, Cast, ONE_BLOCK, ONE_THREAD, Step, beyond, status};
+use super::{direct_and_staged, on_gpu, signal_memories, within_a_host};
 use crate::case;
 use crate::cases::support::{A_WHILE, KIB, PATIENCE, assert_fails, assert_holds, payload, promptly};
 use crate::harness::{Case, Outcome, Rank, Shared, doubles};
 
 pub const CASES: &[Case] = &[
     case!(stream_and_kernel_waits_end_when_a_sender_is_killed).ranks(&[3]).on(direct_and_staged).alone(),
+    case!(stream_and_kernel_waits_on_the_gpu_end_when_a_sender_is_killed)
+        .ranks(&[3])
+        .on(direct_and_staged)
+        .alone(),
     case!(stream_waits_end_when_their_sender_leaves).on(direct_and_staged),
     case!(stream_and_kernel_waits_end_at_their_timeout).on(direct_and_staged),
     case!(stream_and_kernel_waits_end_when_a_post_is_refused)
         .on(|path| path.name == "lab_gpu_dmabuf")
         .alone(),
     case!(kernel_calls_refuse_stale_and_foreign_twins).on(direct_and_staged),
+    case!(kernel_calls_check_twins_that_their_gpu_knows).on(within_a_host),
     case!(stream_calls_refuse_bad_input_at_once).on(|path| path.name == "gpu_ipc"),
     case!(stream_waits_end_when_the_stream_is_dropped).on(direct_and_staged),
     case!(a_dropped_stream_sends_what_its_kernels_have_posted).on(|path| path.name == "gpu_staged_tcp"),
@@ -69,6 +74,12 @@ impl Doomed {
     }
 }
 
+/// Collective: [`Rank::share_in`], with the signals in `memory`.
+fn share_with(rank: &Rank, job: &Job, len: usize, memory: Memory) -> Outcome<Shared> {
+    let shared = rank.share_in(job, len)?;
+    Ok(Shared { signals: job.signals_in(4, memory)?, ..shared })
+}
+
 /// Puts the first half of the region into the second half of that of `target`, and adds to its signal 1.
 fn chain_to(job: &Job, shared: &Shared, target: usize) -> Outcome<Chain> {
     shared.region.write(0, &payload(job.rank(), 0, KIB))?;
@@ -88,7 +99,15 @@ fn assert_nothing_came(job: &Job, shared: &Shared, chain: &Chain, other: usize) 
 }
 
 fn stream_and_kernel_waits_end_when_a_sender_is_killed(rank: &Rank) -> Outcome {
-    let (job, shared) = (rank.job(), rank.share(2 * KIB)?);
+    lose_a_sender(rank, Memory::Host)
+}
+
+fn stream_and_kernel_waits_on_the_gpu_end_when_a_sender_is_killed(rank: &Rank) -> Outcome {
+    lose_a_sender(rank, on_gpu(rank)?)
+}
+
+fn lose_a_sender(rank: &Rank, signals: Memory) -> Outcome {
+    let (job, shared) = (rank.job(), share_with(rank, rank.job(), 2 * KIB, signals)?);
     if rank.me == 2 {
         rank.meet();
         sleep(A_WHILE / 2);
@@ -124,8 +143,12 @@ fn stream_and_kernel_waits_end_when_a_sender_is_killed(rank: &Rank) -> Outcome {
 
 /// On CUDA IPC the waiter has the leaver's memory mapped, and cannot unmap it while its kernel runs.
 fn stream_waits_end_when_their_sender_leaves(rank: &Rank) -> Outcome {
+    signal_memories(rank)?.into_iter().try_for_each(|signals| see_a_sender_leave(rank, signals))
+}
+
+fn see_a_sender_leave(rank: &Rank, signals: Memory) -> Outcome {
     let job = rank.join(&[])?;
-    let shared = rank.share_in(&job, KIB)?;
+    let shared = share_with(rank, &job, KIB, signals)?;
     if rank.me == 1 {
         rank.meet();
         drop((shared, job));
@@ -139,7 +162,11 @@ fn stream_waits_end_when_their_sender_leaves(rank: &Rank) -> Outcome {
 }
 
 fn stream_and_kernel_waits_end_at_their_timeout(rank: &Rank) -> Outcome {
-    let (job, shared) = (rank.job(), rank.share(2 * KIB)?);
+    signal_memories(rank)?.into_iter().try_for_each(|signals| time_out(rank, signals))
+}
+
+fn time_out(rank: &Rank, signals: Memory) -> Outcome {
+    let (job, shared) = (rank.job(), share_with(rank, rank.job(), 2 * KIB, signals)?);
     let chain = chain_to(job, &shared, rank.next())?;
     for has_deadline in [false, true] {
         let started = Instant::now();
@@ -228,6 +255,58 @@ fn kernel_calls_refuse_stale_and_foreign_twins(rank: &Rank) -> Outcome {
     Ok(job.barrier()?)
 }
 
+/// A first call has entered each twin in the GPU's table, so no proxy sees the second before it could move a byte.
+fn kernel_calls_check_twins_that_their_gpu_knows(rank: &Rank) -> Outcome {
+    let (job, memory) = (rank.job(), on_gpu(rank)?);
+    // Small regions share a block of GPU memory, which this one keeps, so that a stray store would land.
+    let Shared { region, handles, signals } = share_with(rank, job, 2 * KIB, memory)?;
+    let (dropped, retired, other) = (rank.region(job, KIB)?, rank.share(KIB)?, rank.region(job, KIB)?);
+    let spare = job.attach(&rank.gather(&region.handle())[rank.next()])?;
+    let (here, there, word) =
+        (region.twin(0), handles[rank.next()].at(KIB).twin()?, signals.on(rank.next(), 0)?.twin()?);
+    let (dropped_here, spare_there) = (dropped.twin(0), spare.at(KIB).twin()?);
+    let (retired_there, own_word) =
+        (retired.handles[rank.next()].at(0).twin()?, signals.on(rank.me, 0)?.twin()?);
+    let (actors, stream) = (Actors::new(job, ONE_THREAD, 0)?, job.stream()?);
+    let first_uses = [(here, there), (dropped_here, spare_there), (other.twin(0), retired_there)];
+    actors.launch(&stream, &first_uses.map(|(from, to)| Step::Put(from, to, 8)))?;
+    actors.launch(&stream, &[Step::Signal(word), Step::Signal(own_word), Step::Flush])?;
+    stream.synchronize()?;
+    job.barrier()?;
+    for source in [&region, &dropped, &other] {
+        source.write(0, &payload(rank.me, 0, KIB))?;
+    }
+    drop((dropped, retired.region, spare));
+    job.barrier()?;
+
+    let refusals = [
+        (Step::PutSignal(dropped_here, there, 8, word), "stale"),
+        (Step::PutSignal(here, retired_there, 8, word), "stale"),
+        (Step::PutSignal(here, spare_there, 8, word), "has been dropped"),
+        (Step::PutSignal(here, there, KIB + 1, word), "do not fit"),
+        (Step::Put(other.twin(KIB - 4), there, 8), "do not fit"),
+        (Step::Put(here, beyond(there, u64::MAX - KIB as u64), 8), "do not fit"),
+        (Step::Get(there, here, usize::MAX), "do not fit"),
+        (Step::PutSignal(here, there, 8, beyond(word, 4 * 64)), "do not fit"),
+        (Step::PutSignal(here, there, 8, beyond(word, 8)), "align"),
+        (Step::PutSignal(here, there, 8, own_word), "but its signal"),
+        (Step::Signal(there), "host region"),
+        (Step::Add(word), "takes no atomics"),
+        (Step::Add(beyond(there, 4)), "align"),
+    ];
+    for (number, (step, words)) in refusals.into_iter().enumerate() {
+        let cast = [ONE_THREAD, ONE_BLOCK, Cast::Warps(1)][number % 3];
+        let (actors, stream) = (Actors::new(job, cast, 0)?, job.stream()?);
+        actors.launch(&stream, &[Step::Put(here, there, 0), step, Step::PutSignal(here, there, 8, word)])?;
+        let error = stream.synchronize().expect_err(words).to_string();
+        assert!(error.contains(words), "refusal {number}: {error}");
+    }
+    job.barrier()?;
+    assert_holds(&region, 0, &[payload(rank.me, 0, KIB), vec![0; KIB]].concat());
+    assert_eq!(signals.get(0)?.value(), 0);
+    Ok(job.barrier()?)
+}
+
 fn stream_calls_refuse_bad_input_at_once(rank: &Rank) -> Outcome {
     let (job, Shared { region, handles, signals }, other_job) =
         (rank.job(), rank.share(KIB)?, rank.join(&[])?);
@@ -251,7 +330,11 @@ fn stream_calls_refuse_bad_input_at_once(rank: &Rank) -> Outcome {
 }
 
 fn stream_waits_end_when_the_stream_is_dropped(rank: &Rank) -> Outcome {
-    let (job, shared) = (rank.job(), rank.share(2 * KIB)?);
+    signal_memories(rank)?.into_iter().try_for_each(|signals| drop_waiting_streams(rank, signals))
+}
+
+fn drop_waiting_streams(rank: &Rank, signals: Memory) -> Outcome {
+    let (job, shared) = (rank.job(), share_with(rank, rank.job(), 2 * KIB, signals)?);
     let chain = chain_to(job, &shared, rank.next())?;
     for pause in [Duration::ZERO, SHORT] {
         for waiter in Doomed::all(job, Wait::new())? {
@@ -271,7 +354,7 @@ fn stream_waits_end_when_the_stream_is_dropped(rank: &Rank) -> Outcome {
     Ok(job.barrier()?)
 }
 
-/// The target is stopped, and a link holds only 5120 operations. The rest outlast the kernel in the mailbox.
+/// The target is stopped, and a link holds only 5120 operations. The rest outlast the kernel in its ring.
 fn a_dropped_stream_sends_what_its_kernels_have_posted(rank: &Rank) -> Outcome {
     const COUNT: usize = 5600;
     let job = rank.join(&[])?;
@@ -295,12 +378,14 @@ fn a_dropped_stream_sends_what_its_kernels_have_posted(rank: &Rank) -> Outcome {
 }
 
 fn stream_waits_end_when_their_signal_is_dropped(rank: &Rank) -> Outcome {
-    let (job, stream) = (rank.job(), rank.job().stream()?);
-    let words = job.alloc(8, Memory::Host)?;
-    words.signal(0)?.wait_on(Until::NotEqual(0), &stream)?;
-    sleep(SHORT);
-    drop(words);
-    assert_fails!(stream.synchronize(), Error::StaleHandle { .. });
+    let job = rank.job();
+    for memory in signal_memories(rank)? {
+        let (signals, stream) = (job.signals_in(1, memory)?, job.stream()?);
+        signals.get(0)?.wait_on(Until::NotEqual(0), &stream)?;
+        sleep(SHORT);
+        drop(signals);
+        assert_fails!(stream.synchronize(), Error::StaleHandle { .. });
+    }
     Ok(job.barrier()?)
 }
 

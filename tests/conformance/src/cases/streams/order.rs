@@ -2,12 +2,12 @@
 
 #![allow(unsafe_code)]
 
-use persica::{Chain, Stream, Until, Update};
+use persica::{Chain, Memory, Stream, Until, Update};
 use persica_kernel_shim::cuda::{self, Graph};
 
 use super::ring::Ring;
 use super::script::{ONE_BLOCK, pattern};
-use super::{direct_and_staged, gpu_paths};
+use super::{direct_and_staged, gpu_paths, on_gpu, signal_memories};
 use crate::case;
 use crate::cases::support::{KIB, assert_holds, payload};
 use crate::harness::{Case, Outcome, Rank, Shared};
@@ -40,33 +40,38 @@ fn round_of_chains(rank: &Rank, ring: &Ring<'_>, [send, fetch]: &[Chain; 2], str
     stream.signal(ring.ready.on(rank.previous(), 0)?, Update::Add(1))?;
     ring.ready.wait_next_on(stream)?;
     ring.actors.launch(stream, &ring.produce())?;
-    send.start_on(stream)?;
-    ring.arrived.wait_next_on(stream)?;
+    send.exchange_on(&ring.arrived, stream)?;
     fetch.start_on(stream)?;
     ring.actors.launch(stream, &ring.consume())
 }
 
 fn stream_calls_run_between_producer_and_consumer(rank: &Rank) -> Outcome {
-    for (len, rounds) in rank.scaled([(16, 10), (600 * KIB, 3)], [(16, 3), (40 * KIB, 2)]) {
-        let (ring, stream) = (Ring::new(rank, ONE_BLOCK, len)?, rank.job().stream()?);
-        (0..rounds).try_for_each(|_| round_of_calls(rank, &ring, &stream))?;
+    for (len, rounds) in rank.scaled([(16, 6), (600 * KIB, 2)], [(16, 3), (40 * KIB, 2)]) {
+        for signals in signal_memories(rank)? {
+            let (ring, stream) = (Ring::new(rank, ONE_BLOCK, len, signals)?, rank.job().stream()?);
+            (0..rounds).try_for_each(|_| round_of_calls(rank, &ring, &stream))?;
+            stream.synchronize()?;
+            ring.finish(rounds)?;
+        }
+    }
+    Ok(())
+}
+
+fn stream_chains_run_between_producer_and_consumer(rank: &Rank) -> Outcome {
+    for signals in signal_memories(rank)? {
+        let (ring, stream) =
+            (Ring::new(rank, ONE_BLOCK, rank.scaled(320, 64) * KIB, signals)?, rank.job().stream()?);
+        let (chains, rounds) = (ring.chains()?, rank.scaled(4, 2));
+        (0..rounds).try_for_each(|_| round_of_chains(rank, &ring, &chains, &stream))?;
         stream.synchronize()?;
         ring.finish(rounds)?;
     }
     Ok(())
 }
 
-fn stream_chains_run_between_producer_and_consumer(rank: &Rank) -> Outcome {
-    let (ring, stream) = (Ring::new(rank, ONE_BLOCK, rank.scaled(320, 64) * KIB)?, rank.job().stream()?);
-    let (chains, rounds) = (ring.chains()?, rank.scaled(8, 3));
-    (0..rounds).try_for_each(|_| round_of_chains(rank, &ring, &chains, &stream))?;
-    stream.synchronize()?;
-    ring.finish(rounds)
-}
-
-/// The host waits with CUDA's own call, so only the helper thread serves the stream.
+/// The host waits with CUDA's own call, so only the progress thread serves the stream.
 fn stream_calls_run_on_the_callers_own_stream(rank: &Rank) -> Outcome {
-    let ring = Ring::new(rank, ONE_BLOCK, 4 * KIB)?;
+    let ring = Ring::new(rank, ONE_BLOCK, 4 * KIB, Memory::Host)?;
     let own = cuda::Stream::new(&ring.actors.gpu)?;
     for raw in [own.as_raw(), std::ptr::null_mut()] {
         // SAFETY: one is the default stream, and the other outlives the loop.
@@ -81,8 +86,12 @@ fn stream_calls_run_on_the_callers_own_stream(rank: &Rank) -> Outcome {
 }
 
 fn stream_graphs_replay_any_number_of_times(rank: &Rank) -> Outcome {
-    let (ring, stream) = (Ring::new(rank, ONE_BLOCK, 8 * KIB)?, rank.job().stream()?);
-    let (chains, under, replays) = (ring.chains()?, ring.actors.under(&stream), rank.scaled(20, 3));
+    signal_memories(rank)?.into_iter().try_for_each(|signals| replay_a_graph(rank, signals))
+}
+
+fn replay_a_graph(rank: &Rank, signals: Memory) -> Outcome {
+    let (ring, stream) = (Ring::new(rank, ONE_BLOCK, 8 * KIB, signals)?, rank.job().stream()?);
+    let (chains, under, replays) = (ring.chains()?, ring.actors.under(&stream), rank.scaled(10, 3));
     let (graph, Ok(())) = Graph::capture(&under, || {
         round_of_calls(rank, &ring, &stream)?;
         round_of_chains(rank, &ring, &chains, &stream)
@@ -102,7 +111,8 @@ fn stream_graphs_replay_any_number_of_times(rank: &Rank) -> Outcome {
 
 /// The target hears of the put only outside Persica. The producer overwrites the source straight after it.
 fn stream_flush_completes_puts_at_their_target(rank: &Rank) -> Outcome {
-    let (ring, stream) = (Ring::new(rank, ONE_BLOCK, rank.scaled(600, 40) * KIB)?, rank.job().stream()?);
+    let (ring, stream) =
+        (Ring::new(rank, ONE_BLOCK, rank.scaled(600, 40) * KIB, on_gpu(rank)?)?, rank.job().stream()?);
     ring.actors.launch(&stream, &ring.produce())?;
     stream.put(ring.region.span(..ring.len), ring.next().at(ring.len))?;
     ring.actors.launch(&stream, &ring.produce())?;

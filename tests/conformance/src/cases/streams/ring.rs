@@ -1,7 +1,7 @@
 //! What most of these cases start from: each rank sends the round's pattern to the next, and fetches that of
 //! the one before.
 
-use persica::{Block, Chain, Handle, Region, Signals, Update};
+use persica::{Block, Chain, Handle, Memory, Region, Signals, Update};
 
 use super::script::{Actors, Cast, Step, pattern};
 use crate::cases::support::assert_holds;
@@ -13,16 +13,18 @@ pub struct Ring<'a> {
     /// For each actor: its outbox, its inbox, what it has fetched, and zeros. Each is `len` long.
     pub region: Region,
     handles: Vec<Handle>,
-    /// The next rank has finished with the last round.
+    /// A signal an actor: the next rank has finished with the last round.
     pub ready: Signals,
     pub arrived: Signals,
     pub actors: Actors,
 }
 
 impl<'a> Ring<'a> {
-    pub fn new(rank: &'a Rank, cast: Cast, len: usize) -> Outcome<Self> {
+    pub fn new(rank: &'a Rank, cast: Cast, len: usize, signals: Memory) -> Outcome<Self> {
         let (job, Shared { region, handles, .. }) = (rank.job(), rank.share(cast.actors() * 4 * len)?);
-        let (ready, arrived, actors) = (job.signals(1)?, job.signals(1)?, Actors::new(job, cast, 4 * len)?);
+        let (ready, arrived) =
+            (job.signals_in(cast.actors(), signals)?, job.signals_in(cast.actors(), signals)?);
+        let actors = Actors::new(job, cast, 4 * len)?;
         // Attaching asks the owner, which a graph's capture is no time for.
         ready.on(rank.previous(), 0)?.twin()?;
         arrived.on(rank.next(), 0)?.twin()?;

@@ -25,6 +25,8 @@ pub fn load(gpu: &Arc<Gpu>, name: &str) -> Outcome<Arc<Module>> {
 pub enum Cast {
     /// So many blocks of so many threads, each of which calls in `Thread` scope.
     Threads(u32, u32),
+    /// So many warps of one block, which call in `Warp` scope. The last is short.
+    Warps(u32),
     /// So many blocks, which call in `Block` scope.
     Blocks(u32),
 }
@@ -36,7 +38,7 @@ impl Cast {
     pub fn actors(self) -> usize {
         match self {
             Self::Threads(blocks, threads) => (blocks * threads) as usize,
-            Self::Blocks(blocks) => blocks as usize,
+            Self::Warps(groups) | Self::Blocks(groups) => groups as usize,
         }
     }
 }
@@ -60,6 +62,11 @@ pub enum Step<'a> {
     FlushLocal,
     Wait(twin::Region),
     WaitNext(twin::Region),
+    /// An atomic that adds one.
+    Add(twin::Handle),
+    FetchAdd(twin::Handle),
+    /// Spins, with no call, until the word at an offset is at least the round.
+    Poll(&'a Region, usize),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -93,6 +100,9 @@ impl From<Step<'_>> for RawStep {
             Step::FlushLocal => verb(10),
             Step::Wait(local) => Self { local, ..verb(11) },
             Step::WaitNext(local) => Self { local, ..verb(12) },
+            Step::Add(remote) => Self { remote, ..verb(13) },
+            Step::FetchAdd(remote) => Self { remote, ..verb(14) },
+            Step::Poll(on, offset) => Self { address: at(on, offset), ..verb(15) },
         }
     }
 }
@@ -125,8 +135,17 @@ pub struct Notes {
     /// How many waits and flushes have failed, and the status of the last of them.
     pub failures: u64,
     pub status: u64,
-    /// What the last launch's last wait gave.
+    /// What the last launch's last wait or fetch gave.
     pub value: u64,
+}
+
+/// As `persica::at` in a kernel, which checks nothing.
+pub fn beyond(place: twin::Handle, bytes: u64) -> twin::Handle {
+    // SAFETY: the twin is an id and an offset, as `persica_twins.h` says.
+    unsafe {
+        let [id, offset] = std::mem::transmute::<twin::Handle, [u64; 2]>(place);
+        std::mem::transmute::<[u64; 2], twin::Handle>([id, offset.wrapping_add(bytes)])
+    }
 }
 
 /// The bytes that `Fill` writes.
@@ -145,15 +164,19 @@ pub struct Actors {
 }
 
 impl Actors {
-    /// Each actor's share of a region lies `stride` bytes after that of the one before.
+    /// Each actor's share of a region lies `stride` bytes after that of the one before, and its signals are the next.
     pub fn new(job: &Job, cast: Cast, stride: usize) -> Outcome<Self> {
-        static KERNELS: OnceLock<[Kernel; 2]> = OnceLock::new();
+        static KERNELS: OnceLock<[Kernel; 3]> = OnceLock::new();
         let gpu = Gpu::open(job.local_gpu()?)?;
-        let [as_threads, as_blocks] = KERNELS.get_or_init(|| {
+        let [as_threads, as_warps, as_blocks] = KERNELS.get_or_init(|| {
             let Ok(module) = load(&gpu, "script");
-            [c"as_threads", c"as_blocks"].map(|name| module.kernel(name).expect("a kernel"))
+            [c"as_threads", c"as_warps", c"as_blocks"].map(|name| module.kernel(name).expect("a kernel"))
         });
-        let kernel = if matches!(cast, Cast::Blocks(_)) { as_blocks } else { as_threads };
+        let kernel = match cast {
+            Cast::Threads(..) => as_threads,
+            Cast::Warps(_) => as_warps,
+            Cast::Blocks(_) => as_blocks,
+        };
         let notes = PinnedMemory::new(&gpu, cast.actors() * NOTE_WORDS * size_of::<u64>())?;
         Ok(Self { gpu, cast, stride, kernel, notes })
     }
@@ -185,6 +208,7 @@ impl Actors {
         script.steps[..count].iter_mut().zip(steps).for_each(|(raw, &step)| *raw = step.into());
         let (blocks, threads) = match self.cast {
             Cast::Threads(blocks, threads) => (blocks, threads),
+            Cast::Warps(warps) => (1, 32 * warps - 12),
             Cast::Blocks(blocks) => (blocks, 96),
         };
         // SAFETY: that is the kernels' parameter. Every case keeps what it fills and checks until they have ended.
