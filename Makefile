@@ -13,7 +13,8 @@ INSTALLED_PACKAGES := $(CORE_PACKAGES) -p persica-workloads
 .DEFAULT_GOAL := build
 .DELETE_ON_ERROR:
 .PHONY: build demo doubles ptx header test-programs bench-c test endurance lint install clean
-.PHONY: check-install check-lab-endings check-lab-full check-lossy check-launchers check-hosts check-openshmem check-simulation
+.PHONY: check-install check-lab-endings check-lab-full check-lossy check-launchers check-hosts check-openshmem
+.PHONY: check-fences check-released check-semver check-simulation
 
 include tests/doubles/cuda/rules.mk
 include tests/doubles/cuda/stub/rules.mk
@@ -59,11 +60,11 @@ $(BUILT)/put-cost:
 
 check-install: doubles
 	@scripts/install-packages build install
-	tests/install
+	tests/scripts/install
 
 check-openshmem: doubles test-programs
 	@scripts/install-packages test
-	tests/openshmem
+	tests/scripts/openshmem
 
 # One build for all checks. Naming fewer packages would change the dependencies' features, and build them again.
 test-programs:
@@ -72,7 +73,7 @@ test-programs:
 
 check-lab-endings:
 	@scripts/install-packages test
-	tests/lab-endings
+	tests/scripts/lab-endings
 
 # The conformance suite with the tests that `make test` leaves out for their time.
 check-lab-full: doubles test-programs
@@ -88,26 +89,39 @@ check-lossy: doubles test-programs
 
 # Ranks killed and stopped at random, ten minutes of mixed traffic, and a thousand jobs in a row.
 endurance: doubles test-programs
-	tests/endurance
+	tests/scripts/endurance
+
+# Each ordering of the device code, taken away in turn.
+check-fences: doubles test-programs
+	tests/scripts/fences
+
+# Programs that were written for the release, on today's libraries.
+check-released: doubles test-programs
+	@scripts/install-packages install
+	tests/scripts/released '^test_[^r]'
+
+check-semver:
+	tests/scripts/released rust_api
 
 # The control plane in virtual time: 16,384 ranks, and 50,000 seeds of small jobs.
 check-simulation:
-	cargo test --workspace --locked --lib -- --ignored --nocapture control::simulation
+	$(CARGO) test --workspace --locked --lib -- --ignored --nocapture control::simulation
 
 check-launchers: test-programs
 	@scripts/install-packages launchers
-	tests/launchers
+	tests/scripts/launchers
 
 check-hosts: test-programs
 	@scripts/install-packages launchers
-	tests/hosts
+	tests/scripts/hosts
 
 test: test-programs
 	@scripts/install-packages build doubles test launchers install
 	@$(MAKE) --no-print-directory -j "$$(nproc)" check-cuda-double check-nic-double check-lab-endings check-probes
 	$(CARGO) test --workspace --locked
 	@$(MAKE) --no-print-directory check-launchers check-hosts
-	@$(MAKE) --no-print-directory -j 2 --output-sync=target check-openshmem check-install
+	@$(MAKE) --no-print-directory -j 2 --output-sync=target check-openshmem check-install check-released \
+	  check-fences check-cuda-example
 
 # Each target of fuzz/ in turn, or those in FUZZ_TARGETS. `make test` runs the same code on seeded noise.
 FUZZ_SECONDS = 600
@@ -124,7 +138,8 @@ lint:
 	scripts/check-shell
 	scripts/check-headers
 	scripts/ptx check
-	scripts/check-cuda-example
+	$(CARGO) check --locked --manifest-path tests/verbs-layout/Cargo.toml --target-dir $(or $(CARGO_TARGET_DIR),target)
+	@$(MAKE) --no-print-directory check-semver
 
 # Under sudo, cargo is often not on PATH; what `make` has built is then installed as it is.
 install:

@@ -1,4 +1,4 @@
-// What the tests share. They link into one program, for any number of PEs: see main.c and tests/openshmem.
+// What the tests share. They link into one program, for any number of PEs: see main.c and tests/scripts/openshmem.
 #ifndef TEST_H
 #define TEST_H
 

@@ -1,4 +1,4 @@
-// Jobs that end badly or unusually. The argument names the way, and tests/openshmem checks what is printed.
+// Jobs that end badly or unusually. The argument names the way, and tests/scripts/openshmem checks what is printed.
 #define _GNU_SOURCE
 #include <mpp/shmemx.h>
 #include <signal.h>
