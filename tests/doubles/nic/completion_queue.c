@@ -50,6 +50,25 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int entries, void *cq_
     return &cq->public;
 }
 
+int ibv_resize_cq(struct ibv_cq *public, int entries)
+{
+    struct completion_queue *cq = (struct completion_queue *)public;
+    if (entries < public->cqe)
+        die("shrinking a completion queue is not modelled");
+    pthread_mutex_lock(&nic_lock);
+    int error = real.ibv_resize_cq(cq->real, entries + 1);
+    if (!error) {
+        struct ibv_wc *waiting = allocate(entries + 1, sizeof *waiting);
+        memcpy(waiting, cq->waiting, cq->count * sizeof *waiting);
+        free(cq->waiting);
+        cq->waiting = waiting;
+        counters.pinned_bytes += queue_bytes(entries + 1, ENTRY_BYTES) - queue_bytes(public->cqe + 1, ENTRY_BYTES);
+        public->cqe = entries;
+    }
+    pthread_mutex_unlock(&nic_lock);
+    return error;
+}
+
 int ibv_destroy_cq(struct ibv_cq *public)
 {
     struct completion_queue *cq = (struct completion_queue *)public;

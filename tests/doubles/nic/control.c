@@ -95,6 +95,7 @@ struct knobs read_knobs(void)
 {
     return (struct knobs){
         .atomics = number_setting("STRICT_NIC_ATOMICS", 1, 1),
+        .shared_receives = number_setting("STRICT_NIC_SRQ", 1, 1),
         .dmabuf = number_setting("STRICT_NIC_DMABUF", 1, 1),
         .peermem = number_setting("STRICT_NIC_PEERMEM", 0, 1),
         .data_direct = number_setting("STRICT_NIC_DATA_DIRECT", 0, 1),

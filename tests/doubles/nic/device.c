@@ -55,6 +55,7 @@ int ibv_query_device(struct ibv_context *public, struct ibv_device_attr *attr)
         attr->atomic_cap = IBV_ATOMIC_NONE;
     /* A completion queue keeps one spare entry underneath, to show an overrun. */
     attr->max_cqe--;
+    attr->max_srq = context->knobs.shared_receives ? attr->max_srq : 0;
     attr->max_srq_wr = MIN(attr->max_srq_wr, (int)context->knobs.max_qp_wr);
     attr->max_srq_sge = MIN(attr->max_srq_sge, MAX_SGE);
     attr->max_mw = attr->max_ah = 0;

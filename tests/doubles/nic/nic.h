@@ -29,7 +29,7 @@ enum { ACCESS_ON_GPU = 1 << 29 };
 #define LEGACY_PORT_SIZE offsetof(struct ibv_port_attr, port_cap_flags2)
 
 struct knobs {
-    bool atomics, dmabuf, peermem, data_direct, gpu_transfers_fail, infiniband;
+    bool atomics, shared_receives, dmabuf, peermem, data_direct, gpu_transfers_fail, infiniband;
     uint32_t max_inline, max_message, max_qp_wr;
     enum ibv_mtu mtu;
     uint64_t bar_bytes, max_mr_size;
@@ -122,7 +122,7 @@ struct queue_pair {
     X(ibv_alloc_pd) X(ibv_dealloc_pd) X(ibv_reg_mr_iova2) X(ibv_dereg_mr) X(ibv_create_comp_channel) \
     X(ibv_destroy_comp_channel) X(ibv_create_cq) X(ibv_destroy_cq) X(ibv_get_cq_event) \
     X(ibv_ack_cq_events) X(ibv_create_qp) X(ibv_modify_qp) X(ibv_query_qp) X(ibv_destroy_qp) \
-    X(ibv_create_srq) X(ibv_modify_srq) X(ibv_destroy_srq)
+    X(ibv_resize_cq) X(ibv_create_srq) X(ibv_modify_srq) X(ibv_destroy_srq)
 
 #pragma GCC visibility push(hidden)
 

@@ -21,6 +21,10 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init
 {
     static uint16_t latest;
     struct ibv_srq_attr limits = init->attr;
+    if (!context_of(pd->context)->knobs.shared_receives) {
+        refuse(EOPNOTSUPP, "this NIC has no shared receive queues");
+        return NULL;
+    }
     if (!limits.max_wr || limits.max_wr > context_of(pd->context)->knobs.max_qp_wr || limits.max_sge > MAX_SGE) {
         refuse(EINVAL, "a shared receive queue cannot have %u entries of %u pieces", limits.max_wr, limits.max_sge);
         return NULL;

@@ -7,6 +7,7 @@
  *
  * These variables are read when a device is opened:
  *   STRICT_NIC_ATOMICS             0 reports IBV_ATOMIC_NONE, and refuses atomics (default 1)
+ *   STRICT_NIC_SRQ                 0 reports no shared receive queues, and refuses them (default 1)
  *   STRICT_NIC_DMABUF              0 refuses dma-buf registration with EOPNOTSUPP (default 1)
  *   STRICT_NIC_PEERMEM             1 lets ibv_reg_mr take device addresses (default 0: EFAULT)
  *   STRICT_NIC_DATA_DIRECT         1 gives each device a Data Direct function (default 0)

@@ -71,7 +71,8 @@ struct work_request {
 
 enum command_kind {
     /* These get a reply. OPEN and CREATE_CHANNEL come with a pipe for events. */
-    OPEN, IMPAIR, REGISTER, CREATE_CHANNEL, CREATE_CQ, CREATE_SRQ, SET_SRQ_LIMIT, CREATE_QP, MODIFY_QP, QUERY_QP, DESTROY,
+    OPEN, IMPAIR, REGISTER, CREATE_CHANNEL, CREATE_CQ, RESIZE_CQ, CREATE_SRQ, SET_SRQ_LIMIT, CREATE_QP, MODIFY_QP,
+    QUERY_QP, DESTROY,
     /* These get none. */
     POST_SEND, FLUSH_RECEIVES, ARM,
 };
@@ -96,6 +97,10 @@ struct command {
             struct queue_memory memory;
             uint32_t channel;
         } cq;
+        struct {
+            struct queue_memory memory;
+            uint64_t polled;
+        } resize;
         struct {
             struct queue_memory memory;
             uint32_t domain;

@@ -215,3 +215,24 @@ TEST_ABORTS(a_shared_queue_outlives_its_queue_pairs, "ibv_destroy_srq while 2 ob
     start_with_shared_queue();
     ibv_destroy_srq(rig.init.srq);
 }
+
+TEST(a_resized_completion_queue_keeps_its_completions_in_order)
+{
+    start();
+    for (uint32_t length = 1; length <= 3; length++)
+        CHECK(!post(IBV_WR_RDMA_READ, host_at(0, length), host_at(64, length), IBV_SEND_SIGNALED));
+    usleep(50000);
+    CHECK(!ibv_resize_cq(rig.cq, 1000) && rig.cq->cqe >= 1000);
+    CHECK(!post(IBV_WR_RDMA_READ, host_at(0, 4), host_at(64, 4), IBV_SEND_SIGNALED));
+    for (uint32_t length = 1; length <= 4; length++)
+        CHECK(next_completion().byte_len == length);
+}
+
+TEST_SAYS(a_nic_can_lack_shared_receive_queues, "no shared receive queues")
+{
+    set("STRICT_NIC_SRQ", "0");
+    open_nic();
+    struct ibv_device_attr limits;
+    CHECK(!ibv_query_device(rig.context, &limits) && !limits.max_srq);
+    CHECK(!ibv_create_srq(rig.pd, &(struct ibv_srq_init_attr){.attr = {1, 1, 0}}) && errno == EOPNOTSUPP);
+}

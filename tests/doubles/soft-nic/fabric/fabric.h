@@ -101,6 +101,8 @@ void destroy_all_of(struct client *client);
 /* queues.c */
 void raise_event(const struct object *subject, enum ibv_event_type type);
 void complete(struct completion_queue *cq, struct ibv_wc completion, bool is_solicited);
+/* Moves the completions after the first `polled` to the start of a new ring. */
+void resize(struct completion_queue *cq, struct queue_memory memory, uint64_t polled);
 void arm(struct completion_queue *cq, uint64_t seen, bool solicited_only);
 /* Gives 0, EAGAIN if none is posted, or ESRCH if the owner has ended. */
 int take_receive(struct receive_queue *queue, struct receive_entry *receive);

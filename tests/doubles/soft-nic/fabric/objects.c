@@ -93,6 +93,9 @@ struct reply obey(struct client *client, const struct command *command, size_t s
         cq->channel = find(CHANNEL, command->cq.channel);
         break;
     }
+    case RESIZE_CQ:
+        resize(find(COMPLETION_QUEUE, command->handle), command->resize.memory, command->resize.polled);
+        break;
     case CREATE_SRQ: {
         struct receive_queue *queue = create(client, SHARED_QUEUE, sizeof *queue, &reply);
         queue->memory = command->srq.memory;

@@ -23,14 +23,31 @@ static void notify(struct completion_queue *cq)
         write_event(cq->channel->events, (struct event){.handle = cq->object.handle});
 }
 
-void complete(struct completion_queue *cq, struct ibv_wc completion, bool is_solicited)
+static void append(struct completion_queue *cq, struct ibv_wc completion)
 {
     uint64_t entry = entry_address(&cq->memory, cq->written);
     uint8_t lap = lap_before(&cq->memory, cq->written++) + 1;
     struct iovec from[] = {{&completion, sizeof completion}, {&lap, 1}};
     struct iovec to[] = {{(void *)entry, sizeof completion}, {(char *)entry + offsetof(struct completion_entry, lap), 1}};
     process_vm_writev(cq->object.owner->pid, from, 2, to, 2, 0);
+}
 
+void resize(struct completion_queue *cq, struct queue_memory memory, uint64_t polled)
+{
+    struct completion_queue old = *cq;
+    cq->memory = memory;
+    cq->written = 0;
+    cq->solicited -= MIN(old.solicited, polled);
+    for (uint64_t index = polled; index < old.written; index++) {
+        struct ibv_wc completion;
+        if (!read_process(cq->object.owner->pid, entry_address(&old.memory, index), &completion, sizeof completion))
+            append(cq, completion);
+    }
+}
+
+void complete(struct completion_queue *cq, struct ibv_wc completion, bool is_solicited)
+{
+    append(cq, completion);
     is_solicited |= completion.status != IBV_WC_SUCCESS;
     if (is_solicited)
         cq->solicited = cq->written;

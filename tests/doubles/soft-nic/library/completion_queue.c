@@ -22,6 +22,12 @@ int soft_ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
     return 0;
 }
 
+static struct queue_memory new_completion_ring(int entries)
+{
+    size_t stride = sizeof(struct completion_entry);
+    return (struct queue_memory){(uintptr_t)allocate(entries, stride), entries, stride};
+}
+
 struct ibv_cq *soft_ibv_create_cq(struct ibv_context *context, int entries, void *cq_context,
                                   struct ibv_comp_channel *channel, int vector)
 {
@@ -30,14 +36,26 @@ struct ibv_cq *soft_ibv_create_cq(struct ibv_context *context, int entries, void
     if (entries > limits.max_cqe || vector < 0 || vector >= context->num_comp_vectors)
         return fail_with(EINVAL);
     struct soft_cq *cq = allocate(1, sizeof *cq);
-    size_t stride = sizeof(struct completion_entry);
-    cq->memory = (struct queue_memory){(uintptr_t)allocate(entries, stride), entries, stride};
+    cq->memory = new_completion_ring(entries);
     uint32_t channel_handle = channel ? ((struct soft_channel *)channel)->handle : 0;
     uint32_t handle = call(context, (struct command){.kind = CREATE_CQ, .cq = {cq->memory, channel_handle}}).handle;
     cq->public = (struct ibv_cq){
         .context = context, .channel = channel, .cq_context = cq_context, .handle = handle, .cqe = entries};
     add_source(context, &cq->source, handle, cq);
     return &cq->public;
+}
+
+/* The strict NIC holds its lock during this call, so nothing is polled meanwhile. */
+int soft_ibv_resize_cq(struct ibv_cq *public, int entries)
+{
+    struct soft_cq *cq = (struct soft_cq *)public;
+    struct queue_memory memory = new_completion_ring(entries);
+    call(public->context, (struct command){.kind = RESIZE_CQ, .handle = public->handle, .resize = {memory, cq->polled}});
+    free((void *)cq->memory.start);
+    cq->memory = memory;
+    cq->polled = 0;
+    public->cqe = entries;
+    return 0;
 }
 
 int soft_ibv_destroy_cq(struct ibv_cq *public)
