@@ -98,7 +98,7 @@ impl Local {
 
 /// A request with no payload yet.
 #[inline(always)]
-pub(super) fn header(id: u64, action: Action, signalled: bool) -> ibv_send_wr {
+fn header(id: u64, action: Action, signalled: bool) -> ibv_send_wr {
     let mut header = ibv_send_wr::zeroed();
     header.wr_id = id & !RECEIVE_BIT;
     if signalled {
@@ -121,6 +121,36 @@ pub(super) fn header(id: u64, action: Action, signalled: bool) -> ibv_send_wr {
         }
     }
     header
+}
+
+/// A request for one inline write, kept so that each use has to set only what differs.
+pub(super) struct InlineWrite {
+    request: ibv_send_wr,
+    piece: ibv_sge,
+}
+
+// SAFETY: its pointers are followed only during the call for which `fill` has set them.
+unsafe impl Send for InlineWrite {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for InlineWrite {}
+
+impl InlineWrite {
+    pub fn new() -> Self {
+        let request = ibv_send_wr { num_sge: 1, opcode: sys::IBV_WR_RDMA_WRITE, ..Zeroed::zeroed() };
+        Self { request, piece: ibv_sge::zeroed() }
+    }
+
+    /// The request is valid until `self` is next touched.
+    #[inline(always)]
+    pub fn fill(&mut self, id: u64, bytes: libc::iovec, to: Remote, signalled: bool) -> *mut ibv_send_wr {
+        self.piece.addr = bytes.iov_base.expose_provenance() as u64;
+        self.piece.length = bytes.iov_len as u32;
+        self.request.wr_id = id;
+        self.request.sg_list = &raw mut self.piece;
+        self.request.send_flags = sys::IBV_SEND_INLINE | if signalled { sys::IBV_SEND_SIGNALED } else { 0 };
+        self.request.wr.rdma = rdma_t { remote_addr: to.address, rkey: to.key };
+        &raw mut self.request
+    }
 }
 
 const TOO_MANY: &str = "the batch has more requests than the send queue holds";

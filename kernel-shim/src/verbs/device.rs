@@ -1,12 +1,12 @@
-//! An open RDMA device, with its protection domain and its two sources of events.
+//! An open RDMA device, with its protection domain and its asynchronous events.
 
 use std::os::fd::BorrowedFd;
-use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::error::{Error, Result, check};
 use super::library::{Owned, text};
-use super::sys::{self, ibv_async_event, ibv_comp_channel, ibv_context, ibv_device_attr, ibv_pd};
+use super::sys::{self, ibv_async_event, ibv_context, ibv_device_attr, ibv_pd, ibv_qp};
 use super::{Library, Zeroed};
 
 /// What a device can do at most.
@@ -20,6 +20,8 @@ pub struct Limits {
     pub max_sge: u32,
     /// Entries in one completion queue.
     pub max_cqe: u32,
+    /// Receives in one shared receive queue; 0 if the device has no such queues.
+    pub max_shared_receives: u32,
     /// Reads that one queue pair may have in flight.
     pub max_reads_out: u8,
     /// Reads that one queue pair may be serving.
@@ -53,7 +55,6 @@ pub struct AsyncEvent {
 /// An open device. All its registrations and queue pairs share one protection domain.
 #[derive(Debug)]
 pub struct Device {
-    pub(super) channel: Owned<ibv_comp_channel>,
     pub(super) domain: Owned<ibv_pd>,
     pub(super) context: Owned<ibv_context>,
     pub(super) library: Arc<Library>,
@@ -86,14 +87,9 @@ impl Device {
         // SAFETY: the context is open, and the new domain is ours.
         let domain = unsafe { Owned::new((library.ibv_alloc_pd)(raw), library.ibv_dealloc_pd) }
             .map_err(failed("ibv_alloc_pd"))?;
-        // SAFETY: the context is open, and the new channel is ours.
-        let channel =
-            unsafe { Owned::new((library.ibv_create_comp_channel)(raw), library.ibv_destroy_comp_channel) }
-                .map_err(failed("ibv_create_comp_channel"))?;
 
         let limits = Limits::of(&attributes);
         let device = Self {
-            channel,
             domain,
             context,
             library: library.clone(),
@@ -101,9 +97,9 @@ impl Device {
             name: name.into(),
             limits,
         };
-        for fd in [device.completion_fd(), device.async_fd()] {
-            rustix::io::ioctl_fionbio(fd, true).map_err(Into::into).map_err(failed("ioctl(FIONBIO)"))?;
-        }
+        rustix::io::ioctl_fionbio(device.async_fd(), true)
+            .map_err(Into::into)
+            .map_err(failed("ioctl(FIONBIO)"))?;
         Ok(Arc::new(device))
     }
 
@@ -117,37 +113,24 @@ impl Device {
         self.limits
     }
 
-    /// Becomes readable when an [armed](super::QueuePair::arm) queue pair gets a completion.
-    pub fn completion_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: the channel, and so its descriptor, lives as long as `self`.
-        unsafe { BorrowedFd::borrow_raw((*self.channel.as_ptr()).fd) }
-    }
-
     /// Becomes readable when [`Self::next_async_event`] has something to give.
     pub fn async_fd(&self) -> BorrowedFd<'_> {
         // SAFETY: the context, and so its descriptor, lives as long as `self`.
         unsafe { BorrowedFd::borrow_raw((*self.context.as_ptr()).async_fd) }
     }
 
-    /// Takes all wake-ups from [`Self::completion_fd`]. The completions stay in their queues.
-    pub fn clear_completion_events(&self) {
-        let (mut queue, mut user_data) = (ptr::null_mut(), ptr::null_mut());
-        // SAFETY: the channel is live. Destroying a queue waits for its events to be acknowledged, so
-        // `queue` is live too; acknowledging at once keeps that wait short.
-        unsafe {
-            while (self.library.ibv_get_cq_event)(self.channel.as_ptr(), &mut queue, &mut user_data) == 0 {
-                (self.library.ibv_ack_cq_events)(queue, 1);
-            }
-        }
-    }
-
     /// Takes the next asynchronous event, if there is one.
     pub fn next_async_event(&self) -> Option<AsyncEvent> {
         let mut event = ibv_async_event::zeroed();
         // SAFETY: the context is open, only an event that was received is acknowledged, and the
-        // library's descriptions are static strings.
+        // library's descriptions are static strings. A queue pair, and with it the flag that is its context, is
+        // destroyed only once its events have been acknowledged.
         let what = unsafe {
             check((self.library.ibv_get_async_event)(self.context.as_ptr(), &mut event)).ok()?;
+            if event.event_type == sys::IBV_EVENT_QP_LAST_WQE_REACHED {
+                let flag = (*event.element.cast::<ibv_qp>()).qp_context.cast::<AtomicBool>();
+                (*flag).store(true, Ordering::Release);
+            }
             (self.library.ibv_ack_async_event)(&mut event);
             text((self.library.ibv_event_type_str)(event.event_type))
         };
@@ -167,6 +150,7 @@ impl Limits {
             max_qp_wr: count(attributes.max_qp_wr),
             max_sge: count(attributes.max_sge),
             max_cqe: count(attributes.max_cqe),
+            max_shared_receives: if attributes.max_srq > 0 { count(attributes.max_srq_wr) } else { 0 },
             max_reads_out: reads(attributes.max_qp_init_rd_atom),
             max_reads_in: reads(attributes.max_qp_rd_atom),
             ports: attributes.phys_port_cnt,

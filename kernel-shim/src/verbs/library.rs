@@ -13,7 +13,8 @@ use super::data_direct::DataDirect;
 use super::error::{Error, Result, check};
 use super::sys::{
     IBV_FORK_DISABLED, ibv_async_event, ibv_comp_channel, ibv_context, ibv_cq, ibv_device, ibv_device_attr,
-    ibv_gid, ibv_gid_entry, ibv_mr, ibv_pd, ibv_port_attr, ibv_qp, ibv_qp_attr, ibv_qp_init_attr,
+    ibv_gid, ibv_gid_entry, ibv_mr, ibv_pd, ibv_port_attr, ibv_qp, ibv_qp_attr, ibv_qp_init_attr, ibv_srq,
+    ibv_srq_init_attr,
 };
 use crate::limits;
 
@@ -66,9 +67,12 @@ library! {
         ibv_create_comp_channel(*mut ibv_context) -> *mut ibv_comp_channel;
         ibv_destroy_comp_channel(*mut ibv_comp_channel) -> c_int;
         ibv_create_cq(*mut ibv_context, c_int, *mut c_void, *mut ibv_comp_channel, c_int) -> *mut ibv_cq;
+        ibv_resize_cq(*mut ibv_cq, c_int) -> c_int;
         ibv_destroy_cq(*mut ibv_cq) -> c_int;
         ibv_get_cq_event(*mut ibv_comp_channel, *mut *mut ibv_cq, *mut *mut c_void) -> c_int;
         ibv_ack_cq_events(*mut ibv_cq, c_uint);
+        ibv_create_srq(*mut ibv_pd, *mut ibv_srq_init_attr) -> *mut ibv_srq;
+        ibv_destroy_srq(*mut ibv_srq) -> c_int;
         ibv_create_qp(*mut ibv_pd, *mut ibv_qp_init_attr) -> *mut ibv_qp;
         ibv_modify_qp(*mut ibv_qp, *mut ibv_qp_attr, c_uint) -> c_int;
         ibv_destroy_qp(*mut ibv_qp) -> c_int;

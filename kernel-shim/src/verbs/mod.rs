@@ -3,22 +3,26 @@
 //! Each object holds its parent, so teardown always runs in the order that verbs demands.
 
 mod batch;
+mod completion_queue;
 mod data_direct;
 mod device;
 mod error;
 mod library;
 mod port;
 mod queue_pair;
+mod receive_queue;
 mod registration;
 mod route;
 mod sys;
 
 pub use batch::{Action, Local, Payload, Remote, Work, Write};
+pub use completion_queue::{Completion, CompletionChannel, CompletionQueue, Finished};
 pub use device::{AsyncEvent, Atomics, Device, Limits};
 pub use error::{Error, Result};
 pub use library::Library;
 pub use port::{Gid, GidKind, Port};
-pub use queue_pair::{Completion, QueuePair, QueuePairConfig};
+pub use queue_pair::{QueuePair, QueuePairConfig};
+pub use receive_queue::ReceiveQueue;
 pub use registration::{Access, Buffer, Options, Registration};
 pub use route::{GlobalRoute, Route};
 

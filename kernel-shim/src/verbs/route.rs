@@ -121,6 +121,11 @@ impl Transition {
             | sys::IBV_QP_RNR_RETRY;
         Self { state_name: "RTS", attributes, mask }
     }
+
+    pub fn error() -> Self {
+        let attributes = ibv_qp_attr { qp_state: sys::IBV_QPS_ERR, ..Zeroed::zeroed() };
+        Self { state_name: "ERR", attributes, mask: sys::IBV_QP_STATE }
+    }
 }
 
 fn mtu_code(bytes: u32) -> u32 {

@@ -6,14 +6,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use persica_kernel_shim::Window;
-use persica_kernel_shim::verbs::Access;
 
 use super::gpus::PATIENCE;
 use crate::api::handle;
 use crate::api::runtime::Runtime;
 use crate::control::RegionName;
 use crate::gpu::{Device, Purpose};
-use crate::memory::{Cursor, Extent, SharedPages, Storage};
+use crate::memory::{Cursor, Extent, Registrar, SharedPages, Storage, Usage};
 use crate::{Block, Error, Handle, LocalBlock, Result, Signal, twin};
 
 /// Where a region lives.
@@ -119,9 +118,7 @@ impl Region {
         // Whether an empty range can be registered depends on the NIC, and no byte needs it.
         if let (Memory::Host, Ok(nic), 1..) = (memory, &runtime.nic, storage.len()) {
             let action = format!("register {} bytes with {nic}", storage.len());
-            storage
-                .register(nic, Access::Remote)
-                .map_err(|error| Error::system(action, nic.explain(error)))?;
+            nic.register_host(&mut storage, Usage::Data).map_err(|cause| Error::system(action, cause))?;
         }
         let storage = Arc::new(storage);
         let number = runtime.progress.peek().add_region(&storage)?;

@@ -10,6 +10,7 @@ use super::gpus::Gpus;
 use crate::base::counters::Ledger;
 use crate::base::twin::Tag;
 use crate::bootstrap::{self, Channel, ConnectionHandler, ConnectionManager, Directory, Listeners, NoLink};
+use crate::transport::Interface;
 use crate::transport::verbs::nic::{self, Rails};
 use crate::worker::Worker;
 use crate::worker::progress::{EventBell, Patience, Progress, ProgressThread};
@@ -22,6 +23,7 @@ pub(crate) struct Core {
     pub(crate) directory: Arc<Directory>,
     /// The RDMA ports, or why none is used.
     pub(crate) nic: Result<Rails, String>,
+    interface: Interface,
 }
 
 pub(crate) struct Runtime {
@@ -51,13 +53,14 @@ impl Runtime {
         };
         let nic = open_nic(&settings, &directory)?;
         let refused = |error| Error::io("start the progress thread", &error);
-        let worker = Worker::new(&directory, &settings, Tag::fresh(), nic.as_ref().ok()).map_err(refused)?;
+        let interface = Interface::new(nic.as_ref().ok(), directory.size() - 1).map_err(refused)?;
+        let worker = Worker::new(&directory, &settings, Tag::fresh(), interface.clone()).map_err(refused)?;
         let crowded = directory.local_size() > directory.cores_nearby();
         let bell = EventBell::new().map_err(refused)?;
         let progress =
             Arc::new(Progress::new(worker, bell, crowded, Patience::new(directory.rank(), &settings)));
         let progress_thread = Some(ProgressThread::start(&progress).map_err(refused)?);
-        let core = Arc::new(Core { progress, settings, directory: Arc::new(directory), nic });
+        let core = Arc::new(Core { progress, settings, directory: Arc::new(directory), nic, interface });
         let (collectives, gpus) = (AtomicU64::new(0), Gpus::default());
         Ok((Arc::new(Self { core, collectives, stores: Mutex::default(), gpus, progress_thread }), listeners))
     }
@@ -134,7 +137,14 @@ impl Drop for Runtime {
 
 impl ConnectionHandler for Core {
     fn connected(&self, peer: usize, channel: Channel) {
-        let pipe = transport::negotiate(peer, channel, &self.directory, &self.settings, self.nic.as_ref());
+        let pipe = transport::negotiate(
+            peer,
+            channel,
+            &self.directory,
+            &self.settings,
+            self.nic.as_ref(),
+            &self.interface,
+        );
         self.progress.enter().connect(peer, pipe);
     }
 

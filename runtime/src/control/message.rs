@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::RegionName;
 use super::machine::Message;
 use super::teams::{TeamId, TeamMessage};
-use crate::memory::{Export, Flush, Keys};
+use crate::memory::Export;
+use crate::transport::RemoteKey;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ControlMessage {
@@ -55,13 +56,7 @@ pub(crate) enum Way {
     /// Its memfd.
     File,
     Gpu(Export),
-    Nic {
-        keys: Keys,
-        /// The ordinal of the GPU that holds it, and when that needs a flush.
-        gpu: Option<(usize, Flush)>,
-        /// Whether the NIC may add to its signals.
-        takes_adds: bool,
-    },
+    Nic(RemoteKey),
     Relay,
 }
 

@@ -7,15 +7,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use persica_kernel_shim::Window;
-use persica_kernel_shim::cuda::{self, Gpu, Kernel, Module, Pointer, Stream};
+use persica_kernel_shim::cuda::{self, Gpu, Kernel, Module, Pointer, Properties, Stream};
 
 use super::allocator::{self, Allocator};
 use super::copier::Copier;
 use super::layout::Request;
-use super::{Mailbox, Mapping, Staging, choice, registration, sharing};
+use super::{Mailbox, Mapping, Staging, choice, sharing};
 use crate::base::settings::GpuPath;
-use crate::memory::{Export, Extent, GpuFacts, Storage};
-use crate::transport::verbs::nic::Rails;
+use crate::memory::{Export, Extent, Flush, GpuFacts, Registrar, Storage, Usage};
 use crate::{Error, Result, Settings, twin};
 
 pub(crate) const STAGED_BY_SETTING: &str = "PERSICA_GPU_PATH is staged";
@@ -53,7 +52,11 @@ struct StreamCall {
 
 impl Device {
     /// Also gives the GPU's part of staging. With `needs_slots`, that has the slots, which serve every GPU.
-    pub(crate) fn open(ordinal: usize, nic: Option<&Rails>, needs_slots: bool) -> Result<(Self, Staging)> {
+    pub(crate) fn open(
+        ordinal: usize,
+        nic: Option<&impl Registrar>,
+        needs_slots: bool,
+    ) -> Result<(Self, Staging)> {
         choice::device_count(ordinal)?;
         let unusable = |error: cuda::Error| Error::NoGpu { gpu: ordinal, reason: error.to_string() };
         let gpu = Gpu::open(ordinal).map_err(unusable)?;
@@ -127,7 +130,7 @@ impl Device {
         &self,
         len: usize,
         purpose: Purpose,
-        nic: Result<&Rails, &String>,
+        nic: Result<&impl Registrar, &String>,
         settings: &Settings,
     ) -> Result<Storage> {
         let allocate = |is_mapped: bool| {
@@ -155,7 +158,7 @@ impl Device {
     pub(crate) fn expose(
         &self,
         storage: &mut Storage,
-        nic: Result<&Rails, &String>,
+        nic: Result<&impl Registrar, &String>,
         settings: &Settings,
     ) -> Result<()> {
         self.open_ways(storage, Purpose::Data, nic, settings)?;
@@ -167,7 +170,7 @@ impl Device {
         &self,
         storage: &mut Storage,
         purpose: Purpose,
-        nic: Result<&Rails, &String>,
+        nic: Result<&impl Registrar, &String>,
         settings: &Settings,
     ) -> Result<()> {
         let pointer = self.describe(storage)?;
@@ -178,20 +181,36 @@ impl Device {
         let (export, registered) = if settings.gpu_path == GpuPath::Staged {
             (Err(STAGED_BY_SETTING.into()), STAGED_BY_SETTING.into())
         } else {
-            let register = |nic| registration::register(&self.gpu, storage, &pointer, purpose, nic);
+            let register = |nic| self.register(storage, &pointer, purpose, nic);
             let registered =
                 nic.map_err(String::clone).and_then(register).map_or_else(|why| why, String::from);
             (sharing::export(&self.gpu, storage, &pointer), registered)
         };
-        let is_signals = purpose == Purpose::Signals;
         storage.facts = Some(GpuFacts {
-            flush: registration::flush_for(self.gpu.properties(), settings),
+            flush: flush_for(self.gpu.properties(), settings),
             export,
             registered,
-            is_signals,
-            nics_add: is_signals && nic.is_ok_and(registration::has_atomics),
+            is_signals: purpose == Purpose::Signals,
         });
         Ok(())
+    }
+
+    /// Says how the NICs reach the memory, or why they do not.
+    fn register(
+        &self,
+        storage: &mut Storage,
+        pointer: &Pointer,
+        purpose: Purpose,
+        nic: &impl Registrar,
+    ) -> Result<&'static str, String> {
+        // Registering managed memory can succeed, but pins pages on the host.
+        if pointer.managed || !pointer.rdma_capable {
+            return Err(
+                "CUDA does not offer this kind of memory to a NIC; cuMemAlloc gives one that it does".into(),
+            );
+        }
+        let usage = if purpose == Purpose::Signals { Usage::Signals } else { Usage::Data };
+        nic.register_gpu(storage, &self.gpu, usage)
     }
 
     fn describe(&self, storage: &Storage) -> Result<Pointer> {
@@ -238,6 +257,18 @@ impl Device {
         if reason != STAGED_BY_SETTING && std::mem::replace(&mut *LAST.lock(), reason.to_owned()) != reason {
             tracing::warn!("{len} bytes of GPU memory will be staged through the host: {reason}");
         }
+    }
+}
+
+/// The driver's attribute speaks only of writes into the GPU. Before Hopper, and where the host's link to the GPU is
+/// not the NICs' PCIe path, a later write to host memory can overtake them all the same.
+pub(crate) fn flush_for(gpu: &Properties, settings: &Settings) -> Flush {
+    if settings.always_flush || !gpu.writes_ordered {
+        Flush::Always
+    } else if gpu.compute_capability < (9, 0) || gpu.c2c {
+        Flush::BeforeHostWrites
+    } else {
+        Flush::Never
     }
 }
 

@@ -7,14 +7,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use persica_kernel_shim::cuda::{Gpu, PinnedMemory};
-use persica_kernel_shim::verbs::Access;
 
 use super::Job;
 use super::copier::{Copier, Lane, Receipt};
 use super::mailbox::JOB_COUNT;
 use crate::base::atomic::Change;
-use crate::memory::{Extent, Storage};
-use crate::transport::verbs::nic::Rails;
+use crate::memory::{Extent, Registrar, Storage, Usage};
 use crate::{Error, Result};
 
 /// A pool has a few slots for long transfers, and many for the faces of a halo or the pages of a cache.
@@ -114,7 +112,7 @@ impl Staging {
         self.under_way.reserve(JOB_COUNT);
     }
 
-    pub(super) fn pin_slots(gpu: &Arc<Gpu>, nic: Option<&Rails>) -> Result<Vec<Arc<Storage>>> {
+    pub(super) fn pin_slots(gpu: &Arc<Gpu>, nic: Option<&impl Registrar>) -> Result<Vec<Arc<Storage>>> {
         let action = || format!("pin {} KiB of host memory for staging", (POOLS * POOL_LEN) >> 10);
         let memory =
             PinnedMemory::new(gpu, POOLS * POOL_LEN).map_err(|error| Error::system(action(), error))?;
@@ -124,8 +122,7 @@ impl Staging {
             let mut slot = Storage::pinned(&memory, offset, len);
             offset += len;
             if let Some(nic) = nic {
-                slot.register(nic, Access::Local)
-                    .map_err(|error| Error::system(action(), nic.explain(error)))?;
+                nic.register_host(&mut slot, Usage::Local).map_err(|cause| Error::system(action(), cause))?;
             }
             Ok(Arc::new(slot))
         };

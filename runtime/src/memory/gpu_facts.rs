@@ -10,9 +10,8 @@ pub(crate) struct GpuFacts {
     pub(crate) export: Result<(Export, Vec<OwnedFd>), String>,
     /// How it was registered with the NIC, or why not.
     pub(crate) registered: String,
-    /// Whether it is a set of signals, and whether a NIC may add to them.
+    /// Whether it is a set of signals.
     pub(crate) is_signals: bool,
-    pub(crate) nics_add: bool,
 }
 
 /// When a NIC has to read from the GPU before kernels are sure to see what it has written there.

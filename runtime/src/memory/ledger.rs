@@ -27,8 +27,7 @@ fn footprint(len: usize) -> Option<usize> {
 
 impl Ledger {
     pub(crate) fn new(len: usize) -> Self {
-        let (taken, gaps, gaps_by_len) = Default::default();
-        let mut ledger = Self { taken, gaps, gaps_by_len };
+        let mut ledger = Self { taken: BTreeMap::new(), gaps: BTreeMap::new(), gaps_by_len: BTreeSet::new() };
         ledger.add_gap(0, len - len % GRAIN);
         ledger
     }

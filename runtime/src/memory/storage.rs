@@ -8,21 +8,11 @@ use std::sync::atomic::AtomicU64;
 
 use persica_kernel_shim::Window;
 use persica_kernel_shim::cuda::{DeviceMemory, PinnedMemory};
-use persica_kernel_shim::verbs::{self, Device, Options, Registration};
 
-use super::keys::{Keys, Pieces};
-use super::{GpuFacts, SharedPages};
-use crate::transport::verbs::nic::Rails;
+use super::{GpuFacts, Registration, SharedPages};
 
 /// Keeps memory allocated or mapped. Dropping the last one may call CUDA.
 pub(crate) type Owner = Arc<dyn Any + Send + Sync>;
-
-/// Memory is registered on all of a rank's rails or on none, since any of them can be a link's first.
-struct Registered {
-    local: Keys,
-    remote: Keys,
-    _registrations: Vec<Registration>,
-}
 
 pub(crate) struct Storage {
     address: u64,
@@ -33,7 +23,7 @@ pub(crate) struct Storage {
     /// For a set of signals in host memory: how many waits for their next round there have been, from host and GPU.
     pub(crate) rounds: AtomicU64,
     // Before the owners, so that the NIC lets go of the memory before it is freed.
-    registered: Option<Registered>,
+    registration: Option<Registration>,
     shared: Option<SharedPages>,
     owner: Option<Owner>,
 }
@@ -45,7 +35,7 @@ impl Storage {
     /// The bytes are valid for as long as the storage lives, and no Rust reference to them is in use.
     pub(crate) unsafe fn borrowed(address: u64, len: usize, gpu: Option<usize>) -> Self {
         let rounds = AtomicU64::new(0);
-        Self { address, len, gpu, facts: None, rounds, registered: None, shared: None, owner: None }
+        Self { address, len, gpu, facts: None, rounds, registration: None, shared: None, owner: None }
     }
 
     pub(crate) fn owned_by(self, owner: impl Any + Send + Sync) -> Self {
@@ -82,38 +72,8 @@ impl Storage {
         unsafe { Self::borrowed(memory.address(), len, Some(gpu)) }.owned_by(memory)
     }
 
-    /// Registers by address: host memory, or GPU memory through nvidia-peermem.
-    pub(crate) fn register(&mut self, rails: &Rails, options: impl Into<Options>) -> verbs::Result<()> {
-        let options = options.into();
-        // SAFETY: the registrations are dropped before the memory.
-        self.register_with(rails, |device, address, len| unsafe {
-            Registration::new(device, address, len, options)
-        })
-    }
-
-    /// Calls `register` with each rail's device, for the address and length of each piece.
-    pub(crate) fn register_with(
-        &mut self,
-        rails: &Rails,
-        register: impl Fn(&Arc<Device>, u64, usize) -> verbs::Result<Registration>,
-    ) -> verbs::Result<()> {
-        // Not every NIC registers an empty range.
-        let (pieces, mut all) =
-            (Pieces::new(self.address, self.len.max(1), rails.max_registration()), vec![]);
-        for (address, len) in pieces.iter() {
-            for nic in rails.iter() {
-                all.push(register(&nic.device, address, len)?);
-            }
-        }
-        let keys =
-            |key: fn(&Registration) -> u32| Keys::new(pieces, rails.len(), all.iter().map(key).collect());
-        let (local, remote) = (keys(Registration::lkey), keys(Registration::rkey));
-        self.registered = Some(Registered { local, remote, _registrations: all });
-        Ok(())
-    }
-
-    pub(crate) fn deregister(&mut self) {
-        self.registered = None;
+    pub(crate) fn set_registration(&mut self, registration: Registration) {
+        self.registration = Some(registration);
     }
 
     pub(crate) fn address(&self) -> u64 {
@@ -159,16 +119,12 @@ impl Storage {
 
     #[inline]
     pub(crate) fn is_registered(&self) -> bool {
-        self.registered.is_some()
+        self.registration.is_some()
     }
 
-    /// The key for our own work requests on a rail, and for how many bytes from `address` it holds.
+    /// For the transport that made it.
     #[inline]
-    pub(crate) fn local_key(&self, rail: usize, address: u64) -> Option<(u32, usize)> {
-        self.registered.as_ref()?.local.at(rail, address)
-    }
-
-    pub(crate) fn remote_keys(&self) -> Option<&Keys> {
-        self.registered.as_ref().map(|registered| &registered.remote)
+    pub(crate) fn registration(&self) -> Option<&(dyn Any + Send + Sync)> {
+        self.registration.as_deref()
     }
 }

@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
 use super::frame::Frame;
-use super::landing::{Landing, Purpose};
+use super::payload::{Payload, Purpose};
 use super::{Link, TURNS};
-use crate::Transport;
 use crate::gpu::Staging;
 use crate::memory::{Cursor, Extent, Registry, Storage, cursor};
 use crate::transport::Broken;
@@ -18,16 +17,16 @@ impl Link {
         regions: &Registry<Storage>,
         staging: &mut Staging,
     ) -> Result<bool, Broken> {
-        let completed = self.wire.transport == Transport::Verbs && self.wire.pipe().poll()?;
+        let completed = self.outbox.has_rma && self.outbox.pipe().poll()?;
         let mut heard = false;
         for _ in 0..TURNS {
-            self.digest(regions, staging)?;
+            self.process(regions, staging)?;
             if self.stalled {
                 break;
             }
-            let pipe = self.wire.pipe();
-            let (count, asked) = match self.landing.as_mut().filter(|landing| landing.is_large()) {
-                Some(landing) => landing.fill(staging, |room| pipe.receive(room))?,
+            let pipe = self.outbox.pipe();
+            let (count, asked) = match self.payload.as_mut().filter(|payload| payload.is_large()) {
+                Some(payload) => payload.fill(staging, |room| pipe.receive(room))?,
                 None => self.inbox.refill(pipe)?,
             };
             heard |= count > 0;
@@ -38,45 +37,45 @@ impl Link {
         }
         if heard {
             self.heard = true;
-            self.digest(regions, staging)?;
+            self.process(regions, staging)?;
         }
         Ok(heard || completed)
     }
 
     /// Works through the inbox until it runs dry or the GPU has to catch up.
     #[inline]
-    fn digest(&mut self, regions: &Registry<Storage>, staging: &mut Staging) -> Result<(), Broken> {
-        let is_dry = self.landing.is_none() && self.inbox.unread().is_empty();
-        if is_dry { Ok(()) } else { self.digest_frames(regions, staging) }
+    fn process(&mut self, regions: &Registry<Storage>, staging: &mut Staging) -> Result<(), Broken> {
+        let is_dry = self.payload.is_none() && self.inbox.unread().is_empty();
+        if is_dry { Ok(()) } else { self.process_frames(regions, staging) }
     }
 
     #[inline(never)]
-    fn digest_frames(&mut self, regions: &Registry<Storage>, staging: &mut Staging) -> Result<(), Broken> {
+    fn process_frames(&mut self, regions: &Registry<Storage>, staging: &mut Staging) -> Result<(), Broken> {
         self.stalled = false;
         loop {
-            if let Some(landing) = &mut self.landing {
-                while !landing.is_complete() {
-                    self.stalled = !landing.has_room(staging);
+            if let Some(payload) = &mut self.payload {
+                while !payload.is_complete() {
+                    self.stalled = !payload.has_room(staging);
                     if self.stalled || self.inbox.unread().is_empty() {
                         return Ok(());
                     }
-                    let count = landing.take_from(self.inbox.unread_window(), staging)?;
+                    let count = payload.take_from(self.inbox.unread_window(), staging)?;
                     self.inbox.consume(count);
                 }
-                match landing.purpose() {
-                    Purpose::Put => self.responder.count_put(landing.last_copy()),
-                    Purpose::Reply => self.initiator.lanes().count_landing(landing.last_copy()),
+                match payload.purpose() {
+                    Purpose::Put => self.responder.count_put(payload.last_copy()),
+                    Purpose::Reply => self.initiator.issuer().count_reply_copy(payload.last_copy()),
                 }
-                self.landing = None;
+                self.payload = None;
             }
             let Some((frame, frame_len, body)) = Frame::parse(self.inbox.unread())? else {
                 self.inbox.make_room();
                 return Ok(());
             };
             match frame {
-                Frame::Control { .. } => self.notes.push_back(body.to_vec()),
+                Frame::Control { .. } => self.control_messages.push_back(body.to_vec()),
                 Frame::Put { region, at, len }
-                    if self.land_whole(regions.get(region), at, len, frame_len)? =>
+                    if self.put_whole(regions.get(region), at, len, frame_len)? =>
                 {
                     continue;
                 }
@@ -92,7 +91,7 @@ impl Link {
 
     /// Carries out a put to host memory that is sound and has all arrived, and says whether it was one.
     #[inline(always)]
-    fn land_whole(
+    fn put_whole(
         &mut self,
         storage: Option<&Arc<Storage>>,
         at: Cursor,
@@ -135,37 +134,37 @@ impl Link {
                 self.expect(find(region, at, len)?, Purpose::Put);
             }
             Frame::Get { region, at, len, into } => {
-                self.responder.get(find(region, at, len)?, into, &mut self.wire)?
+                self.responder.get(find(region, at, len)?, into, &mut self.outbox)?
             }
             Frame::Change { region, offset, change, fetches } => {
                 let word = find(region, Cursor::dense(offset), change.len())?;
-                return self.responder.change(word, change, fetches, &mut self.wire, staging);
+                return self.responder.change(word, change, fetches, &mut self.outbox, staging);
             }
             Frame::Fence => {
-                self.responder.finish(&mut self.wire, staging);
+                self.responder.finish(&mut self.outbox, staging);
                 // Other threads of this rank see the stores before it no later than those after it.
                 fence(Ordering::Release);
                 return Ok(!self.responder.is_writing());
             }
-            Frame::Ask => self.responder.ask(),
+            Frame::AckRequest => self.responder.request_ack(),
             Frame::Reply { len } => {
-                let target = self.initiator.lanes().reply_target(len)?;
+                let target = self.initiator.issuer().reply_target(len)?;
                 self.expect(target, Purpose::Reply);
             }
             Frame::Fetched { len } => {
-                let target = self.initiator.lanes().fetched_target(len)?;
+                let target = self.initiator.issuer().fetched_target(len)?;
                 self.expect(target, Purpose::Reply);
             }
-            Frame::Ack { requests } => self.initiator.lanes().acknowledged(requests)?,
+            Frame::Ack { requests } => self.initiator.issuer().acknowledged(requests)?,
             Frame::Control { .. } => {}
         }
         Ok(true)
     }
 
-    fn expect(&mut self, payload: Extent, purpose: Purpose) {
-        let len = payload.len();
-        self.wire.traffic.staged_bytes += if payload.storage().on_gpu() { len as u64 } else { 0 };
-        if self.landing.insert(Landing::new(payload, purpose)).needs_unpacking() {
+    fn expect(&mut self, target: Extent, purpose: Purpose) {
+        let len = target.len();
+        self.outbox.traffic.staged_bytes += if target.storage().on_gpu() { len as u64 } else { 0 };
+        if self.payload.insert(Payload::new(target, purpose)).needs_unpacking() {
             self.inbox.expect(len);
         }
     }

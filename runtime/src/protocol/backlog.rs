@@ -4,18 +4,18 @@
 
 use std::collections::VecDeque;
 
-use super::outbox::{Reach, Target, Wire};
+use super::outbox::{Outbox, Reach, Target};
 use crate::gpu::{Pool, Staging};
 use crate::memory::Extent;
 
-/// The most of a pool that one backlog fills ahead, so that a slow peer leaves some for the others.
+/// The most of a pool that one link fills ahead, so that a slow peer leaves some for the others.
 const SHARE: usize = Staging::POOL_WEIGHT * 3 / 4;
 
 /// While no more than this many bytes are on their way to slots, they wait for each other and share a write.
 const TOGETHER: usize = 256 << 10;
 
 #[derive(Clone)]
-pub(crate) enum Cargo<Other> {
+pub(crate) enum Work<Other> {
     Bytes { from: Extent, to: Target },
     Other(Other),
 }
@@ -29,11 +29,11 @@ struct Filling {
 }
 
 pub(super) struct Backlog<Other> {
-    /// All of it comes before `waiting`.
-    ahead: VecDeque<(Filling, Cargo<Other>)>,
+    /// Work from the first that has a slot onwards. All of it comes before `waiting`.
+    ahead: VecDeque<(Filling, Work<Other>)>,
     /// The latest copy, and the sums over all that is ahead.
     filling: Filling,
-    waiting: VecDeque<Cargo<Other>>,
+    waiting: VecDeque<Work<Other>>,
 }
 
 impl<Other> Default for Backlog<Other> {
@@ -42,12 +42,12 @@ impl<Other> Default for Backlog<Other> {
     }
 }
 
-fn needs_slots(from: &Extent, to: &Target, wire: &mut Wire) -> bool {
+fn needs_slots(from: &Extent, to: &Target, outbox: &Outbox) -> bool {
     match to.reach {
         Reach::Ipc(_) => false,
-        Reach::Nic(..) => !wire.reaches(from),
+        Reach::Nic(..) => !outbox.reaches(from),
         // Only the GPU can pack its own memory.
-        Reach::Relay => !wire.reaches(from) || (from.storage().on_gpu() && !from.cursor().is_dense()),
+        Reach::Relay => !outbox.reaches(from) || (from.storage().on_gpu() && !from.cursor().is_dense()),
     }
 }
 
@@ -66,26 +66,32 @@ impl<Other> Backlog<Other> {
         self.waiting.reserve(count.saturating_sub(self.waiting.len()));
     }
 
-    pub(super) fn push(&mut self, cargo: Cargo<Other>) {
+    pub(super) fn push(&mut self, work: Work<Other>) {
         if self.waiting.is_empty() {
-            // This goes back to the start of the ring, which is still in the cache.
+            // Clearing an empty ring takes it back to its first entry, which is still in the cache.
             self.waiting.clear();
         }
-        self.waiting.push_back(cargo);
+        self.waiting.push_back(work);
     }
 
-    /// The oldest work, if the wire can take it as it is.
+    /// The weight of the slots that it has filled ahead.
+    pub(super) fn slots_held(&self) -> usize {
+        self.filling.weight
+    }
+
+    /// The oldest work, if the pipe can take it as it is. The link's other backlogs hold slots of `held_by_others`.
     pub(super) fn front(
         &mut self,
         pool: Pool,
-        wire: &mut Wire,
+        held_by_others: usize,
+        outbox: &mut Outbox,
         staging: &mut Staging,
-    ) -> Option<&mut Cargo<Other>> {
-        let front_is_staged = self.fill_slots(pool, wire, staging);
+    ) -> Option<&mut Work<Other>> {
+        let front_is_staged = self.fill_slots(pool, SHARE.saturating_sub(held_by_others), outbox, staging);
         match self.ahead.front_mut() {
-            Some((own, cargo)) => {
+            Some((own, work)) => {
                 let is_short = own.copy != 0 && self.filling.len <= TOGETHER;
-                staging.has_done(if is_short { self.filling.copy } else { own.copy }).then_some(cargo)
+                staging.has_done(if is_short { self.filling.copy } else { own.copy }).then_some(work)
             }
             None => self.waiting.front_mut().filter(|_| !front_is_staged),
         }
@@ -101,19 +107,20 @@ impl<Other> Backlog<Other> {
         }
     }
 
-    /// Says whether it stopped for want of a slot.
-    fn fill_slots(&mut self, pool: Pool, wire: &mut Wire, staging: &mut Staging) -> bool {
-        while let Some(cargo) = self.waiting.front_mut() {
-            if let Cargo::Bytes { from, to } = cargo
-                && needs_slots(from, to, wire)
+    /// Starts to copy GPU sources into slots, and says whether it stopped for want of one.
+    fn fill_slots(&mut self, pool: Pool, share: usize, outbox: &mut Outbox, staging: &mut Staging) -> bool {
+        while let Some(work) = self.waiting.front_mut() {
+            if let Work::Bytes { from, to } = work
+                && needs_slots(from, to, outbox)
             {
-                let slot = (self.filling.weight < SHARE).then(|| staging.slot(pool, from.len()));
+                // One slot is always allowed, so that a queue with a long put does not shut out the others.
+                let slot = (self.filling.weight < share.max(1)).then(|| staging.slot(pool, from.len()));
                 let Some(slot) = slot.flatten() else { return true };
                 let (len, copy) = (slot.len(), staging.copy(slot.clone(), from.split_front(slot.len())));
                 let weight = Staging::weight(len);
-                wire.traffic.staged_bytes += len as u64;
+                outbox.traffic.staged_bytes += len as u64;
                 self.ahead
-                    .push_back((Filling { copy, len, weight }, Cargo::Bytes { from: slot, to: to.clone() }));
+                    .push_back((Filling { copy, len, weight }, Work::Bytes { from: slot, to: to.clone() }));
                 self.filling =
                     Filling { copy, len: self.filling.len + len, weight: self.filling.weight + weight };
                 to.at.advance(len);
@@ -123,7 +130,7 @@ impl<Other> Backlog<Other> {
             } else if self.ahead.is_empty() {
                 break;
             } else {
-                self.ahead.extend(self.waiting.pop_front().map(|cargo| (Filling::default(), cargo)));
+                self.ahead.extend(self.waiting.pop_front().map(|work| (Filling::default(), work)));
             }
         }
         false

@@ -4,14 +4,13 @@
 
 use std::num::NonZeroUsize;
 
-use persica_kernel_shim::verbs::Remote;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::base::atomic::{Change, Verb};
 pub(super) use crate::base::limits::{MAX_GET, MAX_PAYLOAD};
 use crate::memory::{Cursor, Pattern};
-use crate::transport::Broken;
+use crate::transport::{Broken, RemoteAddress};
 
 /// The most that a frame takes, apart from a control message's body and any payload.
 pub(super) const MAX_FRAME: usize = size_of::<Header>() + size_of::<Gaps>() + size_of::<U64>();
@@ -24,20 +23,20 @@ pub(super) enum Frame {
     /// A request, with a payload of `len` bytes.
     Put { region: u64, at: Cursor, len: usize },
     /// A request, answered by replies or, given `into`, by RDMA writes to that address.
-    Get { region: u64, at: Cursor, len: usize, into: Option<Remote> },
+    Get { region: u64, at: Cursor, len: usize, into: Option<RemoteAddress> },
     /// A request for a signal or an atomic. On host memory it follows every earlier put.
     Change { region: u64, offset: usize, change: Change, fetches: bool },
     /// Nothing after it starts until every earlier put and change has landed.
     Fence,
     /// Wants an acknowledgement of every request so far.
-    Ask,
+    AckRequest,
     /// The next `len` bytes of the oldest unanswered get, as a payload.
     Reply { len: usize },
     /// The old value from the oldest unanswered change that fetches, as a payload.
     Fetched { len: usize },
     /// The first `requests` requests are complete.
     Ack { requests: u64 },
-    /// A message between the engines, as a body of `len` bytes.
+    /// A message between the two workers, as a body of `len` bytes.
     Control { len: usize },
 }
 
@@ -48,7 +47,7 @@ mod kind {
     pub(super) const CHANGE: u8 = 4;
     pub(super) const FETCH_AND_CHANGE: u8 = 5;
     pub(super) const FENCE: u8 = 6;
-    pub(super) const ASK: u8 = 7;
+    pub(super) const ACK_REQUEST: u8 = 7;
     pub(super) const REPLY: u8 = 8;
     pub(super) const FETCHED: u8 = 9;
     pub(super) const ACK: u8 = 10;
@@ -88,8 +87,9 @@ impl Frame {
             Self::Put { region, at, len } => (kind::PUT, region, at, len, 0),
             Self::Get { region, at, len, into: None } => (kind::GET, region, at, len, 0),
             Self::Get { region, at, len, into: Some(into) } => {
-                last_word = Some(into.key.into());
-                (kind::GET_INTO, region, at, len, into.address)
+                let [first, last] = into.to_words();
+                last_word = Some(last);
+                (kind::GET_INTO, region, at, len, first)
             }
             Self::Change { region, offset, change, fetches } => {
                 verb = change.verb as u8;
@@ -98,7 +98,7 @@ impl Frame {
                 (kind, region, Cursor::dense(offset), change.len(), change.operand)
             }
             Self::Fence => (kind::FENCE, 0, nowhere, 0, 0),
-            Self::Ask => (kind::ASK, 0, nowhere, 0, 0),
+            Self::AckRequest => (kind::ACK_REQUEST, 0, nowhere, 0, 0),
             Self::Reply { len } => (kind::REPLY, 0, nowhere, len, 0),
             Self::Fetched { len } => (kind::FETCHED, 0, nowhere, len, 0),
             Self::Ack { requests } => (kind::ACK, 0, nowhere, 0, requests),
@@ -156,8 +156,9 @@ impl Frame {
             kind::PUT => Self::Put { region, at, len },
             kind::GET => Self::Get { region, at, len, into: None },
             kind::GET_INTO => {
-                let key = u32::try_from(last_word).map_err(|_| Broken::protocol("a key has over 32 bits"))?;
-                Self::Get { region, at, len, into: Some(Remote { address: value, key }) }
+                let into = RemoteAddress::from_words([value, last_word]);
+                let into = into.ok_or_else(|| Broken::protocol("a key has over 32 bits"))?;
+                Self::Get { region, at, len, into: Some(into) }
             }
             kind::CHANGE | kind::FETCH_AND_CHANGE => {
                 let (Some(verb), Ok(len @ (4 | 8))) = (Verb::numbered(header.verb), u8::try_from(len)) else {
@@ -170,13 +171,13 @@ impl Frame {
                 Self::Change { region, offset: at.start, change, fetches: kind == kind::FETCH_AND_CHANGE }
             }
             kind::FENCE => Self::Fence,
-            kind::ASK => Self::Ask,
+            kind::ACK_REQUEST => Self::AckRequest,
             kind::REPLY => Self::Reply { len },
             kind::FETCHED => Self::Fetched { len },
             kind::ACK => Self::Ack { requests: value },
             kind::CONTROL => {
-                let Some(note) = rest.split_off(..len) else { return Ok(None) };
-                body = note;
+                let Some(message) = rest.split_off(..len) else { return Ok(None) };
+                body = message;
                 Self::Control { len }
             }
             _ => return Err(Broken::protocol(format!("there is no frame of kind {kind}"))),

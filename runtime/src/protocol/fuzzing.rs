@@ -4,15 +4,13 @@ use std::borrow::Cow;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use persica_kernel_shim::verbs::Remote;
-
 use super::frame::Frame;
-use super::{Link, Operation, Reach, Step, Target};
+use super::{FlowId, Link, Operation, Reach, Step, Target};
 use crate::base::atomic::{Change, Verb};
 use crate::fuzzing::{Guarded, Input, Script};
 use crate::gpu::Staging;
 use crate::memory::{Cursor, Extent, Pattern, Registry};
-use crate::transport::Broken;
+use crate::transport::{Broken, RemoteAddress};
 use crate::{Transport, Update};
 
 /// The second is long enough for a payload to be read straight into it.
@@ -34,7 +32,7 @@ pub fn frames(input: &[u8]) -> bool {
     let [whole, cut, with_other_guards] = [(usize::MAX, 0xa5), (fragment, 0xa5), (fragment, 0x5a)]
         .map(|(fragment, guard)| serve(&stream, &Script::new(transport, fragment), guard));
     assert!(cut == with_other_guards, "a read has left its region");
-    assert_eq!((&whole.ending, &whole.memory, &whole.notes), (&cut.ending, &cut.memory, &cut.notes));
+    assert_eq!((&whole.ending, &whole.memory, &whole.messages), (&cut.ending, &cut.memory, &cut.messages));
     whole.ending.is_ok()
 }
 
@@ -63,7 +61,7 @@ fn frame(input: &mut Input<'_>) -> Vec<u8> {
     let frame = match input.below(32) {
         ..12 => Frame::Put { region, at: cursor(input, edge), len },
         12..18 => {
-            let into = input.one_in(16).then_some(Remote { address: 0, key: 0 });
+            let into = RemoteAddress::from_words([0, 0]).filter(|_| input.one_in(16));
             Frame::Get { region, at: cursor(input, edge), len, into }
         }
         18..24 => {
@@ -73,7 +71,7 @@ fn frame(input: &mut Input<'_>) -> Vec<u8> {
             Frame::Change { region, offset, change, fetches: input.one_in(2) }
         }
         24 => Frame::Fence,
-        25 => Frame::Ask,
+        25 => Frame::AckRequest,
         26 | 27 => Frame::Reply { len },
         28 => Frame::Fetched { len },
         29 => Frame::Ack { requests: len as u64 },
@@ -92,7 +90,7 @@ fn frame(input: &mut Input<'_>) -> Vec<u8> {
 struct Outcome {
     ending: Result<(), Broken>,
     memory: [Vec<u8>; 4],
-    notes: Vec<Vec<u8>>,
+    messages: Vec<Vec<u8>>,
     sent: Vec<u8>,
 }
 
@@ -107,9 +105,9 @@ fn serve(stream: &[u8], peer: &Script, guard: u8) -> Outcome {
     let all = |memory: &Guarded| Extent::front_of(&memory.storage, usize::MAX);
     let from = Target { region: 0, on_gpu: false, at: Cursor::dense(0), reach: Reach::Relay };
     let change = Update::Add(1).into();
-    link.submit(Cow::Owned(Operation::Other(Step::Get { from, into: all(got) })), staging);
+    link.submit(FlowId::SHARED, Cow::Owned(Operation::Other(Step::Get { from, into: all(got) })), staging);
     let fetch = Step::Change { region: 0, offset: 0, change, fetch_into: Some(all(fetched)) };
-    link.submit(Cow::Owned(Operation::Other(fetch)), staging);
+    link.submit(FlowId::SHARED, Cow::Owned(Operation::Other(fetch)), staging);
     link.transmit(staging).unwrap();
 
     peer.say(stream);
@@ -120,6 +118,6 @@ fn serve(stream: &[u8], peer: &Script, guard: u8) -> Outcome {
         ending = link.receive(&regions, staging).and_then(|_| link.transmit(staging)).map(drop);
         assert!(peer.unread() < unread, "the link has stopped reading");
     }
-    let notes = std::iter::from_fn(|| link.next_control()).collect();
-    Outcome { ending, memory: memory.each_ref().map(Guarded::contents), notes, sent: peer.sent() }
+    let messages = std::iter::from_fn(|| link.next_control()).collect();
+    Outcome { ending, memory: memory.each_ref().map(Guarded::contents), messages, sent: peer.sent() }
 }

@@ -1,18 +1,19 @@
 //! The protocol between two ranks: one state machine, with no I/O or clock of its own, over any [`Pipe`].
 //!
-//! Each end is both an [`Initiator`], which issues this rank's operations in order, and a [`Responder`],
+//! Each end is both an [`Initiator`], which issues this rank's operations, and a [`Responder`],
 //! which carries out the peer's. Requests need credit and replies do not, so neither can starve the other.
 
 mod arrivals;
 mod backlog;
+mod flow;
 mod frame;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
 mod inbox;
 mod initiator;
 mod issue;
-mod landing;
 mod outbox;
+mod payload;
 mod responder;
 #[cfg(test)]
 mod tests;
@@ -22,18 +23,19 @@ use std::collections::VecDeque;
 
 use persica_kernel_shim::socket::Piece;
 
+pub(crate) use self::flow::{FlowId, FlowLease};
 use self::frame::Frame;
 use self::inbox::Inbox;
-pub(crate) use self::initiator::{Completion, Initiator};
+pub(crate) use self::initiator::{Completed, Completion, Initiator, ShortPut};
 pub(crate) use self::issue::{Across, Step};
-use self::landing::Landing;
-use self::outbox::Wire;
+use self::outbox::Outbox;
 pub(crate) use self::outbox::{COPIED as SHORT_PUT, GATHERED_ROW, Reach, Target};
+use self::payload::Payload;
 use self::responder::Responder;
 use crate::Transport;
 use crate::base::counters::Traffic;
 use crate::gpu::Staging;
-use crate::transport::{Broken, Pipe, WriteList};
+use crate::transport::{Broken, Pipe, RemoteAddress, Waker, WriteList};
 
 /// How many requests may be unacknowledged. It bounds what a responder has to remember.
 const CREDIT: u64 = 4096;
@@ -42,68 +44,101 @@ const CREDIT: u64 = 4096;
 const TURNS: usize = 16;
 
 /// An operation, as a queue hands it over.
-pub(crate) type Operation = backlog::Cargo<Step>;
+pub(crate) type Operation = backlog::Work<Step>;
 
 pub(crate) struct Link {
-    wire: Wire,
+    outbox: Outbox,
     inbox: Inbox,
     /// The payload that is arriving now.
-    landing: Option<Landing>,
+    payload: Option<Payload>,
     initiator: Initiator,
     responder: Responder,
-    notes: VecDeque<Vec<u8>>,
+    control_messages: VecDeque<Vec<u8>>,
     /// Reading waits for this rank's own GPU, so the peer's silence means nothing.
     stalled: bool,
     heard: bool,
     /// A failure to send that the next turn has to report.
     broken: Option<Broken>,
+    /// Every call that leaves the link work wakes it.
+    waker: Option<Waker>,
 }
 
 impl Link {
     pub(crate) fn new(pipe: Box<dyn Pipe>) -> Self {
         Self {
-            wire: Wire::new(pipe),
+            outbox: Outbox::new(pipe),
             inbox: Inbox::new(),
-            landing: None,
+            payload: None,
             initiator: Initiator::default(),
             responder: Responder::default(),
-            notes: VecDeque::new(),
+            control_messages: VecDeque::new(),
             stalled: false,
             heard: false,
             broken: None,
+            waker: None,
         }
     }
 
+    /// Has the worker visit the link, from now until it is [parked](Self::park).
+    pub(crate) fn set_waker(&mut self, waker: Waker) {
+        self.pipe().set_waker(&waker);
+        self.waker.insert(waker).wake();
+    }
+
+    #[inline(always)]
+    pub(crate) fn wake(&self) {
+        if let Some(waker) = &self.waker {
+            waker.wake();
+        }
+    }
+
+    /// Lets the worker stop visiting a link that is at rest, and says whether it may. New work wakes the link, or makes
+    /// its socket readable.
+    pub(crate) fn park(&mut self) -> bool {
+        let Some(waker) = self.waker.as_ref().filter(|_| self.is_at_rest() && self.broken.is_none()) else {
+            return false;
+        };
+        waker.park();
+        if !self.outbox.pipe().arm() {
+            waker.wake();
+        }
+        true
+    }
+
+    pub(crate) fn has_rma(&self) -> bool {
+        self.outbox.has_rma
+    }
+
     pub(crate) fn pipe(&mut self) -> &mut dyn Pipe {
-        self.wire.pipe()
+        self.outbox.pipe()
     }
 
     pub(crate) fn transport(&self) -> Transport {
-        self.wire.transport
+        self.outbox.transport
     }
 
     pub(crate) fn traffic(&self) -> Traffic {
-        let mut traffic = self.wire.traffic;
+        let mut traffic = self.outbox.traffic;
         traffic.served = self.responder.received();
         traffic
     }
 
-    pub(crate) fn initiator(&mut self) -> &mut Initiator {
-        &mut self.initiator
+    pub(crate) fn initiator(&self) -> &Initiator {
+        &self.initiator
     }
 
     pub(crate) fn is_stalled(&self) -> bool {
         self.stalled
     }
 
-    /// Whether the peer's engine may have been running since this was last asked.
+    /// Whether the peer's worker may have been running since this was last asked.
     pub(crate) fn take_sign_of_life(&mut self) -> bool {
         std::mem::take(&mut self.heard) || self.stalled
     }
 
     /// Whether only something that the peer sends can give this link more to do.
     pub(crate) fn is_quiet(&self) -> bool {
-        !self.stalled && self.wire.is_empty() && self.initiator.is_idle() && self.responder.is_idle()
+        !self.stalled && self.outbox.is_empty() && self.initiator.is_idle() && self.responder.is_idle()
     }
 
     /// Whether it is quiet, and neither owes nor awaits a completion.
@@ -111,87 +146,129 @@ impl Link {
         self.is_quiet() && !self.responder.owes_acknowledgement() && !self.initiator.awaits_completion()
     }
 
-    /// Queues a message for the peer's engine. Notes keep their order, but overtake waiting operations.
-    pub(crate) fn send_control(&mut self, note: &[u8]) {
-        self.wire.push_bytes(Frame::Control { len: note.len() }, note);
+    /// Queues a message for the peer's worker. Control messages keep their order, but overtake waiting operations.
+    pub(crate) fn send_control(&mut self, message: &[u8]) {
+        self.wake();
+        self.outbox.push_bytes(Frame::Control { len: message.len() }, message);
     }
 
     /// Like [`Self::send_control`], for a control message that must not wait for the next turn.
-    pub(crate) fn send_control_at_once(&mut self, note: &[u8], staging: &mut Staging) {
-        self.send_control(note);
+    pub(crate) fn send_control_at_once(&mut self, message: &[u8], staging: &mut Staging) {
+        self.send_control(message);
         if let Err(broken) = self.dispatch(true, staging) {
             self.broken.get_or_insert(broken);
         }
     }
 
     pub(crate) fn has_control(&self) -> bool {
-        !self.notes.is_empty()
+        !self.control_messages.is_empty()
     }
 
     pub(crate) fn next_control(&mut self) -> Option<Vec<u8>> {
-        self.notes.pop_front()
+        self.control_messages.pop_front()
     }
 
     /// Takes an operation, and returns its number. It starts at the next dispatch or turn.
-    pub(crate) fn submit(&mut self, operation: Cow<'_, Operation>, staging: &Staging) -> u64 {
-        self.initiator.submit(operation, &mut self.wire, staging)
+    pub(crate) fn submit(&mut self, flow: FlowId, operation: Cow<'_, Operation>, staging: &Staging) -> u64 {
+        self.wake();
+        self.initiator.submit(flow, operation, &mut self.outbox, staging)
     }
 
-    /// Starts a put of at most [`SHORT_PUT`] bytes, if nothing holds it back, and returns its number.
+    /// Makes sure that [`Initiator::has_reached`] will come true for `operation`, from the next dispatch or turn on.
+    pub(crate) fn request_flush(&mut self, operation: u64, completion: Completion) {
+        self.initiator.request_flush(operation, completion);
+        if self.initiator.has_backlog() {
+            self.wake();
+        }
+    }
+
+    /// Has the NIC start a short put, if nothing holds it back. That leaves the link nothing to do.
     #[inline(always)]
-    pub(crate) fn put_short(
+    pub(crate) fn put_inline(
         &mut self,
+        flow: FlowId,
+        bytes: Piece<'_>,
+        to: RemoteAddress,
+    ) -> Result<ShortPut, Broken> {
+        self.initiator.put_inline(flow, bytes, to, &mut self.outbox)
+    }
+
+    /// Starts a put of at most [`SHORT_PUT`] bytes as a frame, if nothing holds it back.
+    #[inline(always)]
+    pub(crate) fn put_in_frame(
+        &mut self,
+        flow: FlowId,
         bytes: Piece<'_>,
         to: &Target,
         staging: &Staging,
-    ) -> Result<Option<u64>, Broken> {
-        self.initiator.put_short(bytes, to, &mut self.wire, staging)
+    ) -> Result<ShortPut, Broken> {
+        self.wake();
+        self.initiator.put_in_frame(flow, bytes, to, &mut self.outbox, staging)
     }
 
     /// Writes the frames that are waiting. A failure is left for [`Self::transmit`], after the last control messages.
     #[inline]
-    pub(crate) fn hurry(&mut self) -> bool {
-        !self.wire.is_empty()
-            && self.wire.write().unwrap_or_else(|broken| {
+    pub(crate) fn write_waiting(&mut self) -> bool {
+        !self.outbox.is_empty()
+            && self.outbox.write().unwrap_or_else(|broken| {
                 self.broken.get_or_insert(broken);
                 true
             })
     }
 
     /// Issues as much of `bytes` as can go at once, and returns how many that is.
-    pub(crate) fn put_bytes(&mut self, bytes: &[u8], to: &Target, staging: &mut Staging) -> usize {
+    pub(crate) fn put_bytes(
+        &mut self,
+        flow: FlowId,
+        bytes: &[u8],
+        to: &Target,
+        staging: &mut Staging,
+    ) -> usize {
+        self.wake();
         self.issue(staging);
-        self.initiator.put_bytes(bytes, to, &mut self.wire, staging)
+        self.initiator.put_bytes(flow, bytes, to, &mut self.outbox, staging)
     }
 
     /// The writes that a put comes to, if the NIC does it all and they can be known ahead.
     pub(crate) fn list_writes(&mut self, operation: &Operation) -> Option<WriteList> {
-        let Operation::Bytes { from, to: Target { at, reach: Reach::Nic(start, far), .. } } = operation
-        else {
+        let Operation::Bytes { from, to: Target { at, reach: Reach::Nic(start), .. } } = operation else {
             return None;
         };
-        self.wire.nic()?.list(from, *start, *at, *far)
+        self.outbox.rma()?.list_writes(from, *start, *at)
     }
 
     /// Makes room for as many operations as can be under way, so that issuing them need not allocate.
     pub(crate) fn reserve(&mut self) {
         self.initiator.reserve();
-        self.wire.reserve();
+        self.outbox.reserve();
     }
 
     /// Hands new operations to the hardware. Relayed ones wait to share a write, unless `urgent`.
     pub(crate) fn dispatch(&mut self, urgent: bool, staging: &mut Staging) -> Result<(), Broken> {
         self.issue(staging);
-        if urgent || self.wire.is_worth_a_write() {
-            self.wire.write()?;
+        // Send slots are freed only by polling, which a thread that just posts would otherwise not do.
+        if self.initiator.has_backlog()
+            && let Some(rma) = self.outbox.rma()
+        {
+            rma.reap()?;
+            self.issue(staging);
         }
-        self.wire.commit()
+        if urgent || self.outbox.is_worth_a_write() {
+            self.outbox.write()?;
+        }
+        self.outbox.commit()
     }
 
-    /// Issues a new mark, and passes it at once if it can. A local one is no reason for a write.
-    pub(crate) fn settle(&mut self, completion: Completion, staging: &mut Staging) -> Result<(), Broken> {
+    /// Requests a flush and dispatches it. Only a remote one makes waiting frames leave.
+    pub(crate) fn flush(
+        &mut self,
+        operation: u64,
+        completion: Completion,
+        staging: &mut Staging,
+    ) -> Result<(), Broken> {
+        self.request_flush(operation, completion);
         self.dispatch(completion == Completion::Remote, staging)?;
-        self.initiator.complete(&mut self.wire, staging);
+        self.initiator.complete(&mut self.outbox, staging);
         Ok(())
     }
 
@@ -203,31 +280,32 @@ impl Link {
         }
         // Most polls find nothing, and their length adds to the latency of the next message.
         if self.is_at_rest() {
-            return self.wire.commit().map(|()| false);
+            return self.outbox.commit().map(|()| false);
         }
         self.work(staging)
     }
 
     fn work(&mut self, staging: &mut Staging) -> Result<bool, Broken> {
-        let mut progress = self.responder.finish(&mut self.wire, staging);
+        let mut progress = self.responder.finish(&mut self.outbox, staging);
         // Frames get freed send slots first. A steady stream of RDMA would otherwise keep out heartbeats.
-        progress |= self.wire.nic().is_some() && self.wire.write()?;
+        progress |= self.outbox.has_rma && self.outbox.write()?;
         for _ in 0..TURNS {
             progress |= self.issue(staging);
-            self.responder.acknowledge(&mut self.wire);
-            if !self.wire.write()? {
+            self.responder.acknowledge(&mut self.outbox);
+            if !self.outbox.write()? {
                 break;
             }
             progress = true;
         }
-        self.wire.commit()?;
-        Ok(self.initiator.complete(&mut self.wire, staging) || progress)
+        self.outbox.commit()?;
+        Ok(self.initiator.complete(&mut self.outbox, staging) || progress)
     }
 
     fn issue(&mut self, staging: &mut Staging) -> bool {
         let mut progress = false;
         // Replies and requests take turns.
-        while self.responder.step(&mut self.wire, staging) | self.initiator.step(&mut self.wire, staging) {
+        while self.responder.step(&mut self.outbox, staging) | self.initiator.step(&mut self.outbox, staging)
+        {
             progress = true;
         }
         progress

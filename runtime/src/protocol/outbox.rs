@@ -7,12 +7,11 @@ use std::sync::Arc;
 
 use persica_kernel_shim::Window;
 use persica_kernel_shim::socket::{MAX_PIECES, Piece};
-use persica_kernel_shim::verbs::Remote;
 
 use super::frame::{Frame, MAX_FRAME, MAX_PAYLOAD};
 use crate::base::counters::Traffic;
 use crate::memory::{Cursor, Extent, Pattern, Storage};
-use crate::transport::{Broken, Far, Pipe, VerbsPipe};
+use crate::transport::{Broken, Pipe, RemoteAddress, Rma};
 use crate::{Mechanism, Transport};
 
 /// Payloads up to this size are copied.
@@ -24,7 +23,7 @@ pub(crate) const GATHERED_ROW: usize = 4 << 10;
 /// The most that is packed into one frame.
 const PACKED: usize = 128 << 10;
 
-/// So many waiting bytes leave without being asked.
+/// Once so many bytes wait, they are written without a signal or flush to prompt it.
 const WORTH_A_WRITE: usize = 32 << 10;
 
 /// No further operation is taken on while so many bytes wait.
@@ -42,10 +41,10 @@ pub(crate) struct Target {
 /// What can move bytes to and from a peer's region.
 #[derive(Clone)]
 pub(crate) enum Reach {
-    /// Only the peer's engine.
+    /// Only the peer's worker.
     Relay,
     /// The NIC, given the region's start.
-    Nic(Remote, Far),
+    Nic(RemoteAddress),
     /// This rank's GPU, which has the region mapped.
     Ipc(Arc<Storage>),
 }
@@ -53,9 +52,9 @@ pub(crate) enum Reach {
 impl Target {
     /// The address for the NIC, if that can reach the place.
     #[inline(always)]
-    pub(super) fn remote(&self) -> Option<(Remote, Far)> {
-        let Reach::Nic(start, far) = self.reach else { return None };
-        Some((Remote { address: start.address.wrapping_add(self.at.offset() as u64), ..start }, far))
+    pub(crate) fn remote(&self) -> Option<RemoteAddress> {
+        let Reach::Nic(start) = self.reach else { return None };
+        Some(start.offset(self.at.offset()))
     }
 
     /// What moves bytes to and from it, given whether the local ones pass through a slot.
@@ -71,9 +70,11 @@ impl Target {
     }
 }
 
-pub(super) struct Wire {
+pub(super) struct Outbox {
     pipe: Box<dyn Pipe>,
     pub(super) transport: Transport,
+    /// Spares the other pipes the calls that only one with RMA needs.
+    pub(super) has_rma: bool,
     pub(super) traffic: Traffic,
     /// The payloads that stay where they are, each with how many copied bytes go between it and the one before.
     in_place: VecDeque<(usize, Extent)>,
@@ -82,15 +83,16 @@ pub(super) struct Wire {
     /// How many of the copied bytes that wait go before the last payload in place.
     copied_ahead: usize,
     waiting: usize,
-    /// How many bytes have left, and how many must have before no source is needed any more.
+    /// How many bytes have been sent, and the count at which the last payload in place will have been.
     sent: u64,
     borrowed_until: u64,
 }
 
-impl Wire {
-    pub(super) fn new(pipe: Box<dyn Pipe>) -> Self {
+impl Outbox {
+    pub(super) fn new(mut pipe: Box<dyn Pipe>) -> Self {
         Self {
             transport: pipe.transport(),
+            has_rma: pipe.rma().is_some(),
             pipe,
             traffic: Traffic::default(),
             in_place: VecDeque::new(),
@@ -108,14 +110,14 @@ impl Wire {
     }
 
     #[inline(always)]
-    pub(super) fn nic(&mut self) -> Option<&mut VerbsPipe> {
-        if self.transport == Transport::Verbs { self.pipe.nic() } else { None }
+    pub(super) fn rma(&mut self) -> Option<&mut dyn Rma> {
+        if self.has_rma { self.pipe.rma() } else { None }
     }
 
     /// Rings the NIC's doorbell, if there is one and it has new work.
     #[inline(always)]
     pub(super) fn commit(&mut self) -> Result<(), Broken> {
-        if self.transport == Transport::Verbs { self.pipe.commit() } else { Ok(()) }
+        if self.has_rma { self.pipe.commit() } else { Ok(()) }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -139,8 +141,8 @@ impl Wire {
     }
 
     /// Whether the pipe can take `memory` as it is. Otherwise it has to be staged.
-    pub(super) fn reaches(&mut self, memory: &Extent) -> bool {
-        !memory.storage().on_gpu() || (memory.storage().is_registered() && self.nic().is_some())
+    pub(super) fn reaches(&self, memory: &Extent) -> bool {
+        !memory.storage().on_gpu() || (memory.storage().is_registered() && self.has_rma)
     }
 
     /// Makes room for all that can wait here. Pages that are never used cost no memory.
@@ -229,11 +231,11 @@ impl Wire {
         while !self.is_empty() {
             let (count, offered) = match self.in_place.is_empty() {
                 true => (self.pipe.send(&[Piece::Bytes(&self.copied[self.copied_sent..])])?, self.waiting),
-                false => self.write_list()?,
+                false => self.write_pieces()?,
             };
             self.consume(count);
             // A NIC takes one message at a time, and the rest should share its doorbell.
-            if count < offered && (count == 0 || self.transport != Transport::Verbs) {
+            if count < offered && (count == 0 || !self.has_rma) {
                 break;
             }
         }
@@ -242,19 +244,21 @@ impl Wire {
 
     /// Returns how many bytes the pipe took, and how many it was offered.
     #[inline(never)]
-    fn write_list(&mut self) -> Result<(usize, usize), Broken> {
+    fn write_pieces(&mut self) -> Result<(usize, usize), Broken> {
         let mut copied = &self.copied[self.copied_sent..];
-        if let (Some(nic), Some((between, extent))) = (self.pipe.nic(), self.in_place.front()) {
+        if let (true, Some((between, extent))) = (self.has_rma, self.in_place.front()) {
             return Ok(match *between {
-                0 => (nic.send_in_place(extent), extent.len()),
-                len => (nic.send(&[Piece::Bytes(&copied[..len])])?, len),
+                0 => (self.pipe.rma().map_or(0, |rma| rma.send_registered(extent)), extent.len()),
+                len => (self.pipe.send(&[Piece::Bytes(&copied[..len])])?, len),
             });
         }
-        let (mut pieces, mut used, mut offered) = ([Piece::Bytes(&[]); MAX_PIECES], 0, 0);
+        let mut pieces = [Piece::Bytes(&[]); MAX_PIECES];
+        let (mut used, mut offered) = (0, 0);
         let mut add = |piece| {
             let slot = pieces.get_mut(used)?;
             *slot = piece;
-            (used, offered) = (used + usize::from(!piece.is_empty()), offered + piece.len());
+            used += usize::from(!piece.is_empty());
+            offered += piece.len();
             Some(())
         };
         let listed = self.in_place.iter().try_for_each(|(between, extent)| {

@@ -2,20 +2,18 @@
 
 use std::collections::VecDeque;
 
-use persica_kernel_shim::verbs::Remote;
-
 use super::CREDIT;
-use super::backlog::{Backlog, Cargo};
+use super::backlog::{Backlog, Work};
 use super::frame::Frame;
-use super::outbox::{Reach, Target, Wire};
+use super::outbox::{Outbox, Reach, Target};
 use crate::base::atomic::Change;
 use crate::base::signal::SPACING;
 use crate::gpu::{Pool, Staging};
 use crate::memory::{Cursor, Extent};
-use crate::transport::{Broken, Far};
+use crate::transport::{Broken, Release, RemoteAddress};
 
 /// A write that could not finish as it arrived.
-enum Late {
+enum Deferred {
     /// With the slot in which an atomic leaves the value that it fetches.
     Copy(u64, Option<Extent>),
     Change {
@@ -35,16 +33,16 @@ pub(super) struct Responder {
     received: u64,
     acknowledged: u64,
     asked_for: u64,
-    /// Each with the number of requests before it, as are the gets.
-    late: VecDeque<(u64, Late)>,
+    /// The writes and the gets that are not finished, each with the number of requests before it.
+    deferred: VecDeque<(u64, Deferred)>,
     unanswered: VecDeque<u64>,
     replies: Backlog<Answered>,
 }
 
-fn apply(word: &Extent, change: Change, fetches: bool, wire: &mut Wire) {
+fn apply(word: &Extent, change: Change, fetches: bool, outbox: &mut Outbox) {
     let old = word.window().and_then(|window| change.apply(window)).unwrap_or_default();
     if fetches {
-        wire.push_bytes(Frame::Fetched { len: change.len() }, &old.to_le_bytes()[..change.len()]);
+        outbox.push_bytes(Frame::Fetched { len: change.len() }, &old.to_le_bytes()[..change.len()]);
     }
 }
 
@@ -54,7 +52,7 @@ impl Responder {
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.late.is_empty() && self.replies.is_empty()
+        self.deferred.is_empty() && self.replies.is_empty()
     }
 
     pub(super) fn owes_acknowledgement(&self) -> bool {
@@ -62,7 +60,7 @@ impl Responder {
     }
 
     pub(super) fn is_writing(&self) -> bool {
-        !self.late.is_empty()
+        !self.deferred.is_empty()
     }
 
     #[inline]
@@ -76,20 +74,25 @@ impl Responder {
     /// Counts a put whose payload has arrived, and is in place after GPU copy `copy`, or now if that is 0.
     pub(super) fn count_put(&mut self, copy: u64) {
         if copy != 0 {
-            self.late.push_back((self.received, Late::Copy(copy, None)));
+            self.deferred.push_back((self.received, Deferred::Copy(copy, None)));
         }
         self.received += 1;
     }
 
-    pub(super) fn get(&mut self, from: Extent, into: Option<Remote>, wire: &mut Wire) -> Result<(), Broken> {
+    pub(super) fn get(
+        &mut self,
+        from: Extent,
+        into: Option<RemoteAddress>,
+        outbox: &mut Outbox,
+    ) -> Result<(), Broken> {
         self.check_credit()?;
-        if from.is_empty() || (into.is_some() && wire.nic().is_none()) {
+        if from.is_empty() || (into.is_some() && !outbox.has_rma) {
             return Err(Broken::protocol("a get is empty, or wants RDMA where there is none"));
         }
-        let reach = into.map_or(Reach::Relay, |start| Reach::Nic(start, Far::Lent));
+        let reach = into.map_or(Reach::Relay, Reach::Nic);
         let to = Target { region: 0, on_gpu: false, at: Cursor::dense(0), reach };
-        self.replies.push(Cargo::Bytes { from, to });
-        self.replies.push(Cargo::Other(Answered));
+        self.replies.push(Work::Bytes { from, to });
+        self.replies.push(Work::Other(Answered));
         self.unanswered.push_back(self.received);
         self.received += 1;
         Ok(())
@@ -101,7 +104,7 @@ impl Responder {
         word: Extent,
         change: Change,
         fetches: bool,
-        wire: &mut Wire,
+        outbox: &mut Outbox,
         staging: &mut Staging,
     ) -> Result<bool, Broken> {
         self.check_credit()?;
@@ -114,62 +117,63 @@ impl Responder {
             if !word.storage().is_gpu_signals() || !fits || fetches {
                 return Err(Broken::protocol("a signal is not one of a set in GPU memory"));
             }
-            self.late.push_back((self.received, Late::GpuSignal(word, change)));
+            self.deferred.push_back((self.received, Deferred::GpuSignal(word, change)));
         } else if word.storage().on_gpu() {
             let Some(slot) = staging.slot(Pool::Landing, change.len()) else { return Ok(false) };
             let old = fetches.then(|| slot.clone());
-            self.late.push_back((self.received, Late::Copy(staging.change(word, change, Some(slot)), old)));
+            self.deferred
+                .push_back((self.received, Deferred::Copy(staging.change(word, change, Some(slot)), old)));
         } else if self.is_writing() {
-            self.late.push_back((self.received, Late::Change { word, change, fetches }));
+            self.deferred.push_back((self.received, Deferred::Change { word, change, fetches }));
         } else {
-            apply(&word, change, fetches, wire);
+            apply(&word, change, fetches, outbox);
         }
         self.received += 1;
         Ok(true)
     }
 
-    pub(super) fn ask(&mut self) {
+    pub(super) fn request_ack(&mut self) {
         self.asked_for = self.received;
     }
 
     /// Finishes the writes that the GPU has caught up with.
-    pub(super) fn finish(&mut self, wire: &mut Wire, staging: &mut Staging) -> bool {
-        let before = self.late.len();
-        while let Some((_, late)) = self.late.front_mut() {
-            match late {
-                Late::Copy(copy, _) if !staging.has_done(*copy) => break,
-                Late::Copy(_, None) => {}
-                Late::Copy(_, Some(old)) => drop(wire.push_front_of(old, |len| Frame::Fetched { len })),
-                Late::Change { word, change, fetches } => apply(word, *change, *fetches, wire),
-                Late::GpuSignal(word, change) => {
+    pub(super) fn finish(&mut self, outbox: &mut Outbox, staging: &mut Staging) -> bool {
+        let before = self.deferred.len();
+        while let Some((_, deferred)) = self.deferred.front_mut() {
+            match deferred {
+                Deferred::Copy(copy, _) if !staging.has_done(*copy) => break,
+                Deferred::Copy(_, None) => {}
+                Deferred::Copy(_, Some(old)) => drop(outbox.push_front_of(old, |len| Frame::Fetched { len })),
+                Deferred::Change { word, change, fetches } => apply(word, *change, *fetches, outbox),
+                Deferred::GpuSignal(word, change) => {
                     if staging.has_room() {
-                        *late = Late::Copy(staging.change(word.clone(), *change, None), None);
+                        *deferred = Deferred::Copy(staging.change(word.clone(), *change, None), None);
                     }
                     break;
                 }
             }
-            self.late.pop_front();
+            self.deferred.pop_front();
         }
-        self.late.len() < before
+        self.deferred.len() < before
     }
 
     /// Sends one piece of a reply, if it can.
     #[inline]
-    pub(super) fn step(&mut self, wire: &mut Wire, staging: &mut Staging) -> bool {
-        !self.replies.is_empty() && self.reply(wire, staging)
+    pub(super) fn step(&mut self, outbox: &mut Outbox, staging: &mut Staging) -> bool {
+        !self.replies.is_empty() && self.reply(outbox, staging)
     }
 
     #[inline(never)]
-    fn reply(&mut self, wire: &mut Wire, staging: &mut Staging) -> bool {
-        let Some(cargo) = self.replies.front(Pool::Replies, wire, staging) else { return false };
-        let Cargo::Bytes { from, to } = cargo else {
+    fn reply(&mut self, outbox: &mut Outbox, staging: &mut Staging) -> bool {
+        let Some(work) = self.replies.front(Pool::Replies, 0, outbox, staging) else { return false };
+        let Work::Bytes { from, to } = work else {
             self.unanswered.pop_front();
             self.replies.pop();
             return true;
         };
-        let count = match (to.remote(), wire.has_room(), wire.nic()) {
-            (Some((remote, far)), _, Some(nic)) => nic.write(from, usize::MAX, remote, far, true),
-            (None, true, _) => wire.push_front_of(from, |len| Frame::Reply { len }),
+        let count = match (to.remote(), outbox.has_room(), outbox.rma()) {
+            (Some(remote), _, Some(rma)) => rma.write(from, usize::MAX, remote, Release::Promptly),
+            (None, true, _) => outbox.push_front_of(from, |len| Frame::Reply { len }),
             _ => 0,
         };
         to.at.advance(count);
@@ -180,12 +184,12 @@ impl Responder {
     }
 
     /// Acknowledges when asked to, or when the peer has used half of its credit.
-    pub(super) fn acknowledge(&mut self, wire: &mut Wire) {
-        let oldest = [self.late.front().map(|(before, _)| before), self.unanswered.front()];
+    pub(super) fn acknowledge(&mut self, outbox: &mut Outbox) {
+        let oldest = [self.deferred.front().map(|(before, _)| before), self.unanswered.front()];
         let complete = oldest.into_iter().flatten().copied().min().unwrap_or(self.received);
         let fresh = complete - self.acknowledged;
         if fresh >= CREDIT / 2 || (fresh > 0 && self.asked_for > self.acknowledged) {
-            wire.push(Frame::Ack { requests: complete });
+            outbox.push(Frame::Ack { requests: complete });
             self.acknowledged = complete;
         }
     }

@@ -1,11 +1,10 @@
 //! The paths that a job would get, from trials on small buffers, and what would make them better.
 
-use persica_kernel_shim::verbs::Access;
 use serde::Serialize;
 
 use super::{LOCAL_RANK, Rdma};
 use crate::base::settings::GpuPath;
-use crate::memory::{GpuFacts, Storage};
+use crate::memory::{GpuFacts, Registrar, Storage, Usage};
 use crate::transport::verbs::nic::{self, Rails};
 use crate::{Error, Mechanism, Settings, Transport, gpu};
 
@@ -130,9 +129,9 @@ fn host_memory_by_network(settings: &Settings, nic: Result<&Rails, &String>, rdm
         _ => FIX_PORT,
     };
     match nic {
-        Ok(nic) => match Storage::vector(vec![0; TRIAL_LEN]).register(nic, Access::Remote) {
+        Ok(nic) => match nic.register_host(&mut Storage::vector(vec![0; TRIAL_LEN]), Usage::Data) {
             Ok(()) => Outcome::new(Transport::Verbs, Mechanism::Rdma, format!("registered with {nic}")),
-            Err(error) => Outcome::none(error.to_string()),
+            Err(cause) => Outcome::none(cause),
         },
         Err(reason) if nic::is_demanded(settings) => {
             Outcome::none(format!("the settings call for RDMA, but {reason}")).remedy(remedy)

@@ -1,10 +1,16 @@
-//! Reliable, ordered streams of bytes between two ranks. No call on one ever blocks.
+//! How bytes get from one rank to another. No call blocks, once a link is connected.
+//!
+//! Every transport gives a link a [`Pipe`]: a reliable, ordered stream of bytes. One whose hardware reaches the peer's
+//! memory adds [`Rma`], which declares what it keeps in order. The links of a worker share an [`Interface`].
 
+mod interface;
 mod loopback;
 mod negotiate;
+mod rma;
 mod shm;
 mod tcp;
 pub(crate) mod verbs;
+mod waker;
 
 use std::fmt::Display;
 use std::io;
@@ -13,9 +19,12 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use persica_kernel_shim::Window;
 use persica_kernel_shim::socket::Piece;
 
+pub(crate) use self::interface::Interface;
 pub(crate) use self::loopback::Loopback;
 pub(crate) use self::negotiate::negotiate;
-pub(crate) use self::verbs::{Far, UNSTRIPED, VerbsPipe, WriteList};
+pub(crate) use self::rma::{Inline, Ordering, Release, RemoteAddress, RemoteKey, RemoteRegion, Rma};
+pub(crate) use self::verbs::{UNSTRIPED, WriteList};
+pub(crate) use self::waker::Waker;
 use crate::Transport;
 
 /// Why a pipe can carry nothing more.
@@ -64,9 +73,12 @@ pub(crate) trait Pipe: Send {
     fn transport(&self) -> Transport;
 
     /// Why no better transport is used, if there is a better one.
-    fn excuse(&self) -> &str {
+    fn fallback_reason(&self) -> &str {
         ""
     }
+
+    /// Gives the pipe a way to report arrivals and completions that its socket does not.
+    fn set_waker(&mut self, _waker: &Waker) {}
 
     /// Takes what it can of the pieces, in order, and returns how many bytes that is.
     fn send(&mut self, pieces: &[Piece<'_>]) -> Result<usize, Broken>;
@@ -76,7 +88,7 @@ pub(crate) trait Pipe: Send {
         Ok(())
     }
 
-    /// Collects completions before a round of reading, and says whether there were any.
+    /// Takes the completions that [`Interface::poll`] has found, before a round of reading, and says whether there were any.
     fn poll(&mut self) -> Result<bool, Broken> {
         Ok(false)
     }
@@ -90,7 +102,7 @@ pub(crate) trait Pipe: Send {
     /// Deals with a readable socket, for a pipe whose bytes travel another way.
     fn tend_socket(&mut self) {}
 
-    /// Arranges for a descriptor to become readable when something arrives. False if something may have.
+    /// Has the next arrival wake the link or make its socket readable. False if there may be work already.
     fn arm(&mut self) -> bool {
         true
     }
@@ -104,7 +116,7 @@ pub(crate) trait Pipe: Send {
         Err(io::ErrorKind::Unsupported.into())
     }
 
-    fn nic(&mut self) -> Option<&mut VerbsPipe> {
+    fn rma(&mut self) -> Option<&mut dyn Rma> {
         None
     }
 }

@@ -11,7 +11,7 @@ use crate::Transport;
 
 pub(super) struct TcpPipe {
     pub(super) socket: OwnedFd,
-    pub(super) excuse: String,
+    pub(super) fallback_reason: String,
 }
 
 /// Reads a socket on which the end of the stream means that the peer is gone.
@@ -28,8 +28,8 @@ impl Pipe for TcpPipe {
         Transport::Tcp
     }
 
-    fn excuse(&self) -> &str {
-        &self.excuse
+    fn fallback_reason(&self) -> &str {
+        &self.fallback_reason
     }
 
     fn send(&mut self, pieces: &[Piece<'_>]) -> Result<usize, Broken> {

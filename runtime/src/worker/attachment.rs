@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::{Mutex, RwLock};
-use persica_kernel_shim::verbs::Remote;
 
 use super::{Answer, Direction, ImportId, Worker};
 use crate::base::atomic::Change;
@@ -17,13 +16,13 @@ use crate::control::message::Way;
 use crate::gpu::{Device, Rights, STAGED_BY_SETTING};
 use crate::memory::{Cursor, Export, Extent, SharedView, Storage};
 use crate::protocol::{Operation, Reach, Step, Target};
-use crate::transport::Far;
+use crate::transport::RemoteRegion;
 use crate::{Error, Result, Transport, Update};
 
 pub(super) enum Access {
     Mapped(SharedView),
     Gpu(Box<GpuAccess>),
-    Nic(Remote, Far),
+    Nic(RemoteRegion),
     Relay,
 }
 
@@ -44,8 +43,6 @@ pub(crate) struct Attachment {
     pub(super) access: Access,
     skew: u8,
     is_gpu_signals: bool,
-    /// Whether the NIC may add to those signals.
-    nic_adds: bool,
     transport: Transport,
     pub(super) reason: String,
     /// The id of its twin. The flag is set before the GPUs that have streams map it.
@@ -62,12 +59,12 @@ impl Attachment {
         open: Arc<AtomicBool>,
         answer: Answer,
     ) -> Result<(Self, Vec<OwnedFd>)> {
-        let (Answer { grant, files, transport }, rank) = (answer, id.rank);
+        let (Answer { grant, files, remote, transport }, rank) = (answer, id.rank);
         if grant.name != name {
             let problem = format!("it says {name:?}, and rank {rank} has {:?}", grant.name);
             return Err(Error::BadHandle { problem });
         }
-        let (mut chunks, nic_adds) = (Vec::new(), matches!(grant.way, Way::Nic { takes_adds: true, .. }));
+        let mut chunks = Vec::new();
         let direct = match grant.way {
             Way::Relay => {
                 // Between hosts, the owner has warned when it could not register the memory.
@@ -91,11 +88,7 @@ impl Attachment {
                 })
                 .map_err(|error| error.to_string())
                 .inspect_err(|reason| Device::warn_of_staging(name.len, reason)),
-            Way::Nic { keys, gpu, .. } => {
-                let far = gpu.map_or(Far::Host, |(ordinal, flush)| Far::Gpu(ordinal as u8, flush));
-                let access = keys.first().map(|(address, key)| Access::Nic(Remote { address, key }, far));
-                access.ok_or_else(|| "its owner has given no key".into())
-            }
+            Way::Nic(_) => remote.map(Access::Nic).ok_or_else(|| "the link has no RDMA".into()),
         };
         let (access, reason) = match direct {
             Ok(access) => (access, grant.reason),
@@ -111,7 +104,6 @@ impl Attachment {
             access,
             skew: grant.skew,
             is_gpu_signals: grant.is_gpu_signals,
-            nic_adds,
             transport,
             reason,
             twin: OnceLock::new(),
@@ -233,8 +225,8 @@ impl Attachment {
     pub(crate) fn signal(&self, offset: usize, update: Update) -> Operation {
         match self.access {
             _ if !self.is_gpu_signals => self.change(offset, update.into(), None),
-            Access::Nic(start, far) if self.nic_adds || matches!(update, Update::Set(_)) => {
-                let signal = (Remote { address: start.address.wrapping_add(offset as u64), ..start }, far);
+            Access::Nic(remote) if remote.takes_adds || matches!(update, Update::Set(_)) => {
+                let signal = remote.start.offset(offset);
                 Operation::Other(Step::NicSignal { region: self.name.number, offset, update, signal })
             }
             _ => self.change(offset, Change::of_gpu_signal(update), None),
@@ -245,7 +237,7 @@ impl Attachment {
     #[inline(always)]
     pub(crate) fn reach(&self, local_gpu: Option<usize>) -> Reach {
         match (&self.access, local_gpu) {
-            (Access::Nic(start, far), _) => Reach::Nic(*start, *far),
+            (Access::Nic(remote), _) => Reach::Nic(remote.start),
             (Access::Gpu(_), Some(gpu)) => {
                 self.mapping(gpu).map_or(Reach::Relay, |(storage, _)| Reach::Ipc(storage))
             }

@@ -11,7 +11,7 @@ use std::sync::atomic::{Ordering, fence};
 use super::long_copies::{self, Copying, LongCopies};
 use super::peer::Peer;
 use super::{Attachment, Direction, Lowered, MappedCopy, Worker};
-use crate::protocol::{Completion, Operation, Step};
+use crate::protocol::{Completion, FlowId, Operation, Step};
 use crate::{Error, Result, Transport, Update};
 
 pub(crate) enum Action {
@@ -370,9 +370,9 @@ impl Worker {
     fn ask_for_sources(&mut self, run: &Run) {
         for (rank, &last) in run.plan.peers.iter().zip(&run.last) {
             if let Some(link) = self.peers.get_mut(rank).and_then(Peer::link)
-                && link.pipe().nic().is_some()
+                && link.has_rma()
             {
-                link.initiator().mark(last, Completion::Remote);
+                link.request_flush(last, Completion::Remote);
             }
         }
     }
@@ -453,17 +453,17 @@ impl Worker {
                 let Some(link) = known.link().filter(|_| !is_gone) else {
                     return self.error_for(rank).map_or(Ok(false), Err);
                 };
-                if !link.initiator().has_room() {
+                if !link.initiator().has_room(FlowId::SHARED) {
                     return Ok(false);
                 }
-                last[peer] = link.submit(Cow::Borrowed(operation), &self.staging);
+                last[peer] = link.submit(FlowId::SHARED, Cow::Borrowed(operation), &self.staging);
                 if let Operation::Other(Step::Change { .. } | Step::NicSignal { .. }) = operation {
                     known.last_chain_signal = last[peer];
                 }
             }
             Action::Send { peer } => {
                 if let Some(completion) = mark {
-                    self.mark(peers[peer], last[peer], completion);
+                    self.request_flush(peers[peer], last[peer], completion);
                 }
                 self.dispatch(peers[peer], true)?;
             }

@@ -1,28 +1,29 @@
-//! The descriptors that tell of new work: every link's socket, and each NIC's two channels.
+//! The descriptors that tell of new work: every link's socket, and those of the worker's NICs.
 
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use persica_kernel_shim::verbs::Device;
 use rustix::event::{Timespec, epoll};
 
-/// Stand where a rank would in an event.
-const COMPLETIONS: u64 = u64::MAX;
-const NIC_EVENTS: u64 = u64::MAX - 1;
+use crate::transport::Interface;
+
+/// Stands where a rank would in an event.
+const NIC: u64 = u64::MAX;
 
 pub(super) struct Events {
     pub(super) epoll: Arc<OwnedFd>,
-    nics: Vec<Arc<Device>>,
 }
 
 impl Events {
-    pub(super) fn new(nics: Vec<Arc<Device>>) -> io::Result<Self> {
-        let events = Self { epoll: Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC)?), nics };
-        for nic in &events.nics {
-            events.add(nic.completion_fd(), COMPLETIONS)?;
-            events.add(nic.async_fd(), NIC_EVENTS)?;
+    pub(super) fn new(interface: &Interface) -> io::Result<Self> {
+        let events = Self { epoll: Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC)?) };
+        for descriptor in interface.descriptors() {
+            match events.add(descriptor, NIC) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                outcome => outcome?,
+            }
         }
         Ok(events)
     }
@@ -40,26 +41,15 @@ impl Events {
         let _ = epoll::delete(&self.epoll, socket);
     }
 
-    /// Calls `readable` with each rank whose socket is, and clears the NICs' channels.
-    pub(super) fn collect(&self, mut readable: impl FnMut(usize)) {
+    /// Calls `readable` with each rank whose socket is, and clears the NICs' events.
+    pub(super) fn collect(&self, interface: &Interface, mut readable: impl FnMut(usize)) {
         let mut space = [MaybeUninit::uninit(); 64];
         let Ok((events, _)) = epoll::wait(&self.epoll, &mut space, Some(&Timespec::default())) else {
             return;
         };
         for event in events {
             match event.data.u64() {
-                COMPLETIONS => self.nics.iter().for_each(|nic| nic.clear_completion_events()),
-                // One that is fatal also fails the work on each queue pair, and is reported from there.
-                NIC_EVENTS => {
-                    for event in
-                        self.nics.iter().flat_map(|nic| std::iter::from_fn(|| nic.next_async_event()))
-                    {
-                        match event.fatal_to_device {
-                            true => tracing::warn!("{}", event.description),
-                            false => tracing::debug!("{}", event.description),
-                        }
-                    }
-                }
+                NIC => interface.clear_events(),
                 rank => readable(rank as usize),
             }
         }

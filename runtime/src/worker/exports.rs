@@ -35,9 +35,8 @@ impl Worker {
         }
         // A NIC lets go of a put's source only when a later completion is polled, so make sure of one.
         for link in self.peers.values_mut().filter_map(Peer::link) {
-            if link.pipe().nic().is_some() {
-                let initiator = link.initiator();
-                initiator.mark(initiator.submitted(), Completion::Remote);
+            if link.has_rma() {
+                link.request_flush(link.initiator().submitted(), Completion::Remote);
             }
         }
     }
@@ -81,15 +80,13 @@ impl Worker {
 /// is no direct one.
 fn best_way(storage: &Storage, pipe: &mut dyn Pipe) -> (usize, Result<(Way, String), String>) {
     let (files, way) = match (pipe.transport(), &storage.facts) {
-        (Transport::Tcp, _) => return (0, Err(pipe.excuse().into())),
+        (Transport::Tcp, _) => return (0, Err(pipe.fallback_reason().into())),
         (Transport::Verbs, gpu) => {
             let reason = gpu.as_ref().map_or("registered with the NIC", |gpu| &gpu.registered).to_owned();
-            let Some((keys, nic)) = pipe.nic().and_then(|nic| Some((nic.keys_of(storage)?, nic))) else {
-                return (0, Err(reason));
+            return match pipe.rma().and_then(|rma| rma.export(storage)) {
+                Some(key) => (0, Ok((Way::Nic(key), reason))),
+                None => (0, Err(reason)),
             };
-            let takes_adds = nic.takes_adds() && gpu.as_ref().is_some_and(|gpu| gpu.nics_add);
-            let gpu = storage.gpu().zip(gpu.as_ref().map(|gpu| gpu.flush));
-            return (0, Ok((Way::Nic { keys, gpu, takes_adds }, reason)));
         }
         (Transport::Shm, Some(GpuFacts { export: Ok((export, files)), .. })) => {
             (files.iter().map(AsFd::as_fd).collect(), Way::Gpu(export.clone()))

@@ -17,7 +17,8 @@ const RANKS: usize = 5;
 /// and a region can be freed once the peers are cut off.
 pub fn notes(input: &[u8]) -> bool {
     let input = &mut Input(input);
-    let mut worker = Worker::new(&directory(RANKS), &Settings::default(), Tag::fresh(), None).unwrap();
+    let mut worker =
+        Worker::new(&directory(RANKS), &Settings::default(), Tag::fresh(), Default::default()).unwrap();
     let memory = Guarded::new(64, 0xa5);
     let region = worker.add_region(&memory.storage).unwrap();
     let peers = [(1, Transport::Shm), (2, Transport::Tcp)].map(|(rank, transport)| {

@@ -13,7 +13,7 @@ use super::peer::{Connection, Peer};
 use crate::control::message::{ControlMessage, Grant, Way};
 use crate::gpu::Mapping;
 use crate::protocol::{Completion, Link};
-use crate::transport::Broken;
+use crate::transport::{Broken, RemoteRegion};
 use crate::worker::Attachment;
 use crate::{Error, Result, Transport};
 
@@ -30,6 +30,7 @@ pub(crate) struct ImportId {
 pub(crate) struct Answer {
     pub(crate) grant: Grant,
     pub(crate) files: io::Result<Vec<OwnedFd>>,
+    pub(crate) remote: Option<RemoteRegion>,
     pub(crate) transport: Transport,
 }
 
@@ -57,8 +58,8 @@ pub(super) struct Import {
     files: Arc<[OwnedFd]>,
     /// The id of its twin, or 0.
     twin: u64,
-    /// The key under which the pipe keeps all of the region's.
-    first_key: Option<u32>,
+    /// What the transport has made of its key, and has to forget.
+    remote: Option<RemoteRegion>,
 }
 
 impl Worker {
@@ -83,33 +84,31 @@ impl Worker {
             mappings: Vec::new(),
             files: Arc::default(),
             twin: 0,
-            first_key: None,
+            remote: None,
         };
         self.peers.meet(rank).imports.insert(token, import);
         self.send_control(rank, &ControlMessage::Attach { token, region });
         Ok((ImportId { rank, token }, open))
     }
 
-    pub(super) fn take_grant(&mut self, id: ImportId, mut grant: Option<Grant>) -> Result<(), Broken> {
+    pub(super) fn take_grant(&mut self, id: ImportId, grant: Option<Grant>) -> Result<(), Broken> {
         let Some(pipe) = self.peers.get_mut(&id.rank).and_then(Peer::link).map(|link| link.pipe()) else {
             return Ok(());
         };
-        let first_key = match (&mut grant, pipe.nic()) {
-            (Some(Grant { way: Way::Nic { keys, takes_adds, .. }, name, .. }), Some(nic)) => {
-                *takes_adds &= nic.can_add();
-                Some(nic.learn(keys, name.len)?)
-            }
+        let remote = match (&grant, pipe.rma()) {
+            (Some(Grant { way: Way::Nic(key), name, .. }), Some(rma)) => Some(rma.import(key, name.len)?),
             _ => None,
         };
         let phase = grant.map_or(Phase::Refused, |grant| {
             // All are taken, even after an error, since they belong to no later grant.
             let files = Vec::from_iter((0..grant.files.min(MAX_FILES)).map(|_| pipe.take_file()));
             let files = files.into_iter().collect();
-            Phase::Granted(Some(Box::new(Answer { grant, files, transport: pipe.transport() })))
+            Phase::Granted(Some(Box::new(Answer { grant, files, remote, transport: pipe.transport() })))
         });
         match self.import(id) {
             Some(import) if matches!(import.phase, Phase::Asked) => {
-                (import.phase, import.first_key) = (phase, first_key)
+                import.phase = phase;
+                import.remote = remote;
             }
             Some(_) => return Err(Broken::protocol("a region is granted twice")),
             None => {}
@@ -280,11 +279,14 @@ impl Import {
             Phase::Asked => return Closing::Waits,
             Phase::Refused => return Closing::Finished,
             Phase::Granted(_) => {
-                initiator.mark(initiator.submitted(), Completion::Remote);
-                self.phase = Phase::Draining(initiator.submitted());
+                let last = initiator.submitted();
+                link.request_flush(last, Completion::Remote);
+                self.phase = Phase::Draining(last);
                 return Closing::Moved;
             }
-            Phase::Draining(last) if initiator.reached(Completion::Remote) < *last => return Closing::Waits,
+            Phase::Draining(last) if !initiator.has_reached(*last, Completion::Remote) => {
+                return Closing::Waits;
+            }
             // A GPU's table holds a mapping for as long as its kernels can find it.
             Phase::Draining(_)
                 if self.mappings.iter().any(|mapping| Arc::strong_count(&mapping.storage) > 1) =>
@@ -293,8 +295,8 @@ impl Import {
             }
             Phase::Draining(_) => {}
         }
-        if let (Some(key), Some(nic)) = (self.first_key, link.pipe().nic()) {
-            nic.forget(key);
+        if let (Some(remote), Some(rma)) = (self.remote, link.pipe().rma()) {
+            rma.forget(remote);
         }
         link.send_control(
             &ControlMessage::Detach { region: self.region, is_mapped: self.binds_owner() }.encode(),

@@ -7,7 +7,7 @@ use super::peer::{Connection, Peer};
 use crate::bootstrap::{ConnectionManager, NoLink};
 use crate::control::machine::{Action, Event};
 use crate::control::message::ControlMessage;
-use crate::protocol::{Completion, Link};
+use crate::protocol::{Completed, Link};
 use crate::transport::{Broken, Pipe};
 use crate::{Error, Result, Transport};
 
@@ -216,11 +216,11 @@ impl Worker {
         self.keep_what_is_mapped_by(rank, has_ended);
         let link = self.remove_link(rank);
         let peer = self.peers.meet(rank);
-        if let Some(mut link) = link {
+        if let Some(link) = link {
             peer.past_traffic = Some((link.transport(), link.traffic()));
-            peer.connection = Connection::Closed { reached: link.initiator().reached(Completion::Remote) };
+            peer.connection = Connection::Closed(link.initiator().completed());
         } else if matches!(peer.connection, Connection::None) {
-            peer.connection = Connection::Closed { reached: 0 };
+            peer.connection = Connection::Closed(Completed::default());
         }
         self.release(rank);
     }

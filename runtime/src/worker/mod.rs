@@ -2,6 +2,7 @@
 //!
 //! It never blocks and never calls CUDA.
 
+mod active;
 mod attachment;
 mod chains;
 mod events;
@@ -28,6 +29,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use self::active::ActiveLinks;
 pub(crate) use self::attachment::Attachment;
 use self::chains::Chains;
 pub(crate) use self::chains::{Action, Plan};
@@ -50,13 +52,9 @@ use crate::control::teams::Teams;
 use crate::gpu::{Mailbox, Staging};
 use crate::memory::{Registry, Storage};
 use crate::protocol::Link;
-use crate::transport::verbs::nic::Rails;
-use crate::transport::{Broken, Loopback, Pipe};
+use crate::transport::{Broken, Interface, Loopback, Pipe};
 use crate::worker::progress::Patience;
 use crate::{Error, Settings, Transport};
-
-/// Up to so many TCP links are read directly, which saves a system call on every message.
-const READ_DIRECTLY: usize = 2;
 
 /// A kernel can wake nobody, so once there are streams the progress thread sleeps no longer than this.
 const MAILBOX_EVERY: Duration = Duration::from_millis(1);
@@ -69,7 +67,8 @@ pub(crate) struct Worker {
     // Before the staging slots and regions, so that no NIC is using those when they go.
     peers: Peers,
     linked: Vec<usize>,
-    tcp_links: usize,
+    active: ActiveLinks,
+    interface: Interface,
     staging: Staging,
     chains: Chains,
     proxy: Proxy,
@@ -97,7 +96,7 @@ impl Worker {
         directory: &Directory,
         settings: &Settings,
         tag: Tag,
-        nic: Option<&Rails>,
+        interface: Interface,
     ) -> io::Result<Self> {
         let (me, now) = (directory.rank(), Instant::now());
         let mut worker = Self {
@@ -107,7 +106,9 @@ impl Worker {
             must_be_direct: settings.gpu_path == GpuPath::Direct,
             peers: Peers::default(),
             linked: Vec::new(),
-            tcp_links: 0,
+            active: ActiveLinks::default(),
+            events: Events::new(&interface)?,
+            interface,
             staging: Staging::default(),
             chains: Chains::default(),
             proxy: Proxy::default(),
@@ -118,15 +119,15 @@ impl Worker {
             control: Control::new(me, directory.size(), settings.timeout, now),
             failure: None,
             connection_manager: None,
-            events: Events::new(nic.map(Rails::devices).unwrap_or_default())?,
             next_token: 0,
             closing: Vec::new(),
             leftovers: Leftovers::default(),
             pace: Pace::new(now),
         };
         worker.linked.push(me);
+        let link = worker.new_link(me, Box::new(Loopback::default()));
         let own = worker.peers.meet(me);
-        own.connection = Connection::Linked(Box::new(Link::new(Box::new(Loopback::default()))));
+        own.connection = Connection::Linked(link);
         own.open();
         Ok(worker)
     }
@@ -181,15 +182,22 @@ impl Worker {
         outcome
     }
 
+    fn new_link(&mut self, rank: usize, pipe: Box<dyn Pipe>) -> Box<Link> {
+        let mut link = Box::new(Link::new(pipe));
+        link.set_waker(self.interface.waker(rank));
+        self.active.count_link(link.transport(), 1);
+        link
+    }
+
     fn add_link(&mut self, rank: usize, pipe: Box<dyn Pipe>) -> Result<(), NoLink> {
         if let Some(Err(error)) = pipe.socket().map(|socket| self.events.watch(socket, rank)) {
             return Err(NoLink::Shortage(format!("cannot watch the connection: {error}")));
         }
         tracing::debug!("rank {} reaches rank {rank} over {}", self.me, pipe.transport());
-        self.tcp_links += usize::from(pipe.transport() == Transport::Tcp);
         self.linked.push(rank);
+        let link = self.new_link(rank, pipe);
         let peer = self.peers.meet(rank);
-        peer.connection = Connection::Linked(Box::new(Link::new(pipe)));
+        peer.connection = Connection::Linked(link);
         peer.is_open = false;
         Ok(())
     }
@@ -201,7 +209,7 @@ impl Worker {
         if let Some(socket) = link.pipe().socket() {
             self.events.forget(socket);
         }
-        self.tcp_links -= usize::from(link.transport() == Transport::Tcp);
+        self.active.count_link(link.transport(), -1);
         self.linked.retain(|&linked| linked != rank);
         Some(link)
     }
@@ -222,9 +230,9 @@ impl Worker {
     /// Does what there is to do, looking at sockets only as often as they are worth a system call.
     pub(crate) fn poll(&mut self, now: Instant) -> bool {
         self.pace.advance_to(now);
-        let tcp = self.tcp_links > 0 && self.pace.takes_tcp_turn(self.is_eager(now));
-        let directly = self.tcp_links <= READ_DIRECTLY;
-        self.run(now, tcp && !directly, tcp && directly)
+        let (has_tcp, needs_events) = (self.active.has_tcp(), self.active.needs_events());
+        let is_due = (has_tcp || needs_events) && self.pace.takes_socket_turn(has_tcp && self.is_eager(now));
+        self.run(now, is_due && needs_events, is_due && self.active.reads_tcp_directly())
     }
 
     pub(crate) fn poll_everything(&mut self, now: Instant) -> bool {
@@ -234,9 +242,12 @@ impl Worker {
 
     fn run(&mut self, now: Instant, wants_events: bool, read_tcp: bool) -> bool {
         if self.pace.takes_events_turn(wants_events) {
-            self.events.collect(|rank| {
+            self.events.collect(&self.interface, |rank| {
                 if let Some(peer) = self.peers.get_mut(&rank) {
                     peer.readable = true;
+                    if let Some(link) = peer.link() {
+                        link.wake();
+                    }
                 }
             });
         }
@@ -244,12 +255,7 @@ impl Worker {
             self.abandon(format!("its GPU failed: {cause}"), Error::system("copy to or from the GPU", cause));
             true
         });
-        // Serving one link can close others, so the list is read afresh at each step.
-        let mut index = 0;
-        while let Some(&rank) = self.linked.get(index) {
-            progress |= self.serve(rank, read_tcp);
-            index += 1;
-        }
+        progress |= self.serve_active_links(read_tcp);
         // In this order, so that a stream learns how its starts went before their chains are forgotten.
         progress |= self.run_chains() | self.serve_gpus(now) | self.review_chains();
         if !self.closing.is_empty() {
@@ -274,7 +280,7 @@ impl Worker {
             link.pipe().tend_socket();
         }
         // What was left to share a write has waited enough, and a read would cost it a system call.
-        let wrote = link.hurry();
+        let wrote = link.write_waiting();
         let reads = transport != Transport::Tcp || read_tcp || readable || link.is_stalled();
         let mut outcome = if reads { link.receive(&self.regions, &mut self.staging) } else { Ok(false) };
         // Control messages come first even from a broken link: its last one may say that the peer has left.
@@ -323,11 +329,12 @@ impl Worker {
         if self.expects_request(now) || self.proxy.is_waited_on() {
             return None;
         }
-        let armed =
-            self.peers.values_mut().filter_map(Peer::link).all(|link| link.is_quiet() && link.pipe().arm());
         // A completion that came before the arming raises no event.
-        let is_idle =
-            armed && !self.is_copying() && !self.run(now, false, false) && !self.chains.has_long_copies_due();
+        let is_idle = !self.is_copying()
+            && self.arm_links()
+            && !self.run(now, false, false)
+            && !self.interface.has_woken()
+            && !self.chains.has_long_copies_due();
         let longest = if self.proxy.has_served_streams() { MAILBOX_EVERY } else { Duration::MAX };
         is_idle.then(|| self.control.next_timer().saturating_duration_since(now).min(longest))
     }

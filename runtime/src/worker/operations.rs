@@ -4,38 +4,48 @@ use std::borrow::Cow;
 
 use persica_kernel_shim::socket::Piece;
 
-use super::Worker;
 use super::peer::{Connection, Peer};
+use super::{Attachment, Worker};
 use crate::base::counters::Totals;
-use crate::protocol::{Completion, Initiator, Operation, Target};
+use crate::protocol::{Completion, FlowId, Operation, ShortPut, Target};
 use crate::{CpuWork, Result};
 
 impl Worker {
-    fn initiator(&mut self, rank: usize) -> Option<&mut Initiator> {
-        Some(self.peers.get_mut(&rank)?.link()?.initiator())
-    }
-
-    /// Whether an operation may be submitted. With no link there is nothing to wait for.
-    pub(crate) fn has_room(&mut self, rank: usize) -> bool {
-        self.initiator(rank).is_none_or(|initiator| initiator.has_room())
+    /// Whether the flow may submit an operation. With no link there is nothing to wait for.
+    pub(crate) fn has_room(&mut self, rank: usize, flow: FlowId) -> bool {
+        self.peers.get_mut(&rank).and_then(Peer::link).is_none_or(|link| link.initiator().has_room(flow))
     }
 
     /// Takes an operation on an import that is open, and returns its number. It starts at the next dispatch
     /// or poll. With no link it never completes.
     #[inline]
-    pub(crate) fn submit(&mut self, rank: usize, operation: Operation) -> u64 {
+    pub(crate) fn submit(&mut self, rank: usize, flow: FlowId, operation: Operation) -> u64 {
         let link = self.peers.get_mut(&rank).and_then(Peer::link);
-        link.map_or(u64::MAX, |link| link.submit(Cow::Owned(operation), &self.staging))
+        link.map_or(u64::MAX, |link| link.submit(flow, Cow::Owned(operation), &self.staging))
     }
 
-    /// Starts a put of at most [`SHORT_PUT`](crate::protocol::SHORT_PUT) bytes, if it can go at once, and
-    /// returns its number.
+    /// Starts a put of at most [`SHORT_PUT`](crate::protocol::SHORT_PUT) bytes, if it can go at once. The caller has
+    /// checked its range.
     #[inline(always)]
-    pub(crate) fn put_short(&mut self, rank: usize, bytes: Piece<'_>, to: &Target) -> Option<u64> {
-        let link = self.peers.get_mut(&rank)?.link()?;
-        link.put_short(bytes, to, &self.staging).unwrap_or_else(|broken| {
+    pub(crate) fn put_short(
+        &mut self,
+        flow: FlowId,
+        bytes: Piece<'_>,
+        to: &Attachment,
+        offset: usize,
+    ) -> ShortPut {
+        let rank = to.id.rank;
+        let Some(link) = self.peers.get_mut(&rank).and_then(Peer::link).filter(|_| to.is_open()) else {
+            return ShortPut::Refused;
+        };
+        let target = to.target(offset, None);
+        let outcome = match target.remote() {
+            Some(address) => link.put_inline(flow, bytes, address),
+            None => link.put_in_frame(flow, bytes, &target, &self.staging),
+        };
+        outcome.unwrap_or_else(|broken| {
             self.send_failed(rank, broken);
-            None
+            ShortPut::Refused
         })
     }
 
@@ -59,19 +69,19 @@ impl Worker {
     }
 
     /// Like [`Self::request_completion`], but leaves the sending to the next dispatch.
-    pub(crate) fn mark(&mut self, rank: usize, operation: u64, completion: Completion) {
-        if let Some(initiator) = self.initiator(rank) {
-            initiator.mark(operation, completion);
+    pub(crate) fn request_flush(&mut self, rank: usize, operation: u64, completion: Completion) {
+        if let Some(link) = self.peers.get_mut(&rank).and_then(Peer::link) {
+            link.request_flush(operation, completion);
         }
     }
 
     /// Issues as much of `bytes` as can go at once, and returns how many that is.
-    pub(crate) fn put_bytes(&mut self, rank: usize, bytes: &[u8], to: &Target) -> usize {
+    pub(crate) fn put_bytes(&mut self, rank: usize, flow: FlowId, bytes: &[u8], to: &Target) -> usize {
         let link = self.peers.get_mut(&rank).and_then(Peer::link);
-        link.map_or(0, |link| link.put_bytes(bytes, to, &mut self.staging))
+        link.map_or(0, |link| link.put_bytes(flow, bytes, to, &mut self.staging))
     }
 
-    /// Starts what has been submitted, and returns the number of the last operation.
+    /// Starts what has been submitted, and returns a number that covers all of it.
     pub(crate) fn dispatch(&mut self, rank: usize, urgent: bool) -> Result<u64> {
         if let Some(link) = self.peers.get_mut(&rank).and_then(Peer::link) {
             match link.dispatch(urgent, &mut self.staging) {
@@ -85,8 +95,7 @@ impl Worker {
     /// Makes sure that [`Self::outcome`] will have an answer for `operation`.
     pub(crate) fn request_completion(&mut self, rank: usize, operation: u64, completion: Completion) {
         let Some(link) = self.peers.get_mut(&rank).and_then(Peer::link) else { return };
-        link.initiator().mark(operation, completion);
-        if let Err(broken) = link.settle(completion, &mut self.staging) {
+        if let Err(broken) = link.flush(operation, completion, &mut self.staging) {
             self.send_failed(rank, broken);
         }
     }
@@ -109,11 +118,11 @@ impl Worker {
         operation: u64,
         completion: Completion,
     ) -> Option<Result<()>> {
-        let reached = match &mut self.peers.get_mut(&rank)?.connection {
-            Connection::Linked(link) => link.initiator().reached(completion),
-            Connection::Closed { reached } => *reached,
-            Connection::None => 0,
+        let is_complete = match &mut self.peers.get_mut(&rank)?.connection {
+            Connection::Linked(link) => link.initiator().has_reached(operation, completion),
+            Connection::Closed(completed) => completed.covers(operation),
+            Connection::None => operation == 0,
         };
-        if reached >= operation { Some(Ok(())) } else { self.error_for(rank).map(Err) }
+        if is_complete { Some(Ok(())) } else { self.error_for(rank).map(Err) }
     }
 }

@@ -5,13 +5,13 @@ use std::time::Instant;
 use crate::Transport;
 
 /// Nanoseconds. Arithmetic on `Instant` would be a quarter of an idle poll.
-type Time = u64;
+pub(super) type Time = u64;
 
 /// How long after traffic the next is expected at any moment.
 const EAGER_FOR: Time = 1_000_000;
 
-/// Otherwise TCP links are looked at this often, and sockets that carry no data this often.
-const TCP_EVERY: Time = 10_000;
+/// Otherwise sockets that carry or announce data are looked at this often, and the others this often.
+const SOCKETS_EVERY: Time = 10_000;
 const EVENTS_EVERY: Time = 500_000;
 
 /// All times count from `epoch`.
@@ -20,17 +20,21 @@ pub(super) struct Pace {
     now: Time,
     network_eager_until: Time,
     rings_eager_until: Time,
-    next_tcp: Time,
+    next_sockets: Time,
     next_events: Time,
 }
 
 impl Pace {
     pub(super) fn new(epoch: Instant) -> Self {
-        Self { epoch, now: 0, network_eager_until: 0, rings_eager_until: 0, next_tcp: 0, next_events: 0 }
+        Self { epoch, now: 0, network_eager_until: 0, rings_eager_until: 0, next_sockets: 0, next_events: 0 }
     }
 
     pub(super) fn advance_to(&mut self, now: Instant) {
         self.now = (now - self.epoch).as_nanos() as Time;
+    }
+
+    pub(super) fn now(&self) -> Time {
+        self.now
     }
 
     pub(super) fn count_traffic(&mut self, transport: Transport) {
@@ -48,8 +52,8 @@ impl Pace {
         self.now < self.rings_eager_until
     }
 
-    pub(super) fn takes_tcp_turn(&mut self, is_wanted: bool) -> bool {
-        take_turn(self.now, &mut self.next_tcp, TCP_EVERY, is_wanted)
+    pub(super) fn takes_socket_turn(&mut self, is_wanted: bool) -> bool {
+        take_turn(self.now, &mut self.next_sockets, SOCKETS_EVERY, is_wanted)
     }
 
     pub(super) fn takes_events_turn(&mut self, is_wanted: bool) -> bool {

@@ -6,17 +6,14 @@ use super::imports::Import;
 use crate::Transport;
 use crate::base::counters::{Count, Traffic};
 use crate::control::message::ControlMessage;
-use crate::protocol::Link;
+use crate::protocol::{Completed, Link};
 
 #[derive(Default)]
 pub(super) enum Connection {
     #[default]
     None,
     Linked(Box<Link>),
-    /// With the last operation that was known to be complete.
-    Closed {
-        reached: u64,
-    },
+    Closed(Completed),
 }
 
 #[derive(Default)]
@@ -28,6 +25,8 @@ pub(super) struct Peer {
     unsent: Vec<Vec<u8>>,
     /// Whether its socket has had an event since it was last read.
     pub(super) readable: bool,
+    /// Whether it is among the links that a turn visits.
+    pub(super) is_active: bool,
     /// Whether it has been sent a control message or waited for, and its latest operation, at the last timer.
     pub(super) is_in_use: bool,
     last_seen_operation: u64,
@@ -72,7 +71,7 @@ impl Peer {
         match &mut self.connection {
             Connection::Linked(link) if self.is_open => link.send_control(&message.encode()),
             Connection::Linked(_) | Connection::None => self.unsent.push(message.encode()),
-            Connection::Closed { .. } => {}
+            Connection::Closed(_) => {}
         }
     }
 

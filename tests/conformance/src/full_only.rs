@@ -39,6 +39,8 @@ const ONLY: &[(&str, &[&str])] = &[
 const NOT_ON: &[(&str, &[&str])] = &[
     // It starts three new ranks, which is slow in the lab.
     ("random_chains_match_the_reference", &["lab_soft_roce"]),
+    // It makes 65,280 queue pairs.
+    ("a_link_among_256_ranks_costs_what_one_among_8_does", &["nic_strict_nic"]),
     // It needs over 4 GiB of memory.
     ("transfers_longer_than_4_gib_arrive_to_the_last_byte", &["shm", "tcp"]),
 ];

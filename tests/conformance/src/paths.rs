@@ -215,6 +215,7 @@ const ON_BOTH_BEDS: &[Path] = &[
         variables: &[
             ("STRICT_NIC_MAX_INLINE", "0"),
             ("STRICT_NIC_ATOMICS", "0"),
+            ("STRICT_NIC_SRQ", "0"),
             ("STRICT_NIC_MAX_MESSAGE", "12288"),
             ("STRICT_NIC_MAX_QP_WR", "16"),
         ],

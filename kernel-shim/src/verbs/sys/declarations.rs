@@ -87,6 +87,17 @@ layouts! {
         event_type: c_uint,
     }
 
+    struct ibv_srq_attr {
+        max_wr: u32,
+        max_sge: u32,
+        srq_limit: u32,
+    }
+
+    struct ibv_srq_init_attr {
+        srq_context: *mut c_void,
+        attr: ibv_srq_attr,
+    }
+
     struct ibv_qp_cap {
         max_send_wr: u32,
         max_recv_wr: u32,
@@ -99,7 +110,7 @@ layouts! {
         qp_context: *mut c_void,
         send_cq: *mut ibv_cq,
         recv_cq: *mut ibv_cq,
-        srq: *mut c_void,
+        srq: *mut ibv_srq,
         cap: ibv_qp_cap,
         qp_type: c_uint,
         sq_sig_all: c_int,
@@ -238,7 +249,7 @@ prefixes! {
         _compat_modify_srq: *mut c_void,
         _compat_query_srq: *mut c_void,
         _compat_destroy_srq: *mut c_void,
-        post_srq_recv: *mut c_void,
+        post_srq_recv: unsafe extern "C" fn(*mut ibv_srq, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> c_int,
         _compat_create_qp: *mut c_void,
         _compat_query_qp: *mut c_void,
         _compat_modify_qp: *mut c_void,
@@ -282,6 +293,10 @@ prefixes! {
         context: *mut ibv_context,
     }
 
+    struct ibv_srq {
+        context: *mut ibv_context,
+    }
+
     struct ibv_qp {
         context: *mut ibv_context,
         qp_context: *mut c_void,
@@ -308,6 +323,7 @@ constants! {
     }
     ibv_event_type {
         IBV_EVENT_DEVICE_FATAL = 8,
+        IBV_EVENT_QP_LAST_WQE_REACHED = 16,
     }
     ibv_mtu {
         IBV_MTU_256 = 1,
@@ -340,6 +356,7 @@ constants! {
         IBV_QPS_INIT = 1,
         IBV_QPS_RTR = 2,
         IBV_QPS_RTS = 3,
+        IBV_QPS_ERR = 6,
     }
     ibv_qp_type {
         IBV_QPT_RC = 2,

@@ -61,6 +61,14 @@ pub unsafe fn ibv_post_recv(pair: *mut ibv_qp, first: *mut ibv_recv_wr) -> c_int
 }
 
 /// # Safety
+/// As for `ibv_post_recv`.
+#[inline(always)]
+pub unsafe fn ibv_post_srq_recv(queue: *mut ibv_srq, first: *mut ibv_recv_wr) -> c_int {
+    // SAFETY: the caller vouches for the arguments, and a queue's context outlives it.
+    unsafe { ((*(*queue).context).ops.post_srq_recv)(queue, first, &mut std::ptr::null_mut()) }
+}
+
+/// # Safety
 /// `queue` is live, and `room` has space for `count` completions.
 #[inline(always)]
 pub unsafe fn ibv_poll_cq(queue: *mut ibv_cq, count: c_int, room: *mut ibv_wc) -> c_int {

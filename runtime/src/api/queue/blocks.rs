@@ -133,9 +133,9 @@ impl Queue {
         }
         let mut transfers = transfers.filter(|transfer| transfer.len > 0).peekable();
         while transfers.peek().is_some() {
-            self.submit([attachment; 2], false, |worker| {
-                while let Some(transfer) = transfers.next_if(|_| worker.has_room(rank)) {
-                    worker.submit(rank, transfer.operation(method, attachment)?);
+            self.submit([attachment; 2], false, |worker, flow| {
+                while let Some(transfer) = transfers.next_if(|_| worker.has_room(rank, flow)) {
+                    worker.submit(rank, flow, transfer.operation(method, attachment)?);
                 }
                 Ok(true)
             })?;

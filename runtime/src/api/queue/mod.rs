@@ -20,7 +20,7 @@ pub(crate) use self::ticket::wait_for_points;
 use crate::api::runtime::Runtime;
 use crate::base::counters::Stores;
 use crate::memory::SharedView;
-use crate::protocol::Completion;
+use crate::protocol::{Completion, FlowLease};
 use crate::{Place, Region, Result, Span, Update};
 
 /// Issues one-sided operations: they complete with no further call from either rank.
@@ -37,6 +37,7 @@ pub struct Queue {
     /// Where gets into plain slices land.
     scratch: Option<Region>,
     stores: Stores,
+    flow: FlowLease,
     runtime: Arc<Runtime>,
 }
 
@@ -55,7 +56,13 @@ struct Pending {
 
 impl Queue {
     pub(crate) fn new(runtime: &Arc<Runtime>) -> Self {
-        Self { pending: Vec::new(), scratch: None, stores: Stores::default(), runtime: Arc::clone(runtime) }
+        Self {
+            pending: Vec::new(),
+            scratch: None,
+            stores: Stores::default(),
+            flow: FlowLease::new(),
+            runtime: Arc::clone(runtime),
+        }
     }
 
     /// Copies `from` to the place `to`. The source must stay unchanged until a flush.

@@ -1,13 +1,19 @@
-//! The short way for a small put that is not a store: from the caller straight to the NIC or the pipe.
+//! The fast path of a small put that is not a store: from the caller straight to the NIC or the pipe.
 //!
-//! It has no failure of its own. Where anything is unusual it does nothing, and the long way finds out what.
+//! It has no failure of its own. Where anything is unusual it does nothing, and the slow path finds out what.
+
+use std::time::Duration;
 
 use persica_kernel_shim::Window;
 use persica_kernel_shim::socket::Piece;
 
 use super::{Pending, Queue};
 use crate::Place;
-use crate::protocol::SHORT_PUT;
+use crate::protocol::{SHORT_PUT, ShortPut};
+use crate::worker::{Attachment, Worker};
+
+/// A send queue that is full of short puts has room again within a round trip. After so long the put is held back.
+const SEND_SLOT_PATIENCE: Duration = Duration::from_millis(20);
 
 impl Queue {
     #[inline(never)]
@@ -32,10 +38,11 @@ impl Queue {
         if index.is_ok_and(|index| self.pending[index].fence_due) {
             return None;
         }
-        let last = {
-            let mut worker = self.runtime.progress.enter();
-            let target = attachment.is_open().then(|| attachment.target(offset, None))?;
-            worker.put_short(rank, source, &target)?
+        let outcome = self.runtime.progress.enter().put_short(self.flow.id(), source, attachment, offset);
+        let last = match outcome {
+            ShortPut::Started(number) => number,
+            ShortPut::SendQueueFull => self.wait_for_send_slot(source, attachment, offset)?,
+            ShortPut::Refused => return None,
         };
         self.runtime.progress.expect_work();
         match index {
@@ -43,5 +50,18 @@ impl Queue {
             Err(index) => self.pending.insert(index, Pending::new(rank, last)),
         }
         Some(())
+    }
+
+    /// A stream that outruns the NIC is paced by it. Holding its puts back would only make each dearer.
+    #[cold]
+    #[inline(never)]
+    fn wait_for_send_slot(&self, source: Piece<'_>, attachment: &Attachment, offset: usize) -> Option<u64> {
+        let put = |worker: &mut Worker| match worker.put_short(self.flow.id(), source, attachment, offset) {
+            ShortPut::Started(number) => Some(Some(number)),
+            ShortPut::SendQueueFull => None,
+            ShortPut::Refused => Some(None),
+        };
+        self.runtime.progress.expect_work();
+        self.runtime.progress.wait(Some(SEND_SLOT_PATIENCE), || "a send slot".into(), put)?
     }
 }

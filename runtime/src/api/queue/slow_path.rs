@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Pending, Queue};
 use crate::api::runtime::Runtime;
 use crate::api::transfer::{Direction, Transfer};
-use crate::protocol::{Across, Completion, Operation, Step};
+use crate::protocol::{Across, Completion, FlowId, Operation, Step};
 use crate::worker::Attachment;
 use crate::worker::Worker;
 use crate::{Memory, Place, Region, Result, Span, Update};
@@ -31,9 +31,9 @@ impl Pending {
         Self { rank, last, fenced: 0, fence_due: false, last_change: 0, requested: false }
     }
 
-    fn announce_fence(&mut self, worker: &mut Worker) {
+    fn announce_fence(&mut self, worker: &mut Worker, flow: FlowId) {
         if std::mem::take(&mut self.fence_due) {
-            worker.submit(self.rank, Operation::Other(Step::Fence(Across::AllLanes)));
+            worker.submit(self.rank, flow, Operation::Other(Step::Fence(Across::AllLanes)));
         }
     }
 }
@@ -53,9 +53,9 @@ impl Queue {
         &mut self,
         used: [&Attachment; 2],
         urgent: bool,
-        mut fill: impl FnMut(&mut Worker) -> Result<bool>,
+        mut fill: impl FnMut(&mut Worker, FlowId) -> Result<bool>,
     ) -> Result<()> {
-        let rank = used[0].id.rank;
+        let (rank, flow) = (used[0].id.rank, self.flow.id());
         let index = self.find(rank);
         let mut pending = index.map_or(Pending::new(rank, 0), |at| self.pending[at]);
         pending.last = with_room(&self.runtime, rank, |worker| {
@@ -63,8 +63,11 @@ impl Queue {
                 return Err(closed.why_closed(worker));
             }
             // The fence needs no room, so it is submitted at the first try, which has woken the progress thread.
-            pending.announce_fence(worker);
-            (worker.has_room(rank) && fill(worker)?).then(|| worker.dispatch(rank, urgent)).transpose()
+            pending.announce_fence(worker, flow);
+            if !worker.has_room(rank, flow) || !fill(worker, flow)? {
+                return Ok(None);
+            }
+            Ok(Some(flow.narrow(worker.dispatch(rank, urgent)?)))
         })?;
         match index {
             Ok(index) => self.pending[index] = pending,
@@ -88,10 +91,10 @@ impl Queue {
             view.window().skip(to.offset).copy_from(source);
             self.count_store(to, from.len);
         } else if from.len > 0 {
-            return self.submit([data, word], signal.is_some(), |worker| {
-                worker.submit(rank, data.transfer(Direction::Put, from.extent()?, to.offset));
+            return self.submit([data, word], signal.is_some(), |worker, flow| {
+                worker.submit(rank, flow, data.transfer(Direction::Put, from.extent()?, to.offset));
                 if let Some((place, update)) = signal {
-                    worker.submit(rank, word.signal(place.offset, update));
+                    worker.submit(rank, flow, word.signal(place.offset, update));
                 }
                 Ok(true)
             });
@@ -110,8 +113,8 @@ impl Queue {
         }
         while !bytes.is_empty() {
             let mut count = 0;
-            self.submit([attachment; 2], false, |worker| {
-                count = worker.put_bytes(to.handle.rank(), bytes, &attachment.target(to.offset, None));
+            self.submit([attachment; 2], false, |worker, flow| {
+                count = worker.put_bytes(to.handle.rank(), flow, bytes, &attachment.target(to.offset, None));
                 Ok(count > 0)
             })?;
             bytes = &bytes[count..];
@@ -175,10 +178,10 @@ impl Queue {
         let is_mapped = attachment.view().is_some();
         let before = self.find(rank).ok().map(|index| self.pending[index]);
         let requests = is_mapped && before.is_some_and(|pending| pending.last_change == pending.last);
-        self.submit([attachment; 2], urgent, |worker| {
-            let number = worker.submit(rank, change());
+        self.submit([attachment; 2], urgent, |worker, flow| {
+            let number = worker.submit(rank, flow, change());
             if requests {
-                worker.mark(rank, number, Completion::Remote);
+                worker.request_flush(rank, number, Completion::Remote);
             }
             Ok(true)
         })?;
@@ -200,9 +203,12 @@ impl Queue {
         if into.len == 0 {
             return Ok(());
         }
-        self.submit([attachment; 2], false, |worker| {
-            worker
-                .submit(from.handle.rank(), attachment.transfer(Direction::Get, into.extent()?, from.offset));
+        self.submit([attachment; 2], false, |worker, flow| {
+            worker.submit(
+                from.handle.rank(),
+                flow,
+                attachment.transfer(Direction::Get, into.extent()?, from.offset),
+            );
             Ok(true)
         })
     }

@@ -3,7 +3,6 @@
 use std::num::NonZeroUsize;
 
 use fastrand::Rng;
-use persica_kernel_shim::verbs::Remote;
 
 use super::{CALM, End, pair, random_bytes, target};
 use crate::base::atomic::{Change, Verb};
@@ -11,6 +10,7 @@ use crate::memory::{Cursor, Pattern};
 use crate::protocol::frame::{Frame, MAX_FRAME, MAX_GET, MAX_PAYLOAD};
 use crate::protocol::{CREDIT, Step};
 use crate::transport::Broken;
+use crate::transport::RemoteAddress;
 use crate::{Atomic, Update};
 
 const LEN: usize = 256;
@@ -43,7 +43,9 @@ fn random_frame(rng: &mut Rng) -> Frame {
     match rng.u8(..16) {
         0..4 => Frame::Put { region, at, len },
         4..7 => Frame::Get { region, at, len, into: None },
-        7 => Frame::Get { region, at, len, into: Some(Remote { address: rng.u64(..), key: rng.u32(..) }) },
+        7 => {
+            Frame::Get { region, at, len, into: RemoteAddress::from_words([rng.u64(..), rng.u32(..).into()]) }
+        }
         8..10 => {
             let verb = Verb::numbered(rng.u8(1..=7)).unwrap();
             let expected = if verb == Verb::CompareSwap { rng.u64(..) } else { 0 };
@@ -51,7 +53,7 @@ fn random_frame(rng: &mut Rng) -> Frame {
             Frame::Change { region, offset: start, change, fetches: rng.bool() }
         }
         10 => Frame::Fence,
-        11 => Frame::Ask,
+        11 => Frame::AckRequest,
         12 => Frame::Reply { len },
         13 => Frame::Fetched { len },
         14 => Frame::Ack { requests: size(rng) as u64 },
@@ -123,7 +125,7 @@ fn a_bad_frame_is_refused_with_no_access_and_no_large_allocation() {
         (encoded(Frame::Control { len: HUGE }), "over the limit"),
         (get(0, start, 0), "a get is empty"),
         (
-            encoded(Frame::Get { region: 0, at: start, len: 8, into: Some(Remote { address: 0, key: 0 }) }),
+            encoded(Frame::Get { region: 0, at: start, len: 8, into: RemoteAddress::from_words([0, 0]) }),
             "RDMA",
         ),
         (add(1, 0), absent),
@@ -133,7 +135,7 @@ fn a_bad_frame_is_refused_with_no_access_and_no_large_allocation() {
         (patched(add(0, 0), 2, 99), "no atomic 99"),
         (patched(add(0, 0), 4, 16), "of 16 bytes"),
         (patched(put(0, rows(0, 0, [1, 1, 0, 0]), 8), 40, 0), "no width"),
-        (patched(encoded(Frame::Ask), 0, 0), "no frame of kind 0"),
+        (patched(encoded(Frame::AckRequest), 0, 0), "no frame of kind 0"),
         (encoded(Frame::Reply { len: 9 }), "no get awaits"),
         (encoded(Frame::Fetched { len: 4 }), "no atomic awaits"),
         (encoded(Frame::Ack { requests: 3 }), "3 of 2 requests"),

@@ -1,6 +1,8 @@
 //! Two links joined by a pipe in memory, which takes and delivers bytes in seeded random fragments.
 
+mod flows;
 mod frames;
+mod reordering;
 mod traffic;
 
 use std::borrow::Cow;
@@ -13,7 +15,7 @@ use parking_lot::Mutex;
 use persica_kernel_shim::Window;
 use persica_kernel_shim::socket::Piece;
 
-use super::{Completion, Link, Operation, Reach, Step, Target};
+use super::{Completion, FlowId, Link, Operation, Reach, Step, Target};
 use crate::Transport;
 use crate::base::atomic::Change;
 use crate::gpu::Staging;
@@ -97,12 +99,16 @@ struct End {
 }
 
 fn pair(weather: Weather, rng: &mut Rng) -> [End; 2] {
+    pair_with(weather, rng, |pipe| pipe)
+}
+
+fn pair_with(weather: Weather, rng: &mut Rng, wrap: impl Fn(Box<dyn Pipe>) -> Box<dyn Pipe>) -> [End; 2] {
     let [there, back] = [Bytes::default(), Bytes::default()];
     [(&there, &back), (&back, &there)].map(|(outgoing, incoming)| {
         let (outgoing, incoming) = (Arc::clone(outgoing), Arc::clone(incoming));
         let pipe = FragmentingPipe { outgoing, incoming: Arc::clone(&incoming), weather, rng: rng.fork() };
         End {
-            link: Link::new(Box::new(pipe)),
+            link: Link::new(wrap(Box::new(pipe))),
             regions: Registry::new(),
             staging: Staging::default(),
             incoming,
@@ -144,28 +150,27 @@ impl End {
     }
 
     fn put(&mut self, from: Extent, to: Target) {
-        self.link.submit(Cow::Owned(Operation::Bytes { from, to }), &self.staging);
+        self.link.submit(FlowId::SHARED, Cow::Owned(Operation::Bytes { from, to }), &self.staging);
     }
 
     fn submit(&mut self, step: Step) {
-        self.link.submit(Cow::Owned(Operation::Other(step)), &self.staging);
+        self.link.submit(FlowId::SHARED, Cow::Owned(Operation::Other(step)), &self.staging);
     }
 
     fn change(&mut self, region: u64, offset: usize, change: impl Into<Change>, fetch_into: Option<Extent>) {
         self.submit(Step::Change { region, offset, change: change.into(), fetch_into });
     }
 
-    fn mark(&mut self, completion: Completion) {
-        let initiator = self.link.initiator();
-        initiator.mark(initiator.submitted(), completion);
+    fn request_flush(&mut self, completion: Completion) {
+        self.link.request_flush(self.link.initiator().submitted(), completion);
     }
 
     fn has_reached(&mut self, completion: Completion) -> bool {
         let initiator = self.link.initiator();
-        initiator.reached(completion) == initiator.submitted()
+        initiator.has_reached(initiator.submitted(), completion)
     }
 
-    /// One turn of the engine.
+    /// One turn of the worker.
     fn serve(&mut self) -> Result<bool, Broken> {
         Ok(self.link.receive(&self.regions, &mut self.staging)? | self.link.transmit(&mut self.staging)?)
     }
@@ -184,6 +189,6 @@ fn run_until(ends: &mut [End; 2], mut is_done: impl FnMut(&mut [End; 2]) -> bool
 
 #[track_caller]
 fn flush(ends: &mut [End; 2]) {
-    ends.iter_mut().for_each(|end| end.mark(Completion::Remote));
+    ends.iter_mut().for_each(|end| end.request_flush(Completion::Remote));
     run_until(ends, |ends| ends.iter_mut().all(|end| end.has_reached(Completion::Remote)));
 }

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use super::{BYTE_BY_BYTE, CALM, Weather, flush, pair, random_bytes, run_until, target};
 use crate::memory::Cursor;
 use crate::protocol::frame::MAX_PAYLOAD;
-use crate::protocol::{Across, CREDIT, Completion, Step};
+use crate::protocol::{Across, CREDIT, Completion, FlowId, Step};
 use crate::{Atomic, Block, Update};
 
 const START: Cursor = Cursor { start: 0, position: 0, pattern: None };
@@ -79,22 +79,22 @@ fn random_puts_and_gets_of_blocks_in_both_directions_match_a_model() {
 }
 
 #[test]
-fn a_transfer_of_several_frames_arrives_whole_around_notes() {
+fn a_transfer_of_several_frames_arrives_whole_around_control_messages() {
     let rng = &mut Rng::with_seed(1);
     let (mut ends, bytes) = (pair(CALM, rng), random_bytes(2 * MAX_PAYLOAD + 3, rng));
     let [source, got] = [bytes.clone(), vec![0; bytes.len()]].map(|bytes| ends[0].region(bytes));
     let copy = ends[1].region(vec![0; bytes.len()]);
     ends[0].put(ends[0].extent(source, START, bytes.len()), target(copy, START));
-    let notes = [0, 1, 100_000].map(|len| random_bytes(len, rng));
-    for note in &notes {
+    let messages = [0, 1, 100_000].map(|len| random_bytes(len, rng));
+    for message in &messages {
         ends[0].serve().unwrap();
-        ends[0].link.send_control(note);
+        ends[0].link.send_control(message);
     }
     flush(&mut ends);
     ends[0].submit(Step::Get { from: target(copy, START), into: ends[0].extent(got, START, bytes.len()) });
     flush(&mut ends);
     assert!(ends[0].contents(got) == bytes);
-    assert!(std::iter::from_fn(|| ends[1].link.next_control()).eq(notes));
+    assert!(std::iter::from_fn(|| ends[1].link.next_control()).eq(messages));
 }
 
 #[test]
@@ -113,13 +113,13 @@ fn a_signal_follows_its_data_and_a_scalar_never_tears() {
 }
 
 #[test]
-fn a_source_is_free_after_a_local_mark_and_the_data_there_after_a_remote_one() {
+fn a_source_is_free_after_a_local_flush_and_the_data_there_after_a_remote_one() {
     for (seed, len) in (0..).zip([8, 4096, 4097, 300_000]) {
         let rng = &mut Rng::with_seed(seed);
         let (mut ends, bytes) = (pair(Weather::random(rng), rng), random_bytes(len, rng));
         let (source, copy) = (ends[0].region(bytes.clone()), ends[1].region(vec![0; len]));
         ends[0].put(ends[0].extent(source, START, len), target(copy, START));
-        ends[0].mark(Completion::Local);
+        ends[0].request_flush(Completion::Local);
         run_until(&mut ends, |[end, _]| end.has_reached(Completion::Local));
         ends[0].window(source).write(&vec![0; len]);
         assert!(!ends[0].has_reached(Completion::Remote));
@@ -183,7 +183,7 @@ fn a_peer_that_does_not_read_bounds_what_is_copied_for_it() {
     let [mut end, _] = pair(CALM, &mut Rng::with_seed(4));
     let (bytes, mut taken) = (vec![1; 10_000], 0);
     for _ in 0..1000 {
-        taken += end.link.put_bytes(&bytes, &target(0, START), &mut end.staging);
+        taken += end.link.put_bytes(FlowId::SHARED, &bytes, &target(0, START), &mut end.staging);
         end.serve().unwrap();
     }
     assert!((CALM.capacity..512 << 10).contains(&taken), "{taken}");

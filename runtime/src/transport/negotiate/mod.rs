@@ -9,14 +9,16 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::tcp::TcpPipe;
-use super::{Broken, Pipe, VerbsPipe};
+use super::verbs::VerbsPipe;
+use super::{Broken, Interface, Pipe};
 use crate::bootstrap::{Channel, Directory, NoLink};
 use crate::transport::verbs::nic::Rails;
 use crate::{Settings, Transport};
 
-struct Talk<'a> {
+struct Negotiation<'a> {
     channel: Channel,
     directory: &'a Directory,
+    interface: &'a Interface,
     peer: usize,
 }
 
@@ -32,31 +34,33 @@ impl From<std::io::Error> for Setback {
     }
 }
 
+/// The pipe is for the worker that owns `interface`.
 pub(crate) fn negotiate(
     peer: usize,
     channel: Channel,
     directory: &Directory,
     settings: &Settings,
     nic: Result<&Rails, &String>,
+    interface: &Interface,
 ) -> Result<Box<dyn Pipe>, NoLink> {
-    let mut talk = Talk { channel, directory, peer };
-    if talk.channel.is_local() {
-        return Ok(Box::new(talk.share_rings()?));
+    let mut negotiation = Negotiation { channel, directory, interface, peer };
+    if negotiation.channel.is_local() {
+        return Ok(Box::new(negotiation.share_rings()?));
     }
-    match talk.connect_rdma(nic, settings) {
-        Ok((first, others)) => Ok(Box::new(VerbsPipe::new(first, others, talk.channel.into_socket()))),
+    match negotiation.connect_rdma(nic, settings) {
+        Ok((first, others)) => Ok(Box::new(VerbsPipe::new(first, others, negotiation.channel.into_socket()))),
         Err(Setback::Fatal(broken)) => Err(NoLink::Peer(broken.to_string())),
-        Err(Setback::NoRdma(excuse)) if talk.both_allow(Transport::Tcp) => {
-            Ok(Box::new(TcpPipe { socket: talk.channel.into_socket(), excuse }))
+        Err(Setback::NoRdma(reason)) if negotiation.both_allow(Transport::Tcp) => {
+            Ok(Box::new(TcpPipe { socket: negotiation.channel.into_socket(), fallback_reason: reason }))
         }
-        Err(Setback::NoRdma(excuse)) => Err(NoLink::Peer(format!(
-            "no transport reaches it: it shares no memory with this rank, there is no RDMA ({excuse}), and \
+        Err(Setback::NoRdma(reason)) => Err(NoLink::Peer(format!(
+            "no transport reaches it: it shares no memory with this rank, there is no RDMA ({reason}), and \
              PERSICA_TRANSPORT does not allow tcp on both"
         ))),
     }
 }
 
-impl Talk<'_> {
+impl Negotiation<'_> {
     fn is_lower_rank(&self) -> bool {
         self.directory.rank() < self.peer
     }
@@ -75,7 +79,7 @@ impl Talk<'_> {
     ) -> Result<(T, Shared), Setback> {
         self.channel.send(&outcome.as_ref().map(share))?;
         let theirs: Result<Shared, String> = self.channel.receive()?;
-        let blame = |rank: usize| move |reason| Setback::NoRdma(format!("on rank {rank}, {reason}"));
-        Ok((outcome.map_err(blame(self.directory.rank()))?, theirs.map_err(blame(self.peer))?))
+        let on_rank = |rank: usize| move |reason| Setback::NoRdma(format!("on rank {rank}, {reason}"));
+        Ok((outcome.map_err(on_rank(self.directory.rank()))?, theirs.map_err(on_rank(self.peer))?))
     }
 }

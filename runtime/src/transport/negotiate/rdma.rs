@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use persica_kernel_shim::verbs::Remote;
 use serde::{Deserialize, Serialize};
 
-use super::{Setback, Talk};
+use super::{Negotiation, Setback};
 use crate::transport::verbs::nic::{Address, Nic, Rails, pair_rails};
-use crate::transport::verbs::{Endpoint, Rail, Terms};
+use crate::transport::verbs::{Endpoint, Rail, Role, Terms};
 use crate::{Settings, Transport};
 
 /// Once one rail has answered, the others have this long: enough to send a lost packet again twice.
@@ -17,7 +17,7 @@ const GRACE: Duration = Duration::from_secs(3);
 struct Offer {
     queue_pair: u32,
     control: (u64, u32),
-    receives: u8,
+    receive_window: u8,
 }
 
 /// One of this rank's ports, with its number, and the peer's port that it is to reach.
@@ -31,7 +31,7 @@ struct Candidate<'a> {
 /// For each candidate, how far it has got, or why it has dropped out.
 type Outcomes<T> = Vec<Result<T, String>>;
 
-impl Talk<'_> {
+impl Negotiation<'_> {
     /// Returns the rail that carries frames, and the others.
     pub(super) fn connect_rdma(
         &mut self,
@@ -70,7 +70,7 @@ impl Talk<'_> {
             candidates.retain(|candidate| {
                 reasons.next().flatten().inspect(|why| candidate.nic.report_dropped(self.peer, why)).is_none()
             });
-            // Only the first has buffers for frames. Without it, those that work start again.
+            // Only the first rail can carry frames. If it has failed, those that work are connected again.
             let mut outcomes = outcomes.into_iter();
             if let Some(Ok(first)) = outcomes.next() {
                 return Ok((first, outcomes.flatten().collect()));
@@ -84,14 +84,16 @@ impl Talk<'_> {
         settings: &Settings,
     ) -> Result<Outcomes<Rail>, Setback> {
         let open = |(index, candidate): (usize, &Candidate<'_>)| {
-            Endpoint::new(candidate.nic, candidate.number, index == 0).map_err(|error| error.to_string())
+            let role = if index == 0 { Role::First } else { Role::Other };
+            let queues = &self.interface.nics[candidate.number];
+            Endpoint::new(candidate.nic, candidate.number, queues, role).map_err(|error| error.to_string())
         };
         let opened = self.agree_on_each(candidates.iter().enumerate().map(open).collect(), |endpoint| {
             let Remote { address, key } = endpoint.control();
             Offer {
                 queue_pair: endpoint.queue_pair(),
                 control: (address, key),
-                receives: endpoint.receives(),
+                receive_window: endpoint.receive_window(),
             }
         })?;
         let leads = self.is_lower_rank();
@@ -99,7 +101,7 @@ impl Talk<'_> {
             let terms = Terms {
                 route: nic.route_to(peer, offer.queue_pair, leads, settings)?,
                 control: Remote { address: offer.control.0, key: offer.control.1 },
-                receives: endpoint.receives().min(offer.receives),
+                receive_window: endpoint.receive_window().min(offer.receive_window),
                 max_message: nic.port.max_message.min(peer.max_message) as usize,
             };
             endpoint.connect(&terms).map_err(|error| error.to_string())
@@ -130,11 +132,11 @@ impl Talk<'_> {
             return Err(Setback::Fatal(crate::transport::Broken::protocol("it has paired other rails")));
         }
         // A reason from an earlier step already names its rank.
-        let blame = |rank: usize| {
+        let on_rank = |rank: usize| {
             move |why: String| if why.starts_with("on rank") { why } else { format!("on rank {rank}, {why}") }
         };
         let both = |(mine, theirs): (Result<T, String>, Result<Shared, String>)| {
-            Ok((mine.map_err(blame(self.directory.rank()))?, theirs.map_err(blame(self.peer))?))
+            Ok((mine.map_err(on_rank(self.directory.rank()))?, theirs.map_err(on_rank(self.peer))?))
         };
         Ok(outcomes.into_iter().zip(theirs).map(both).collect())
     }

@@ -6,12 +6,12 @@ use std::os::fd::AsFd;
 use persica_kernel_shim::limits;
 use persica_kernel_shim::memory::{Mapping, SharedFile};
 
-use super::Talk;
+use super::Negotiation;
 use crate::bootstrap::NoLink;
 use crate::transport::Broken;
 use crate::transport::shm::{FILE_LEN, ShmPipe};
 
-impl Talk<'_> {
+impl Negotiation<'_> {
     /// A rank that only hung up at a failure would be taken for dead, so each says how it went.
     pub(super) fn share_rings(mut self) -> Result<ShmPipe, NoLink> {
         let (me, is_lower_rank) = (self.directory.rank(), self.is_lower_rank());

@@ -3,21 +3,27 @@
 use std::sync::Arc;
 
 use persica_kernel_shim::socket::Piece;
-use persica_kernel_shim::verbs::{
-    self, Access, Action, Atomics, Buffer, QueuePair, QueuePairConfig, Remote, Route,
-};
+use persica_kernel_shim::verbs::{self, Access, Action, Atomics, Buffer, QueuePairConfig, Remote, Route};
 
+use super::nic::Nic;
+use super::nic_queues::{NicQueues, POOLED_PEERS};
+use super::queue_pair::SharedQueuePair;
 use super::send_queue::{self, SendQueue};
-use super::{Far, RECEIVE_LEN, WriteList};
+use super::{MESSAGE_LEN, RECEIVE_WINDOW, WriteList};
 use crate::Update;
 use crate::gpu::layout::NIC_WORD;
 use crate::memory::{Extent, Flush};
-use crate::transport::Broken;
-use crate::transport::verbs::nic::Nic;
+use crate::transport::rma::RemoteMemory;
+use crate::transport::{Inline, Release, RemoteAddress};
 
-/// Below 256, so that one byte can count them.
-const RECEIVES: u8 = 32;
-const SEND_DEPTH: u32 = 512;
+/// Send slots. With our inline size and gather list, mlx5 makes each 320 bytes, and rounds the queue up to a power of
+/// two: to 256 KiB in a small job, and otherwise to 32 KiB on the first rail and 16 KiB on each other one.
+const DEPTH_IN_SMALL_JOB: u32 = 512;
+const FIRST_RAIL_DEPTH: u32 = 100;
+const OTHER_RAIL_DEPTH: u32 = 48;
+
+/// Enough for a frame's header and a small payload. With its own header it takes as much room as a full gather list.
+const INLINE: u32 = 124;
 
 /// A heartbeat may stand behind a send queue full of these, which takes 2 s at 10 Gb/s.
 const LONGEST_REQUEST: usize = 4 << 20;
@@ -25,93 +31,98 @@ const LONGEST_REQUEST: usize = 4 << 20;
 /// A lost packet repeats the rest of its read, and Soft-RoCE takes many seconds over one of a few MiB.
 pub(super) const LONGEST_READ: usize = 128 << 10;
 
-/// Enough for a frame's header and a small payload. Each byte asked for widens every send slot.
-const INLINE: u32 = 128;
+/// Offsets in a rail's control block, which is registered host memory that the peer knows.
+mod control {
+    /// The peer writes here how many of our messages it has read.
+    pub(super) const READ_COUNT: u64 = 0;
+    /// The peer reads this byte to flush its writes.
+    pub(super) const PROBE: u64 = 64;
+    /// The peer writes this byte to flush its own GPU. Nobody reads it.
+    pub(super) const SINK: u64 = 96;
+    /// Our own probes and atomics return here.
+    pub(super) const SCRATCH: usize = 128;
+    pub(super) const LEN: usize = 192;
+}
 
-/// The control block: the count that the peer writes, a byte that it reads, one that it writes and nobody reads, and
-/// where our reads land.
-pub(super) const REPOSTED_AT: usize = 0;
-const PROBE_AT: u64 = 64;
-const SINK_AT: u64 = 96;
-const SCRATCH_AT: usize = 128;
-const CONTROL_LEN: usize = 192;
+/// What a rail does for its link.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    /// Everything, frames included.
+    First,
+    /// Only stripes of long transfers, so it needs no buffers.
+    Other,
+}
 
 /// A queue pair that is not connected yet.
 pub(crate) struct Endpoint {
-    pair: QueuePair,
+    // First, so that the queue pair is gone before any memory that it uses.
+    queue: SendQueue,
     control: Buffer,
-    bounce: Buffer,
-    nic: usize,
-    can_add: bool,
-    depth: u32,
-    pieces: u32,
-    receives: u8,
+    receive_window: u8,
 }
 
 /// What the two ends have agreed on.
 pub(crate) struct Terms {
     pub(crate) route: Route,
     pub(crate) control: Remote,
-    pub(crate) receives: u8,
+    pub(crate) receive_window: u8,
     pub(crate) max_message: usize,
 }
 
 impl Endpoint {
-    /// Only a link's first rail carries frames, so the others pin no buffers for them.
-    pub(crate) fn new(nic: &Nic, number: usize, carries_frames: bool) -> verbs::Result<Self> {
+    /// `number` is the NIC's place among this rank's rails.
+    pub(crate) fn new(nic: &Nic, number: usize, queues: &Arc<NicQueues>, role: Role) -> verbs::Result<Self> {
         let limits = nic.device.limits();
-        let depth = SEND_DEPTH.min(limits.max_qp_wr).min(limits.max_cqe / 2);
-        let (receives, receive_len, bounce_len) = match carries_frames {
-            true => (depth.min(RECEIVES.into()) as u8, RECEIVE_LEN, send_queue::BOUNCE_LEN),
-            false => (1, 0, 0),
+        let depth = match role {
+            _ if queues.peers < POOLED_PEERS => DEPTH_IN_SMALL_JOB,
+            Role::First => FIRST_RAIL_DEPTH,
+            Role::Other => OTHER_RAIL_DEPTH,
         };
-        let pieces = limits.max_sge.clamp(1, send_queue::MAX_PIECES as u32);
         let config = QueuePairConfig {
             port: nic.port.number,
             pkey_index: nic.pkey_index,
-            send_depth: depth,
-            pieces,
-            receive_depth: receives.into(),
-            receive_len,
+            send_depth: depth.min(limits.max_qp_wr).min(limits.max_cqe / 2),
+            pieces: limits.max_sge.clamp(1, send_queue::MAX_PIECES as u32),
             inline: INLINE,
         };
+        let private_depth = config.send_depth.min(RECEIVE_WINDOW.into());
+        let buffers = (role == Role::First).then(|| queues.buffers(private_depth)).transpose()?;
+        let (receives, bounce) = buffers.map(|buffers| (buffers.receives, buffers.bounce)).unzip();
+        let receive_window =
+            receives.as_ref().map_or(0, |queue| queue.depth().min(RECEIVE_WINDOW.into()) as u8);
+        let pair = SharedQueuePair::new(queues, receives, config)?;
         Ok(Self {
-            pair: QueuePair::new(&nic.device, config)?,
-            control: Buffer::new(&nic.device, CONTROL_LEN, Access::Remote)?,
-            bounce: Buffer::new(&nic.device, bounce_len, Access::Local)?,
-            nic: number,
-            can_add: limits.atomics != Atomics::None,
-            depth,
-            pieces,
-            receives,
+            queue: SendQueue::new(pair, number, bounce, &config),
+            control: Buffer::new(&nic.device, control::LEN, Access::Remote)?,
+            receive_window,
         })
     }
 
     pub(crate) fn queue_pair(&self) -> u32 {
-        self.pair.number()
+        self.queue.pair.verbs.number()
     }
 
     pub(crate) fn control(&self) -> Remote {
         Remote { address: self.control.window().address(), key: self.control.rkey() }
     }
 
-    pub(crate) fn receives(&self) -> u8 {
-        self.receives
+    pub(crate) fn receive_window(&self) -> u8 {
+        self.receive_window
     }
 
     pub(crate) fn connect(mut self, terms: &Terms) -> verbs::Result<Rail> {
-        self.pair.connect(&terms.route)?;
+        self.queue.pair.verbs.connect(&terms.route)?;
         Ok(Rail {
-            queue: SendQueue::new(self.pair, self.nic, self.bounce, self.depth, self.pieces),
+            has_atomics: self.queue.pair.verbs.device().limits().atomics != Atomics::None,
+            queue: self.queue,
             control: self.control,
             peer_control: terms.control,
-            receives: terms.receives,
+            receive_window: terms.receive_window,
             max_message: terms.max_message.min(LONGEST_REQUEST),
             wrote_host: false,
             wrote_gpu: None,
             filled_gpu: None,
             last_add: 0,
-            can_add: self.can_add,
         })
     }
 }
@@ -119,18 +130,25 @@ impl Endpoint {
 pub(crate) struct Rail {
     // First, so that the queue pair is gone before any memory that it uses.
     pub(super) queue: SendQueue,
-    pub(super) control: Buffer,
-    pub(super) peer_control: Remote,
-    pub(super) receives: u8,
+    control: Buffer,
+    peer_control: Remote,
+    pub(super) receive_window: u8,
     pub(super) max_message: usize,
-    /// What has been written since placement was last proved.
+    pub(super) has_atomics: bool,
+    /// Whether host memory has been written since the last flush, and a byte of the GPU that has.
     wrote_host: bool,
-    wrote_gpu: Option<(Remote, Far)>,
+    wrote_gpu: Option<RemoteAddress>,
     /// A byte of this rank's GPU memory that a read has filled, if that GPU needs a flush and has not had one.
     filled_gpu: Option<Extent>,
     /// The latest add to a signal, which later writes and sends can overtake.
     last_add: u64,
-    pub(super) can_add: bool,
+}
+
+impl From<RemoteAddress> for Remote {
+    #[inline(always)]
+    fn from(RemoteAddress { address, key, .. }: RemoteAddress) -> Self {
+        Self { address, key }
+    }
 }
 
 impl Rail {
@@ -139,66 +157,89 @@ impl Rail {
     }
 
     pub(super) fn max_copy(&self) -> usize {
-        self.max_message.min(RECEIVE_LEN)
+        self.max_message.min(MESSAGE_LEN)
     }
 
-    /// Writes at most `room` bytes from the front of `from`, and returns how many. `prompt` asks for the
-    /// source back as soon as all of it has gone, with no mark to follow.
+    fn in_peer_control(&self, offset: u64) -> Remote {
+        Remote { address: self.peer_control.address.wrapping_add(offset), ..self.peer_control }
+    }
+
+    /// How many of this end's messages the peer has read, modulo 256.
+    pub(super) fn read_by_peer(&self) -> u8 {
+        let mut count = [0];
+        self.control.window().skip(control::READ_COUNT as usize).read(&mut count);
+        count[0]
+    }
+
+    /// Tells the peer the same of its messages. False if there is no room.
+    pub(super) fn report_read(&mut self, count: u8) -> bool {
+        let write = Action::Write(self.in_peer_control(control::READ_COUNT));
+        self.queue.post_copy(write, &[Piece::Bytes(&[count])], 1) > 0
+    }
+
     #[inline]
     pub(super) fn write(
         &mut self,
         from: &mut Extent,
-        room: usize,
-        to: Remote,
-        far: Far,
-        prompt: bool,
+        limit: usize,
+        to: RemoteAddress,
+        release: Release,
     ) -> usize {
-        let limit = room.min(self.max_message);
-        let count = self.queue.post_from(Action::Write(to), from, limit, prompt && from.len() <= limit);
+        let limit = limit.min(self.max_message);
+        // One completion, for the last request, releases all of the source.
+        let release = if from.len() <= limit { release } else { Release::Eventually };
+        let count = self.queue.post_from(Action::Write(to.into()), from, limit, release);
         from.advance(count);
-        self.count_write(count, to, far)
+        self.count_write(count, to)
     }
 
     #[inline]
-    pub(super) fn write_bytes(&mut self, bytes: &[u8], to: Remote, far: Far) -> usize {
-        let count = self.queue.post_copy(Action::Write(to), &[Piece::Bytes(bytes)], self.max_copy());
-        self.count_write(count, to, far)
+    pub(super) fn write_bytes(&mut self, bytes: &[u8], to: RemoteAddress) -> usize {
+        let count = self.queue.post_copy(Action::Write(to.into()), &[Piece::Bytes(bytes)], self.max_copy());
+        self.count_write(count, to)
     }
 
     #[inline(always)]
-    pub(super) fn write_inline(&mut self, bytes: Piece<'_>, to: Remote, far: Far) -> Result<bool, Broken> {
-        let is_posted = self.queue.write_at_once(bytes, to)?;
-        self.count_write(is_posted.into(), to, far);
-        Ok(is_posted)
+    pub(super) fn write_inline(&mut self, bytes: Piece<'_>, to: RemoteAddress) -> verbs::Result<Inline> {
+        let outcome = self.queue.write_at_once(bytes, to.into())?;
+        if outcome == Inline::Posted {
+            self.count_write(1, to);
+        }
+        Ok(outcome)
     }
 
     pub(super) fn write_list(&mut self, list: &Arc<WriteList>, next: usize) -> usize {
         let count = self.queue.post_list(list, next);
         let Some(last) = list.writes[next..next + count].last() else { return 0 };
-        self.count_write(count, last.to, list.far)
+        self.count_write(
+            count,
+            RemoteAddress { address: last.to.address, key: last.to.key, memory: list.memory },
+        )
     }
 
+    /// Notes what the next flush has to read back, if `count` is not 0. Returns `count`.
     #[inline]
-    fn count_write(&mut self, count: usize, to: Remote, far: Far) -> usize {
-        match far {
+    fn count_write(&mut self, count: usize, to: RemoteAddress) -> usize {
+        match to.memory {
             _ if count == 0 => {}
-            Far::Host | Far::Lent => self.wrote_host = true,
-            Far::Gpu(..) => self.count_gpu_write(to, far),
+            RemoteMemory::Host | RemoteMemory::GetBuffer => self.wrote_host = true,
+            RemoteMemory::Gpu(..) => self.count_gpu_write(to),
         }
         count
     }
 
-    /// Only one GPU's writes are kept track of, so those to another are put in place first.
-    fn count_gpu_write(&mut self, to: Remote, far: Far) {
-        self.place_gpu_writes(|earlier| earlier != far);
-        self.wrote_gpu = Some((to, far));
+    /// Only one GPU's writes are kept track of, so those to another are flushed first.
+    #[inline(never)]
+    fn count_gpu_write(&mut self, to: RemoteAddress) {
+        self.flush_peer_gpu_if(|earlier| earlier != to.memory);
+        self.wrote_gpu = Some(to);
     }
 
-    /// Holds later work until the writes to a GPU are in place, if `is_needed` says so of that GPU.
+    /// Holds later work until the writes to the peer's GPU have landed, if `is_needed` says so of that GPU.
     #[inline]
-    fn place_gpu_writes(&mut self, is_needed: impl Fn(Far) -> bool) {
-        if let Some((place, _)) = self.wrote_gpu.take_if(|(_, far)| is_needed(*far)) {
-            self.read_back(place);
+    fn flush_peer_gpu_if(&mut self, is_needed: impl Fn(RemoteMemory) -> bool) {
+        if let Some(place) = self.wrote_gpu.take_if(|place| is_needed(place.memory)) {
+            self.read_back(place.into());
             self.queue.fence_next();
         }
     }
@@ -213,40 +254,48 @@ impl Rail {
     /// Keeps later writes behind the earlier ones, which the queue pair's order does only for host memory.
     #[inline]
     pub(super) fn fence(&mut self) {
-        self.place_gpu_writes(|_| true);
+        self.flush_peer_gpu_if(|_| true);
         self.follow_adds();
     }
 
-    /// A signal's memory is strictly ordered, so it lands after the earlier writes to its own GPU. It may pass those
-    /// that take another way through the peer's host.
-    pub(super) fn signal(&mut self, signal: Remote, far: Far, update: Update) -> bool {
-        self.place_gpu_writes(|earlier| earlier != far || matches!(far, Far::Gpu(_, Flush::Always)));
+    /// Holds the next frame until running kernels at the peer can see every earlier write.
+    #[inline]
+    pub(super) fn fence_frames(&mut self) {
+        self.flush_peer_gpu_if(|memory| !matches!(memory, RemoteMemory::Gpu(_, Flush::Never)));
+        self.follow_adds();
+    }
+
+    /// A signal's memory is strictly ordered, so it lands after the earlier writes to its own GPU. It could pass those
+    /// that take another way through the peer's host, so they are flushed.
+    pub(super) fn signal(&mut self, signal: RemoteAddress, update: Update) -> bool {
+        let is_unordered = matches!(signal.memory, RemoteMemory::Gpu(_, Flush::Always));
+        self.flush_peer_gpu_if(|earlier| earlier != signal.memory || is_unordered);
         if std::mem::take(&mut self.wrote_host) {
             self.probe();
             self.queue.fence_next();
         }
         match update {
             Update::Add(addend) => {
-                let word = Remote { address: signal.address.wrapping_add(NIC_WORD), ..signal };
+                let word = signal.offset(NIC_WORD as usize).into();
                 self.post_fetch(Action::FetchAdd { word, addend }, size_of::<u64>());
-                // Its reply shows as much as that of a read would.
-                (self.last_add, self.wrote_gpu) = (self.queue.posted(), None);
+                self.last_add = self.queue.posted();
+                // The atomic's response shows that the earlier writes have landed, as a read's would.
+                self.wrote_gpu = None;
                 true
             }
             Update::Set(value) => {
                 self.follow_adds();
-                self.write_bytes([value, 0].map(u64::to_le_bytes).as_flattened(), signal, far) > 0
+                self.write_bytes([value, 0].map(u64::to_le_bytes).as_flattened(), signal) > 0
             }
         }
     }
 
-    /// Reads at most `len` bytes into the front of `into`, and returns how many. The read that fills
-    /// `into` asks for a completion.
-    pub(super) fn read(&mut self, from: Remote, len: usize, into: &mut Extent) -> usize {
-        // Not every NIC can scatter what it reads.
-        let under_one_key = into.storage().local_key(self.queue.nic(), into.address()).map_or(0, |key| key.1);
-        let limit = len.min(into.run()).min(under_one_key).min(self.max_read());
-        let count = self.queue.post_from(Action::Read(from), into, limit, into.len() <= limit);
+    pub(super) fn read(&mut self, from: RemoteAddress, limit: usize, into: &mut Extent) -> usize {
+        // Not every NIC can scatter what it reads, so a read fills one run of bytes under one key.
+        let under_one_key = self.queue.local_key(into.storage(), into.address()).map_or(0, |(_, run)| run);
+        let limit = limit.min(into.run()).min(under_one_key).min(self.max_read());
+        let release = if into.len() <= limit { Release::Promptly } else { Release::Eventually };
+        let count = self.queue.post_from(Action::Read(from.into()), into, limit, release);
         if count > 0 && into.storage().facts.as_ref().is_some_and(|gpu| gpu.flush != Flush::Never) {
             if self.filled_gpu.as_ref().is_some_and(|earlier| earlier.storage().gpu() != into.storage().gpu())
             {
@@ -258,17 +307,20 @@ impl Rail {
         count
     }
 
-    /// This rank's GPU shows kernels what reads have brought only once the NIC has read from it, which sending a
-    /// byte of it makes the NIC do.
+    /// Kernels on this rank's GPU see what reads have brought only once the NIC has read from that GPU. Writing one of
+    /// its bytes to the peer makes the NIC do so.
     fn flush_own_gpu(&mut self) {
         if let Some(byte) = self.filled_gpu.take() {
-            let address = self.peer_control.address.wrapping_add(SINK_AT);
-            self.queue.post_after_reads(byte, Remote { address, ..self.peer_control });
+            self.queue.post_after_reads(byte, self.in_peer_control(control::SINK));
         }
     }
 
     fn post_fetch(&mut self, action: Action, len: usize) {
-        self.queue.post_fetch(action, self.control.window().skip(SCRATCH_AT).take(len), self.control.lkey());
+        self.queue.post_fetch(
+            action,
+            self.control.window().skip(control::SCRATCH).take(len),
+            self.control.lkey(),
+        );
     }
 
     /// A read returns only after the writes before it have reached that same memory.
@@ -276,9 +328,9 @@ impl Rail {
         self.post_fetch(Action::Read(from), 1);
     }
 
+    /// Reads back the peer's host memory.
     fn probe(&mut self) {
-        let address = self.peer_control.address.wrapping_add(PROBE_AT);
-        self.read_back(Remote { address, ..self.peer_control });
+        self.read_back(self.in_peer_control(control::PROBE));
     }
 
     /// Two NICs on different fabrics connect without complaint, so a read of real bytes decides. The
@@ -286,37 +338,20 @@ impl Rail {
     pub(crate) fn has_answered(&mut self) -> verbs::Result<bool> {
         if self.queue.posted() == 0 {
             self.probe();
-            self.queue.pair.ring()?;
+            self.queue.ring()?;
         }
-        self.poll_requests()?;
+        self.queue.pair.poll_nic();
+        self.queue.collect()?;
         Ok(self.is_idle())
-    }
-
-    /// Collects completions where no frame can have come, and says whether there were any.
-    pub(super) fn poll_requests(&mut self) -> verbs::Result<bool> {
-        let before = self.queue.completed();
-        while let Some(completion) = self.queue.pair.poll()? {
-            if let verbs::Completion::Sent { id } = completion {
-                self.queue.complete(id);
-            }
-        }
-        Ok(self.queue.completed() > before)
     }
 
     pub(super) fn is_idle(&self) -> bool {
         self.queue.completed() == self.queue.posted()
     }
 
-    /// Holds the next frame until running kernels at the peer can see every earlier write.
-    #[inline]
-    pub(super) fn flush_gpu(&mut self) {
-        self.place_gpu_writes(|far| !matches!(far, Far::Gpu(_, Flush::Never)));
-        self.follow_adds();
-    }
-
     /// Returns a work request whose completion shows every write so far to be in the peer's memory. A
     /// write's own completion shows only that the peer's NIC has it.
-    pub(super) fn prove_placement(&mut self) -> u64 {
+    pub(super) fn flush(&mut self) -> u64 {
         self.fence();
         self.flush_own_gpu();
         if std::mem::take(&mut self.wrote_host) {
@@ -325,9 +360,9 @@ impl Rail {
         self.queue.last_signalled()
     }
 
-    /// Makes sure that the rail will become idle, and then have placed all its writes.
+    /// Makes sure that the rail will become idle, with all its writes landed.
     pub(super) fn drain(&mut self) {
-        if self.prove_placement() < self.queue.posted() {
+        if self.flush() < self.queue.posted() {
             self.probe();
         }
     }

@@ -7,18 +7,18 @@ use std::sync::Arc;
 
 use persica_kernel_shim::Window;
 use persica_kernel_shim::socket::Piece;
-use persica_kernel_shim::verbs::{self, Action, Buffer, Local, Payload, QueuePair, Remote, Work};
+use persica_kernel_shim::verbs::{self, Action, Local, Payload, QueuePairConfig, Remote, Work};
 
 use super::WriteList;
-use crate::memory::Extent;
-use crate::transport::{gather, total_len};
-
-/// The ring into which bytes are copied that are neither registered nor short enough to go inline.
-pub(super) const BOUNCE_LEN: usize = 128 << 10;
+use super::bounce::{BouncePool, Bounces};
+use super::nic::MemoryRegions;
+use super::queue_pair::SharedQueuePair;
+use crate::memory::{Extent, Storage};
+use crate::transport::{Inline, Release, gather, total_len};
 
 const SIGNAL_EVERY: u64 = 64;
 
-/// Slots kept for the requests that a mark or a signal adds.
+/// Slots kept for the requests that a flush or a signal adds.
 const RESERVE: u64 = 2;
 
 /// Longer payloads are not sent inline, whatever the NIC allows.
@@ -28,28 +28,19 @@ const MAX_INLINE: usize = 256;
 pub(super) const MAX_PIECES: usize = 8;
 
 enum Held {
-    Memory {
-        _alive: Extent,
-    },
-    List {
-        _alive: Arc<WriteList>,
-    },
-    /// The bounce ring up to this count.
-    Bounce(u64),
+    Memory { _alive: Extent },
+    List { _alive: Arc<WriteList> },
 }
 
 pub(super) struct SendQueue {
     // First, so that the NIC has stopped before the memory below is let go.
-    pub(super) pair: QueuePair,
+    pub(super) pair: SharedQueuePair,
     /// Which of this rank's NICs the queue pair is on.
     nic: usize,
     held: VecDeque<(u64, Held)>,
-    bounce: Buffer,
-    bounce_taken: u64,
-    bounce_freed: u64,
-    /// How far the bounce ring was taken at the last signalled request.
-    bounce_signalled: u64,
-    depth: u64,
+    bounces: Option<Bounces>,
+    /// The most requests that are outstanding, without the reserve.
+    capacity: u64,
     signal_every: u64,
     max_pieces: usize,
     posted: u64,
@@ -59,23 +50,42 @@ pub(super) struct SendQueue {
 }
 
 impl SendQueue {
-    pub(super) fn new(pair: QueuePair, nic: usize, bounce: Buffer, depth: u32, max_pieces: u32) -> Self {
+    pub(super) fn new(
+        pair: SharedQueuePair,
+        nic: usize,
+        bounce: Option<Arc<BouncePool>>,
+        config: &QueuePairConfig,
+    ) -> Self {
+        let capacity = u64::from(config.send_depth).saturating_sub(RESERVE);
         Self {
             pair,
             nic,
-            held: VecDeque::with_capacity(depth as usize),
-            bounce,
-            bounce_taken: 0,
-            bounce_freed: 0,
-            bounce_signalled: 0,
-            depth: depth.into(),
-            signal_every: SIGNAL_EVERY.min(u64::from(depth / 2)).max(1),
-            max_pieces: max_pieces as usize,
+            held: VecDeque::with_capacity(config.send_depth as usize),
+            bounces: bounce.map(Bounces::new),
+            capacity,
+            signal_every: (capacity / 2).clamp(1, SIGNAL_EVERY),
+            max_pieces: config.pieces as usize,
             posted: 0,
             last_signalled: 0,
             completed: 0,
             fence_next: false,
         }
+    }
+
+    /// The key for `address` on this NIC, and for how many bytes it holds.
+    #[inline]
+    pub(super) fn local_key(&self, storage: &Storage, address: u64) -> Option<(u32, usize)> {
+        MemoryRegions::of(storage)?.local_keys.at(self.nic, address)
+    }
+
+    /// Whether any outstanding request reads or fills a region. All others are short.
+    pub(super) fn holds_memory(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn ring(&mut self) -> verbs::Result<()> {
+        self.pair.verbs.ring()
     }
 
     pub(super) fn nic(&self) -> usize {
@@ -96,7 +106,7 @@ impl SendQueue {
 
     #[inline(always)]
     pub(super) fn has_room(&self) -> bool {
-        self.posted - self.completed + RESERVE < self.depth
+        self.posted - self.completed < self.capacity
     }
 
     /// Holds the next request, and so all after it, until earlier reads have returned.
@@ -106,44 +116,49 @@ impl SendQueue {
 
     /// Counts one more request, and says whether it is to give a completion.
     #[inline(always)]
-    fn count_request(&mut self, prompt: bool) -> bool {
+    fn count_request(&mut self, release: Release) -> bool {
         self.posted += 1;
         // mlx5 frees send slots only when a completion is polled, so ask for one before the queue can fill.
-        let signalled = prompt || self.posted - self.last_signalled >= self.signal_every;
+        let signalled =
+            release == Release::Promptly || self.posted - self.last_signalled >= self.signal_every;
         if signalled {
-            (self.last_signalled, self.bounce_signalled) = (self.posted, self.bounce_taken);
+            self.last_signalled = self.posted;
         }
         signalled
     }
 
-    fn post(&mut self, action: Action, payload: Payload<'_>, prompt: bool) {
-        let (signalled, fenced) = (self.count_request(prompt), std::mem::take(&mut self.fence_next));
-        self.pair.push(Work { id: self.posted, action, payload, signalled, fenced });
+    fn post(&mut self, action: Action, payload: Payload<'_>, release: Release) {
+        let signalled = self.count_request(release);
+        let fenced = std::mem::take(&mut self.fence_next);
+        self.pair.verbs.push(Work { id: self.posted, action, payload, signalled, fenced });
     }
 
-    /// Hands the NIC an inline write, unless it has to wait or join a batch, and says whether it did.
+    /// Hands the NIC an inline write, unless it has to wait or join a batch.
     #[inline(always)]
-    pub(super) fn write_at_once(&mut self, bytes: Piece<'_>, to: Remote) -> verbs::Result<bool> {
-        if !self.pair.can_write_at_once(bytes.len()) || !self.has_room() || self.fence_next {
-            return Ok(false);
+    pub(super) fn write_at_once(&mut self, bytes: Piece<'_>, to: Remote) -> verbs::Result<Inline> {
+        if !self.pair.verbs.can_write_at_once(bytes.len()) || self.fence_next {
+            return Ok(Inline::Unsuited);
         }
-        let signalled = self.count_request(false);
-        self.pair.write_at_once(self.posted, bytes, to, signalled).map(|()| true)
+        if !self.has_room() {
+            return Ok(Inline::Full);
+        }
+        let signalled = self.count_request(Release::Eventually);
+        self.pair.verbs.write_at_once(self.posted, bytes, to, signalled).map(|()| Inline::Posted)
     }
 
     /// Posts the writes from `next` on for which there is room, and returns how many.
     pub(super) fn post_list(&mut self, list: &Arc<WriteList>, next: usize) -> usize {
-        let room = self.depth.saturating_sub(self.posted - self.completed + RESERVE) as usize;
+        let room = self.capacity.saturating_sub(self.posted - self.completed) as usize;
         let mut writes = &list.writes[next..list.writes.len().min(next + room)];
         let count = writes.len();
         while !writes.is_empty() {
             let until_signal = self.last_signalled + self.signal_every - self.posted - 1;
             let (plain, rest) =
                 writes.split_at(if self.fence_next { 0 } else { writes.len().min(until_signal as usize) });
-            self.pair.push_writes(plain);
+            self.pair.verbs.push_writes(plain);
             self.posted += plain.len() as u64;
             let Some((flagged, rest)) = rest.split_first() else { break };
-            self.post(Action::Write(flagged.to), Payload::Registered(&[flagged.from]), false);
+            self.post(Action::Write(flagged.to), Payload::Registered(&[flagged.from]), Release::Eventually);
             writes = rest;
         }
         if count > 0 {
@@ -152,105 +167,111 @@ impl SendQueue {
         count
     }
 
-    fn fits_inline(&self, len: usize) -> bool {
-        len <= self.pair.max_inline().min(MAX_INLINE)
+    fn max_inline(&self) -> usize {
+        self.pair.verbs.max_inline().min(MAX_INLINE)
     }
 
     /// Posts at most `limit` bytes at the front of registered memory, and returns how many.
-    pub(super) fn post_from(&mut self, action: Action, memory: &Extent, limit: usize, prompt: bool) -> usize {
+    pub(super) fn post_from(
+        &mut self,
+        action: Action,
+        memory: &Extent,
+        limit: usize,
+        release: Release,
+    ) -> usize {
         let len = memory.len().min(limit);
         // Only host memory has a window. Inline data is copied by the CPU, which cannot read a GPU.
-        if let Some(window) = memory.window().filter(|window| window.len() >= len && self.fits_inline(len))
+        if let Some(window) = memory.window().filter(|window| window.len() >= len && len <= self.max_inline())
             && !matches!(action, Action::Read(_))
         {
-            return self.post_inline(action, &[Piece::Window(window)], len, prompt);
+            return self.post_inline(action, &[Piece::Window(window)], len, release);
         }
         if !self.has_room() {
             return 0;
         }
-        let (mut pieces, mut used, mut count, mut at) =
-            ([Local::default(); MAX_PIECES], 0, 0, memory.cursor());
+        let Some(regions) = MemoryRegions::of(memory.storage()) else { return 0 };
+        let mut pieces = [Local::default(); MAX_PIECES];
+        let mut at = memory.cursor();
+        let (mut used, mut count) = (0, 0);
         while used < self.max_pieces && count < len {
             let address = memory.storage().address() + at.offset() as u64;
-            let Some((key, under_key)) = memory.storage().local_key(self.nic, address) else { return 0 };
+            let Some((key, under_key)) = regions.local_keys.at(self.nic, address) else { return 0 };
             let Ok(run) = u32::try_from(at.run().min(under_key).min(len - count)) else { return 0 };
             pieces[used] = Local { address, len: run, key };
             at.advance(run as usize);
-            (used, count) = (used + 1, count + run as usize);
+            used += 1;
+            count += run as usize;
         }
-        self.post(action, Payload::Registered(&pieces[..used]), prompt);
+        self.post(action, Payload::Registered(&pieces[..used]), release);
         self.held.push_back((self.posted, Held::Memory { _alive: memory.clone() }));
         count
     }
 
-    fn post_inline(&mut self, action: Action, pieces: &[Piece<'_>], len: usize, prompt: bool) -> usize {
+    fn post_inline(&mut self, action: Action, pieces: &[Piece<'_>], len: usize, release: Release) -> usize {
         if !self.has_room() {
             return 0;
         }
         let mut bytes = [0; MAX_INLINE];
         gather(Window::from(&mut bytes[..len]), pieces, 0);
-        self.post(action, Payload::Inline(&bytes[..len]), prompt);
+        self.post(action, Payload::Inline(&bytes[..len]), release);
         len
     }
 
     /// Posts a copy of at most `limit` bytes of the pieces, and returns how many.
     pub(super) fn post_copy(&mut self, action: Action, pieces: &[Piece<'_>], limit: usize) -> usize {
         let len = total_len(pieces).min(limit);
-        if self.fits_inline(len) {
-            return self.post_inline(action, pieces, len, false);
+        if len <= self.max_inline() {
+            return self.post_inline(action, pieces, len, Release::Eventually);
         }
-        if !self.has_room() {
-            return 0;
-        }
-        let (Some(start), Ok(short_len)) = (self.take_bounce(len), u32::try_from(len)) else { return 0 };
-        let room = self.bounce.window().skip(start).take(len);
+        let has_room = self.has_room();
+        let Some(bounces) = self.bounces.as_mut().filter(|_| has_room) else { return 0 };
+        let Some((room, key)) = bounces.take(len, self.posted + 1) else {
+            // If other links hold the whole pool, this one goes on in inline pieces, which keep scalars whole.
+            let len = if bounces.is_empty() { self.max_inline() & !(size_of::<u64>() - 1) } else { 0 };
+            return if len > 0 { self.post_inline(action, pieces, len, Release::Eventually) } else { 0 };
+        };
         gather(room, pieces, 0);
-        let piece = Local { address: room.address(), len: short_len, key: self.bounce.lkey() };
-        self.post(
-            action,
-            Payload::Registered(&[piece]),
-            self.bounce_taken - self.bounce_signalled >= BOUNCE_LEN as u64 / 4,
-        );
-        self.held.push_back((self.posted, Held::Bounce(self.bounce_taken)));
+        let piece = Local { address: room.address(), len: len as u32, key };
+        // Without a completion, a link that then falls idle would keep the buffer from the pool.
+        self.post(action, Payload::Registered(&[piece]), Release::Promptly);
         len
-    }
-
-    /// Finds `len` bytes in one piece, aligned so that a scalar is read in one access.
-    fn take_bounce(&mut self, len: usize) -> Option<usize> {
-        let (ring, len) = (BOUNCE_LEN as u64, len.next_multiple_of(size_of::<u64>()) as u64);
-        let wraps = self.bounce_taken % ring + len > ring;
-        let start = if wraps { self.bounce_taken.next_multiple_of(ring) } else { self.bounce_taken };
-        (start + len - self.bounce_freed <= ring).then(|| {
-            self.bounce_taken = start + len;
-            (start % ring) as usize
-        })
     }
 
     /// Posts a short read or an add, into memory that outlives the queue pair, using the reserve if need be.
     pub(super) fn post_fetch(&mut self, action: Action, into: Window<'_>, key: u32) {
         let len = u32::try_from(into.len()).unwrap_or(0);
-        self.post(action, Payload::Registered(&[Local { address: into.address(), len, key }]), true);
+        self.post(
+            action,
+            Payload::Registered(&[Local { address: into.address(), len, key }]),
+            Release::Promptly,
+        );
     }
 
     /// Posts a write of one registered byte that starts once earlier reads have returned, using the reserve if need be.
     pub(super) fn post_after_reads(&mut self, byte: Extent, to: Remote) {
-        let Some((key, _)) = byte.storage().local_key(self.nic, byte.address()) else { return };
+        let Some((key, _)) = self.local_key(byte.storage(), byte.address()) else { return };
         self.fence_next();
         self.post(
             Action::Write(to),
             Payload::Registered(&[Local { address: byte.address(), len: 1, key }]),
-            true,
+            Release::Promptly,
         );
         self.held.push_back((self.posted, Held::Memory { _alive: byte }));
     }
 
-    pub(super) fn complete(&mut self, request: u64) {
-        self.completed = request;
-        while let Some((_, held)) = self.held.front().filter(|(number, _)| *number <= request) {
-            if let Held::Bounce(end) = held {
-                self.bounce_freed = *end;
-            }
+    /// Takes the completions that polling has delivered, and says whether there were any.
+    #[inline]
+    pub(super) fn collect(&mut self) -> verbs::Result<bool> {
+        if !self.pair.has_mail() {
+            return Ok(false);
+        }
+        self.completed = self.pair.collect()?;
+        while self.held.front().is_some_and(|(request, _)| *request <= self.completed) {
             self.held.pop_front();
         }
+        if let Some(bounces) = &mut self.bounces {
+            bounces.release(self.completed);
+        }
+        Ok(true)
     }
 }

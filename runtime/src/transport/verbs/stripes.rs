@@ -3,28 +3,31 @@
 //! Frames, short transfers and the end of every long one take the first rail. Rails are not ordered with
 //! each other, so:
 //!
-//! - A signal, fence or mark waits until the other rails are idle and have placed what they wrote. What is
+//! - A signal, fence or flush waits until the other rails are idle and their writes have landed. What is
 //!   left to order is then on the first.
-//! - After a fence, a write waits to be striped until the first rail has placed what came before it.
+//! - After a fence, a write waits to be striped until what came before it on the first rail has landed.
 
 use std::collections::BTreeMap;
 
-use persica_kernel_shim::verbs::{self, Remote};
+use persica_kernel_shim::verbs;
 
-use super::Far;
+use super::keys::Keys;
 use super::rail::{LONGEST_READ, Rail};
-use crate::memory::{Extent, Keys};
+use crate::memory::Extent;
+use crate::transport::{Release, RemoteAddress};
 
 /// So many bytes stay on the first rail. At 200 Gb/s they take 5 µs, and waiting for another rail about 3.
 pub(crate) const UNSTRIPED: usize = 128 << 10;
 
-// A read into a staging slot is followed by its number on the first rail.
+// A read into a staging slot must not be striped, since only the first rail's request numbers say when it is done.
 const _: () = assert!(LONGEST_READ <= UNSTRIPED);
 
+/// What the rails after the first are doing. From `DrainWanted` until `Idle` they take no new stripes.
 #[derive(PartialEq)]
 enum Others {
     Idle,
     Used,
+    DrainWanted,
     Draining,
 }
 
@@ -33,9 +36,9 @@ pub(super) struct Stripes {
     state: Others,
     /// The bytes of long transfers that each rail has been given, the first rail's first.
     given: Vec<u64>,
-    /// Whether a fence has come since a write was last striped, and the request that proves what preceded it.
+    /// Whether a fence has come since a write was last striped, and the request that flushes what preceded it.
     is_fenced: bool,
-    fence_proof: u64,
+    fence_flush: u64,
     /// The peer's regions that have several keys, by the first, each with how often it is attached.
     regions: BTreeMap<u32, (Keys, usize)>,
     /// Up to this length, the first rail and a region's first key are all that a transfer needs.
@@ -44,9 +47,15 @@ pub(super) struct Stripes {
 
 impl Stripes {
     pub(super) fn new(others: Vec<Rail>) -> Self {
-        let (given, regions) = (vec![0; 1 + others.len()], BTreeMap::new());
-        let mut stripes =
-            Self { others, state: Others::Idle, given, is_fenced: false, fence_proof: 0, regions, plain: 0 };
+        let mut stripes = Self {
+            given: vec![0; 1 + others.len()],
+            others,
+            state: Others::Idle,
+            is_fenced: false,
+            fence_flush: 0,
+            regions: BTreeMap::new(),
+            plain: 0,
+        };
         stripes.review_plain();
         stripes
     }
@@ -83,10 +92,10 @@ impl Stripes {
         len <= self.plain
     }
 
-    /// Gives `place`, which has its region's first key, the one for a rail. That holds for so many bytes.
-    pub(super) fn locate(&self, rail: usize, place: Remote) -> (Remote, usize) {
+    /// Replaces the region's first key in `place` by the one for a rail, and says for how many bytes that holds.
+    pub(super) fn locate(&self, rail: usize, place: RemoteAddress) -> (RemoteAddress, usize) {
         let found = self.regions.get(&place.key).and_then(|(keys, _)| keys.at(rail, place.address));
-        found.map_or((place, usize::MAX), |(key, run)| (Remote { key, ..place }, run))
+        found.map_or((place, usize::MAX), |(key, run)| (RemoteAddress { key, ..place }, run))
     }
 
     fn is_striped(&self, len: usize) -> bool {
@@ -97,25 +106,31 @@ impl Stripes {
         &mut self,
         first: &mut Rail,
         from: &mut Extent,
-        room: usize,
-        (to, far): (Remote, Far),
-        prompt: bool,
+        limit: usize,
+        to: RemoteAddress,
+        release: Release,
     ) -> usize {
         if !self.is_striped(from.len()) {
             let (to, run) = self.locate(0, to);
-            return first.write(from, room.min(run), to, far, prompt);
+            return first.write(from, limit.min(run), to, release);
         }
         if !self.has_passed_fence(first) {
             return 0;
         }
         self.stripe(first, from, to, |rail, share, to, run| {
-            // Any request may be its rail's last for this source, so `prompt` has to hold for each.
-            let mut request = share.split_front(room.min(run).min(rail.max_message));
-            rail.write(&mut request, usize::MAX, to, far, prompt)
+            // Any request may be its rail's last for this source, so `release` has to hold for each.
+            let mut request = share.split_front(limit.min(run).min(rail.max_message));
+            rail.write(&mut request, usize::MAX, to, release)
         })
     }
 
-    pub(super) fn read(&mut self, first: &mut Rail, from: Remote, len: usize, into: &mut Extent) -> usize {
+    pub(super) fn read(
+        &mut self,
+        first: &mut Rail,
+        from: RemoteAddress,
+        len: usize,
+        into: &mut Extent,
+    ) -> usize {
         if !self.is_striped(into.len()) {
             let (from, run) = self.locate(0, from);
             return first.read(from, len.min(run), into);
@@ -128,10 +143,14 @@ impl Stripes {
         &mut self,
         first: &mut Rail,
         local: &mut Extent,
-        remote: Remote,
-        post: impl FnOnce(&mut Rail, &mut Extent, Remote, usize) -> usize,
+        remote: RemoteAddress,
+        post: impl FnOnce(&mut Rail, &mut Extent, RemoteAddress, usize) -> usize,
     ) -> usize {
-        // The first rail loses ties, since it gets the end.
+        // Otherwise one queue's stream of stripes would keep another's signal waiting.
+        if matches!(self.state, Others::DrainWanted | Others::Draining) && !self.drain(first) {
+            return 0;
+        }
+        // The first rail loses ties, since it gets the end of the transfer.
         let number = (0..self.given.len()).rev().min_by_key(|&number| self.given[number]).unwrap_or(0);
         let share = (local.len() / self.given.len()).max(UNSTRIPED / 2);
         let (remote, run) = self.locate(number, remote);
@@ -155,9 +174,10 @@ impl Stripes {
 
     fn has_passed_fence(&mut self, first: &mut Rail) -> bool {
         if self.is_fenced && first.queue.has_room() {
-            (self.is_fenced, self.fence_proof) = (false, first.prove_placement());
+            self.is_fenced = false;
+            self.fence_flush = first.flush();
         }
-        !self.is_fenced && first.queue.completed() >= self.fence_proof
+        !self.is_fenced && first.queue.completed() >= self.fence_flush
     }
 
     /// Whether any rail but the first may have work under way.
@@ -166,13 +186,16 @@ impl Stripes {
         self.state != Others::Idle
     }
 
-    /// Works towards the other rails being idle, with their writes placed, and says whether they are.
+    /// Works towards the other rails being idle, with their writes landed, and says whether they are.
     pub(super) fn drain(&mut self, first: &mut Rail) -> bool {
+        if self.state == Others::Used {
+            self.state = Others::DrainWanted;
+        }
         let have_room = || self.others.iter().chain([&*first]).all(|rail| rail.queue.has_room());
-        if self.state == Others::Used && have_room() {
+        if self.state == Others::DrainWanted && have_room() {
             self.others.iter_mut().for_each(Rail::drain);
-            // A fence would need this next, and so shares the round trip.
-            first.prove_placement();
+            // A fence would flush the first rail next. Doing it now shares the round trip.
+            first.flush();
             self.state = Others::Draining;
         }
         if self.state == Others::Draining && self.others.iter().all(Rail::is_idle) {
@@ -182,10 +205,11 @@ impl Stripes {
     }
 
     pub(super) fn ring(&mut self) -> verbs::Result<()> {
-        self.others.iter_mut().try_for_each(|rail| rail.queue.pair.ring())
+        self.others.iter_mut().try_for_each(|rail| rail.queue.ring())
     }
 
-    pub(super) fn poll(&mut self) -> verbs::Result<bool> {
-        self.others.iter_mut().try_fold(false, |any, rail| Ok(rail.poll_requests()? || any))
+    #[inline]
+    pub(super) fn collect(&mut self) -> verbs::Result<bool> {
+        self.others.iter_mut().try_fold(false, |any, rail| Ok(rail.queue.collect()? || any))
     }
 }

@@ -1,16 +1,18 @@
 //! RDMA writes whose addresses and keys are worked out once, for a chain that posts them many times.
 
-use persica_kernel_shim::verbs::{Local, Remote, Write};
+use persica_kernel_shim::verbs::{Local, Write};
 
-use super::{Far, VerbsPipe};
+use super::Rail;
 use crate::memory::{Cursor, Extent};
+use crate::transport::RemoteAddress;
+use crate::transport::rma::RemoteMemory;
 
 /// A put with more rows than this is not listed: it would keep the NIC busy for longer than the CPU anyway.
 const MAX_ROWS: usize = 4096;
 
 pub(crate) struct WriteList {
     pub(super) writes: Vec<Write>,
-    pub(super) far: Far,
+    pub(super) memory: RemoteMemory,
     /// One for each put, to keep its memory alive.
     sources: Vec<Extent>,
     bytes: u64,
@@ -28,38 +30,31 @@ impl WriteList {
 
     /// Takes over the writes of `later`, if they land in the same kind of memory.
     pub(crate) fn append(&mut self, later: &mut Self) -> bool {
-        if self.far == later.far {
-            self.writes.append(&mut later.writes);
-            self.sources.append(&mut later.sources);
-            self.bytes += later.bytes;
+        if self.memory != later.memory {
+            return false;
         }
-        self.far == later.far
+        self.writes.append(&mut later.writes);
+        self.sources.append(&mut later.sources);
+        self.bytes += later.bytes;
+        true
     }
-}
 
-impl VerbsPipe {
-    /// Lists a put to the region at `start`, if it needs no slot, gather list or other rail.
-    pub(crate) fn list(&self, source: &Extent, start: Remote, mut at: Cursor, far: Far) -> Option<WriteList> {
-        if !self.stripes.is_plain(source.len()) || source.run() < at.run().min(source.len()) {
+    /// Lists a put to the region at `start`, if it needs no staging slot or gather list.
+    pub(super) fn of_put(rail: &Rail, source: &Extent, start: RemoteAddress, mut at: Cursor) -> Option<Self> {
+        if source.run() < at.run().min(source.len()) {
             return None;
         }
-        let (mut rest, mut writes) = (source.clone(), Vec::new());
+        let mut rest = source.clone();
+        let mut writes = Vec::new();
         while !rest.is_empty() && writes.len() < MAX_ROWS {
-            let (key, under_key) = rest.storage().local_key(self.first.queue.nic(), rest.address())?;
-            let len = rest.run().min(at.run()).min(under_key).min(self.first.max_message);
+            let (key, under_key) = rail.queue.local_key(rest.storage(), rest.address())?;
+            let len = rest.run().min(at.run()).min(under_key).min(rail.max_message);
             let from = Local { address: rest.address(), len: len.try_into().ok()?, key };
-            writes.push(Write {
-                from,
-                to: Remote { address: start.address.wrapping_add(at.offset() as u64), ..start },
-            });
+            writes.push(Write { from, to: start.offset(at.offset()).into() });
             rest.advance(len);
             at.advance(len);
         }
-        rest.is_empty().then(|| WriteList {
-            writes,
-            far,
-            sources: vec![source.clone()],
-            bytes: source.len() as u64,
-        })
+        let bytes = source.len() as u64;
+        rest.is_empty().then(|| Self { writes, memory: start.memory, sources: vec![source.clone()], bytes })
     }
 }

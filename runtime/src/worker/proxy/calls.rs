@@ -6,7 +6,7 @@ use crate::base::atomic::{Change, Verb};
 use crate::gpu::StreamRing;
 use crate::gpu::layout::{Request, kind};
 use crate::memory::Extent;
-use crate::protocol::{Across, Operation, Step};
+use crate::protocol::{Across, FlowId, Operation, Step};
 use crate::worker::{Direction, Worker};
 use crate::{Error, Result, Update};
 
@@ -54,22 +54,22 @@ impl Worker {
         match request.kind {
             kind::START | kind::START_REST => self.start_for(queue, ticket, request),
             kind::FENCE => {
-                let has_room = queue.points.keys().all(|&rank| self.has_room(rank));
+                let has_room = queue.points.keys().all(|&rank| self.has_room(rank, FlowId::SHARED));
                 for &rank in queue.points.keys().filter(|_| has_room) {
-                    self.submit(rank, Operation::Other(Step::Fence(Across::AllLanes)));
+                    self.submit(rank, FlowId::SHARED, Operation::Other(Step::Fence(Across::AllLanes)));
                 }
                 Ok(has_room)
             }
             _ => {
                 let [transfer, change] = self.operations_of(request, fetch_into)?;
                 let Some(&(rank, _)) = transfer.as_ref().or(change.as_ref()) else { return Ok(true) };
-                if !self.has_room(rank) {
+                if !self.has_room(rank, FlowId::SHARED) {
                     return Ok(false);
                 }
                 queue.has_gets |= request.kind == kind::GET;
                 let is_urgent = change.is_some();
                 for (_, operation) in transfer.filter(|_| request.len > 0).into_iter().chain(change) {
-                    queue.points.insert(rank, self.submit(rank, operation));
+                    queue.points.insert(rank, self.submit(rank, FlowId::SHARED, operation));
                 }
                 if !more {
                     self.dispatch(rank, is_urgent)?;

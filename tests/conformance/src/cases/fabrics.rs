@@ -11,8 +11,8 @@ use std::time::Duration;
 use persica::survey::survey;
 use persica::{Error, Mechanism, Memory, Settings};
 use persica_kernel_shim::verbs::{
-    Access, Action, Atomics, Buffer, Device, GlobalRoute, Library, Local, Options, Payload, QueuePair,
-    QueuePairConfig, Registration, Remote, Route, Work,
+    Access, Action, Atomics, Buffer, CompletionChannel, CompletionQueue, Device, Finished, GlobalRoute,
+    Library, Local, Options, Payload, QueuePair, QueuePairConfig, Registration, Remote, Route, Work,
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
@@ -179,17 +179,10 @@ fn open_first_rail(rank: &Rank) -> Outcome<Arc<Device>> {
     Ok(Device::open(&Library::open(library.as_deref())?, rank.path.device(0))?)
 }
 
-fn connected_to_itself(device: &Arc<Device>) -> Outcome<QueuePair> {
-    let config = QueuePairConfig {
-        port: 1,
-        pkey_index: 0,
-        send_depth: 2,
-        pieces: 1,
-        receive_depth: 1,
-        receive_len: 0,
-        inline: 8,
-    };
-    let (mut pair, gids) = (QueuePair::new(device, config)?, device.gids(1)?);
+fn connected_to_itself(completions: &Arc<CompletionQueue>) -> Outcome<QueuePair> {
+    let config = QueuePairConfig { port: 1, pkey_index: 0, send_depth: 2, pieces: 1, inline: 8 };
+    let mut pair = QueuePair::new(completions, None, config)?;
+    let gids = pair.device().gids(1)?;
     let gid = gids.iter().find(|gid| gid.raw[..2] == [0, 0]).expect("an IPv4 address");
     pair.connect(&Route {
         remote_qp: pair.number(),
@@ -222,7 +215,8 @@ fn the_shim_adds_to_a_word_behind_a_write_to_relaxed_memory(rank: &Rank) -> Outc
         Buffer::new(&device, 16, Options { access: Access::Remote, atomics: true, relaxed_ordering: true })?;
     assert!(relaxed() > before || !rank.path.strict_nic);
 
-    let (mut pair, start) = (connected_to_itself(&device)?, memory.window().address());
+    let completions = CompletionQueue::new(&CompletionChannel::new(&device)?, 2)?;
+    let (mut pair, start) = (connected_to_itself(&completions)?, memory.window().address());
     let (word, result) = (
         Remote { address: start, key: memory.rkey() },
         [Local { address: start + 8, len: 8, key: memory.lkey() }],
@@ -238,7 +232,12 @@ fn the_shim_adds_to_a_word_behind_a_write_to_relaxed_memory(rank: &Rank) -> Outc
     let (action, payload) = (Action::FetchAdd { word, addend: 2 }, Payload::Registered(&result));
     pair.push(Work { id: 2, action, payload, signalled: true, fenced: true });
     pair.ring()?;
-    sleep_until(|| Ok(pair.poll()?.is_some()));
+    let mut finished = Vec::new();
+    sleep_until(|| {
+        completions.poll(|completion| finished.push((completion.work, completion.failure.is_none())))?;
+        Ok(!finished.is_empty())
+    });
+    assert_eq!(finished, [(Finished::Request { id: 2 }, true)]);
     assert_eq!([0, 8].map(|at| memory.window().word(at).expect("a word").load(Relaxed)), [42, 40]);
     Ok(())
 }

@@ -22,6 +22,7 @@ mod progress;
 mod rails;
 mod random;
 mod retirement;
+mod scale;
 mod streams;
 mod support;
 mod teams;
@@ -43,6 +44,7 @@ pub static CASES: &[&[Case]] = &[
     faults::CASES,
     fabrics::CASES,
     rails::CASES,
+    scale::CASES,
     confinement::CASES,
     endurance::chaos::CASES,
     endurance::soak::CASES,

@@ -7,7 +7,8 @@ use persica_kernel_shim::topology::{Location, Sysfs};
 use persica_kernel_shim::verbs::{Device, Library};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-use super::{MAX_RAILS, Nic, Rails, gid};
+use super::{Nic, Rails, gid};
+use crate::base::limits::MAX_RAILS;
 use crate::{Settings, Transport, gpu};
 
 /// The top bit of a partition key. Two limited members cannot talk to each other.
@@ -89,8 +90,14 @@ fn open_port(device: &Arc<Device>, number: u8, settings: &Settings) -> Result<Ni
     }
     let pkey_index = partition(&device.pkeys(number).map_err(unreadable)?, settings.pkey)
         .ok_or("is in no partition that PERSICA_PKEY allows")?;
-    let (reaches_gpu, has_warned) = Default::default();
-    Ok(Nic { device: Arc::clone(device), port, pkey_index, gids, reaches_gpu, has_warned })
+    Ok(Nic {
+        device: Arc::clone(device),
+        port,
+        pkey_index,
+        gids,
+        reaches_gpu: Default::default(),
+        has_warned: false.into(),
+    })
 }
 
 /// The index of the wanted partition, or of any, with full membership if that is to be had.

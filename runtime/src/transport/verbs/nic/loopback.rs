@@ -1,10 +1,12 @@
 //! Finds out whether a port's transfers reach the GPU. Under ACS or an IOMMU, memory can register and then
 //! fail every transfer, which would cost a link.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use persica_kernel_shim::verbs::{
-    Access, Action, Buffer, Local, Payload, QueuePair, QueuePairConfig, Remote, Work,
+    Access, Action, Buffer, CompletionChannel, CompletionQueue, Local, Payload, QueuePair, QueuePairConfig,
+    Remote, Work,
 };
 
 use super::Nic;
@@ -15,6 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// A queue pair that is connected to itself.
 struct Loopback {
     pair: QueuePair,
+    completions: Arc<CompletionQueue>,
     landing: Buffer,
 }
 
@@ -42,20 +45,13 @@ impl Loopback {
     /// Also reads host memory, so that a later failure is known to be the GPU's.
     fn new(nic: &Nic, settings: &Settings) -> Result<Self, Box<dyn std::error::Error>> {
         let (port, pkey_index) = (nic.port.number, nic.pkey_index);
-        let config = QueuePairConfig {
-            port,
-            pkey_index,
-            send_depth: 1,
-            pieces: 1,
-            receive_depth: 1,
-            receive_len: 0,
-            inline: 0,
-        };
-        let mut pair = QueuePair::new(&nic.device, config)?;
+        let config = QueuePairConfig { port, pkey_index, send_depth: 1, pieces: 1, inline: 0 };
+        let completions = CompletionQueue::new(&CompletionChannel::new(&nic.device)?, 1)?;
+        let mut pair = QueuePair::new(&completions, None, config)?;
         pair.connect(&nic.route_to(&nic.address(), pair.number(), true, settings)?)?;
         let landing = Buffer::new(&nic.device, 2, Access::Remote)?;
         let host = Remote { address: landing.window().address() + 1, key: landing.rkey() };
-        let mut loopback = Self { pair, landing };
+        let mut loopback = Self { pair, completions, landing };
         loopback.read(host)?;
         Ok(loopback)
     }
@@ -67,10 +63,13 @@ impl Loopback {
         self.pair.ring()?;
         let started = Instant::now();
         loop {
-            // Read first, so that a process that was stopped looks once more.
+            // The clock is read before the poll, so that a process that was stopped polls once more.
             let waited = started.elapsed();
-            match self.pair.poll()? {
-                Some(_) => return Ok(()),
+            let mut outcome = None;
+            self.completions.poll(|completion| outcome = Some(completion.failure))?;
+            match outcome {
+                Some(None) => return Ok(()),
+                Some(Some(failure)) => return Err(failure.into()),
                 None if waited > PATIENCE => return Err(format!("no answer in {PATIENCE:?}").into()),
                 None => std::thread::sleep(Duration::from_micros(50).max(waited / 8)),
             }

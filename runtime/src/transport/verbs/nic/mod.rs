@@ -4,6 +4,7 @@ mod choice;
 mod gid;
 mod loopback;
 mod rails;
+mod registration;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,7 +16,8 @@ use persica_kernel_shim::verbs::{Device, Gid, GlobalRoute, Port, Route};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::choice::{choose_for_rank, is_demanded};
-pub(crate) use self::rails::{MAX_RAILS, Rails, pair_rails};
+pub(crate) use self::rails::{Rails, pair_rails};
+pub(super) use self::registration::MemoryRegions;
 use crate::Settings;
 
 /// An unanswered packet is sent again after 4.096 µs × 2^18, about a second.

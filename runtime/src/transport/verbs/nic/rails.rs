@@ -2,19 +2,15 @@
 
 use std::fmt;
 use std::ops::Deref;
-use std::sync::Arc;
-
-use persica_kernel_shim::verbs::{self, Device};
 
 use super::{Address, Nic};
 use crate::Settings;
-pub(crate) use crate::base::limits::MAX_RAILS;
-use crate::memory::Storage;
+use crate::base::limits::MAX_RAILS;
 
 /// At least one port. A rail is known by its place in the list.
 pub(crate) struct Rails {
     nics: Vec<Nic>,
-    settings: Settings,
+    pub(super) settings: Settings,
 }
 
 impl Deref for Rails {
@@ -36,46 +32,8 @@ impl Rails {
         Self { nics, settings: settings.clone() }
     }
 
-    /// Each once, though it may have several of the ports.
-    pub(crate) fn devices(&self) -> Vec<Arc<Device>> {
-        let mut devices = Vec::from_iter(self.iter().map(|nic| Arc::clone(&nic.device)));
-        devices.sort_by_key(Arc::as_ptr);
-        devices.dedup_by_key(|device| Arc::as_ptr(device));
-        devices
-    }
-
     pub(crate) fn addresses(&self) -> Vec<Address> {
         self.iter().map(Nic::address).collect()
-    }
-
-    /// The most bytes that every device registers at once. One that says 0 has not said.
-    pub(crate) fn max_registration(&self) -> u64 {
-        self.iter()
-            .map(|nic| nic.device.limits().max_mr_size)
-            .filter(|&most| most > 0)
-            .min()
-            .unwrap_or(u64::MAX)
-    }
-
-    /// Adds to a failure to register host memory what the number of rails has to do with it.
-    pub(crate) fn explain(&self, error: verbs::Error) -> String {
-        match self.len() {
-            1 => error.to_string(),
-            rails => {
-                format!("{error}. Each of {rails} rails pins the memory again: PERSICA_RAILS=1 needs least")
-            }
-        }
-    }
-
-    /// Whether transfers work on GPU memory that has just been registered. That depends on the way through
-    /// PCIe and not on the address, so each port is tried once for a GPU.
-    pub(crate) fn check_reach_of_gpu(&self, storage: &Storage, gpu: usize) -> Result<(), String> {
-        let (address, keys) = (storage.address(), storage.remote_keys());
-        self.iter().enumerate().try_for_each(|(rail, nic)| {
-            let Some((key, _)) = keys.and_then(|keys| keys.at(rail, address)) else { return Ok(()) };
-            let try_it = || nic.try_gpu(verbs::Remote { address, key }, &self.settings);
-            nic.reaches_gpu.lock().entry(gpu).or_insert_with(try_it).clone()
-        })
     }
 }
 

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Pieces {
+pub(super) struct Pieces {
     start: u64,
     len: u64,
     /// The bits in which the addresses of one piece differ.
@@ -14,13 +14,13 @@ pub(crate) struct Pieces {
 }
 
 impl Pieces {
-    pub(crate) fn new(start: u64, len: usize, longest: u64) -> Self {
+    pub(super) fn new(start: u64, len: usize, longest: u64) -> Self {
         let len = len as u64;
         Self { start, len, mask: if len <= longest { u64::MAX } else { (1 << longest.max(1).ilog2()) - 1 } }
     }
 
     /// The address and length of each.
-    pub(crate) fn iter(self) -> impl Iterator<Item = (u64, usize)> {
+    pub(super) fn iter(self) -> impl Iterator<Item = (u64, usize)> {
         let (mut address, mut left) = (self.start, self.len as usize);
         std::iter::from_fn(move || {
             let piece = (address, left.min(self.run(address)));
@@ -43,7 +43,7 @@ impl Pieces {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Keys {
+pub(super) struct Keys {
     pieces: Pieces,
     rails: usize,
     /// Those of the first piece, rail by rail, then those of the second.
@@ -51,35 +51,35 @@ pub(crate) struct Keys {
 }
 
 impl Keys {
-    pub(crate) fn new(pieces: Pieces, rails: usize, keys: Vec<u32>) -> Self {
+    pub(super) fn new(pieces: Pieces, rails: usize, keys: Vec<u32>) -> Self {
         Self { pieces, rails, keys }
     }
 
     /// The key for `address` on a rail, and for how many bytes at most it holds.
     #[inline]
-    pub(crate) fn at(&self, rail: usize, address: u64) -> Option<(u32, usize)> {
+    pub(super) fn at(&self, rail: usize, address: u64) -> Option<(u32, usize)> {
         let index = self.pieces.number(address).wrapping_mul(self.rails).wrapping_add(rail);
         Some((*self.keys.get(index)?, self.pieces.run(address)))
     }
 
     /// The address of the first byte, and its key on the first rail.
-    pub(crate) fn first(&self) -> Option<(u64, u32)> {
+    pub(super) fn first(&self) -> Option<(u64, u32)> {
         Some((self.pieces.start, *self.keys.first()?))
     }
 
-    pub(crate) fn is_split(&self) -> bool {
+    pub(super) fn is_split(&self) -> bool {
         self.keys.len() > self.rails
     }
 
     /// Only the keys of these rails, which are numbered afresh in this order.
-    pub(crate) fn on(&self, rails: &[usize]) -> Self {
+    pub(super) fn on(&self, rails: &[usize]) -> Self {
         let pieces = self.keys.chunks(self.rails);
         let keys = pieces.flat_map(|piece| rails.iter().filter_map(|&rail| piece.get(rail).copied()));
         Self { pieces: self.pieces, rails: rails.len(), keys: keys.collect() }
     }
 
     /// Whether what a peer has sent gives a key for each of `len` bytes on each of so many rails.
-    pub(crate) fn cover(&self, len: usize, rails: usize) -> bool {
+    pub(super) fn cover(&self, len: usize, rails: usize) -> bool {
         let Pieces { start, mask, .. } = self.pieces;
         let last = (len as u64).checked_sub(1).and_then(|rest| start.checked_add(rest));
         let count = last.and_then(|last| self.pieces.number(last).checked_add(1)?.checked_mul(rails));

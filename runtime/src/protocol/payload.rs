@@ -18,7 +18,7 @@ pub(super) enum Purpose {
     Reply,
 }
 
-pub(super) struct Landing {
+pub(super) struct Payload {
     /// What is neither in place nor with the GPU yet.
     rest: Extent,
     /// The slot being filled, and how far.
@@ -27,7 +27,7 @@ pub(super) struct Landing {
     purpose: Purpose,
 }
 
-impl Landing {
+impl Payload {
     pub(super) fn new(target: Extent, purpose: Purpose) -> Self {
         Self { rest: target, slot: None, last_copy: 0, purpose }
     }

@@ -1,0 +1,204 @@
+//! Puts and gets: as RMA requests, as copies by the GPU, or as frames.
+
+use std::sync::Arc;
+
+use persica_kernel_shim::socket::Piece;
+
+use super::{Issued, Issuer, Order, StagedRead};
+use crate::Mechanism;
+use crate::gpu::{Pool, Staging};
+use crate::memory::{Extent, Flush};
+use crate::protocol::frame::{Frame, MAX_GET};
+use crate::protocol::outbox::{Outbox, Reach, Target};
+use crate::transport::{Broken, Inline, Release, RemoteAddress, WriteList};
+
+/// The most of a caller's slice that is copied at once.
+const BYTES_AT_ONCE: usize = 64 << 10;
+
+impl Issuer {
+    /// Starts all of a short put by RMA, or none. A link with RMA has no copies for a fence to wait for.
+    #[inline(always)]
+    pub(in crate::protocol) fn put_inline(
+        &mut self,
+        bytes: Piece<'_>,
+        to: RemoteAddress,
+        order: &Order,
+        outbox: &mut Outbox,
+    ) -> Result<Inline, Broken> {
+        if self.acknowledged < order.fenced.requests {
+            return Ok(Inline::Unsuited);
+        }
+        let Some(rma) = outbox.pipe().rma() else { return Ok(Inline::Unsuited) };
+        let outcome = rma.write_inline(bytes, to)?;
+        if outcome == Inline::Posted {
+            outbox.traffic.by(Mechanism::Rdma).add(bytes.len());
+        }
+        Ok(outcome)
+    }
+
+    /// Starts all of a short put as a frame, or none, and says which.
+    #[inline(always)]
+    pub(in crate::protocol) fn put_in_frame(
+        &mut self,
+        bytes: Piece<'_>,
+        to: &Target,
+        order: &mut Order,
+        outbox: &mut Outbox,
+        staging: &Staging,
+    ) -> Result<bool, Broken> {
+        if !staging.has_done(order.fenced.copy) || !self.has_credit(outbox) {
+            return Ok(false);
+        }
+        self.count_relayed_write(order);
+        outbox.traffic.by(to.mechanism(false)).add(bytes.len());
+        outbox.push_piece(Frame::Put { region: to.region, at: to.at, len: bytes.len() }, bytes);
+        if outbox.is_worth_a_write() {
+            outbox.write()?;
+            outbox.commit()?;
+        }
+        Ok(true)
+    }
+
+    pub(super) fn post_list(
+        &mut self,
+        list: &Arc<WriteList>,
+        next: &mut usize,
+        order: &Order,
+        outbox: &mut Outbox,
+        staging: &Staging,
+    ) -> Issued {
+        let is_clear = self.may_write_directly(order, outbox, staging);
+        let count = outbox.rma().filter(|_| is_clear).map_or(0, |rma| rma.write_list(list, *next));
+        *next += count;
+        match count {
+            _ if *next == list.len() => Issued::All,
+            0 => Issued::Nothing,
+            _ => Issued::Part,
+        }
+    }
+
+    pub(super) fn put(
+        &mut self,
+        from: &mut Extent,
+        to: &Target,
+        order: &mut Order,
+        outbox: &mut Outbox,
+        staging: &mut Staging,
+    ) -> usize {
+        if !self.may_write(to, order, outbox, staging) {
+            return 0;
+        }
+        if let (Some(remote), Some(rma)) = (to.remote(), outbox.rma()) {
+            let release = if staging.is_slot(from) { Release::Promptly } else { Release::Eventually };
+            return rma.write(from, to.at.run(), remote, release);
+        }
+        if let Some(mut into) = mapped(to, from.len()) {
+            let count = self.copy(&mut into, from, staging);
+            order.written.copy = self.last_copy;
+            return count;
+        }
+        self.count_relayed_write(order);
+        outbox.push_front_of(from, |len| Frame::Put { region: to.region, at: to.at, len })
+    }
+
+    pub(in crate::protocol) fn put_bytes(
+        &mut self,
+        bytes: &[u8],
+        to: &Target,
+        order: &mut Order,
+        outbox: &mut Outbox,
+        staging: &Staging,
+    ) -> usize {
+        if !self.may_write(to, order, outbox, staging) {
+            return 0;
+        }
+        if let (Some(remote), Some(rma)) = (to.remote(), outbox.rma()) {
+            return rma.write_bytes(bytes, remote);
+        }
+        let len = bytes.len().min(BYTES_AT_ONCE);
+        self.count_relayed_write(order);
+        outbox.push_bytes(Frame::Put { region: to.region, at: to.at, len }, &bytes[..len]);
+        len
+    }
+
+    /// Has the GPU copy the front of `from` to that of `to`, if it has room, and returns how many bytes.
+    fn copy(&mut self, to: &mut Extent, from: &mut Extent, staging: &mut Staging) -> usize {
+        let len = staging.longest_copy(to, from);
+        if len > 0 {
+            self.last_copy = staging.copy(to.split_front(len), from.split_front(len));
+        }
+        len
+    }
+
+    pub(super) fn get(
+        &mut self,
+        from: &Target,
+        into: &mut Extent,
+        order: &mut Order,
+        outbox: &mut Outbox,
+        staging: &mut Staging,
+    ) -> usize {
+        let reached = outbox.reaches(into);
+        if let (Some(remote), Some(rma)) = (from.remote(), outbox.rma()) {
+            if reached {
+                return rma.read(remote, from.at.run(), into);
+            }
+            let len = into.len().min(from.at.run()).min(rma.max_read());
+            let Some(slot) = staging.slot(Pool::Landing, len) else { return 0 };
+            let count = rma.read(remote, len, &mut slot.clone());
+            if count > 0 {
+                let read = StagedRead { request: rma.posted(), slot, into: into.split_front(count) };
+                self.staged_reads.push_back(read);
+            }
+            return count;
+        }
+        if let Some(mut source) = mapped(from, into.len()) {
+            return self.copy(into, &mut source, staging);
+        }
+        if !self.has_credit(outbox) {
+            return 0;
+        }
+        let part = into.split_front(MAX_GET);
+        // The peer can answer by writing straight into this rank's GPU, so that only its own side is staged. But the
+        // acknowledgement has to follow those writes, and nothing would flush a GPU that needs it.
+        let needs_no_flush = part.storage().facts.as_ref().is_some_and(|gpu| gpu.flush == Flush::Never);
+        let is_direct = reached && needs_no_flush && !part.has_gaps() && from.at.is_dense();
+        let rma = outbox.rma().filter(|rma| is_direct && rma.ordering().frame_after_write);
+        let into = rma.and_then(|rma| rma.lend(&part));
+        let len = part.len();
+        outbox.push(Frame::Get { region: from.region, at: from.at, len, into });
+        self.count_request(order);
+        match into {
+            Some(_) => self.lent.push_back((self.requests, part)),
+            None => self.awaited.push_back(part),
+        }
+        len
+    }
+
+    pub(in crate::protocol) fn has_staged_reads(&self) -> bool {
+        !self.staged_reads.is_empty()
+    }
+
+    /// Passes finished RDMA reads on to the GPU, and says whether there were any.
+    pub(in crate::protocol) fn copy_staged_reads(
+        &mut self,
+        outbox: &mut Outbox,
+        staging: &mut Staging,
+    ) -> bool {
+        let before = self.staged_reads.len();
+        while let Some(read) = self.staged_reads.front()
+            && outbox.rma().is_some_and(|rma| rma.completed() >= read.request)
+        {
+            self.last_copy = staging.copy(read.into.clone(), read.slot.clone());
+            outbox.traffic.staged_bytes += read.into.len() as u64;
+            self.staged_reads.pop_front();
+        }
+        self.staged_reads.len() < before
+    }
+}
+
+/// The place as this rank's GPU has it mapped.
+fn mapped(target: &Target, len: usize) -> Option<Extent> {
+    let Reach::Ipc(storage) = &target.reach else { return None };
+    Extent::new(storage, target.at, len)
+}

@@ -1,0 +1,164 @@
+//! A queue pair on a worker's shared queues, with the messages that have arrived on it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use persica_kernel_shim::Window;
+use persica_kernel_shim::verbs::{self, QueuePair, QueuePairConfig, ReceiveQueue};
+
+use super::RECEIVE_WINDOW;
+use super::nic_queues::{Mailbox, NicQueues, return_slot};
+use crate::transport::Waker;
+
+/// How long a closing queue pair waits for its last receive. A driver that never reports it must not hang the rank.
+const LAST_RECEIVE_PATIENCE: Duration = Duration::from_millis(10);
+
+enum Message {
+    InSlot { slot: u32, len: usize },
+    Copied(Vec<u8>),
+}
+
+/// Entries of the completion queue.
+struct Reservation {
+    queues: Arc<NicQueues>,
+    entries: u32,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.queues.release_entries(self.entries);
+    }
+}
+
+pub(super) struct SharedQueuePair {
+    pub(super) verbs: QueuePair,
+    reservation: Reservation,
+    mailbox: Arc<Mailbox>,
+    receives: Option<Arc<ReceiveQueue>>,
+    unread: VecDeque<Message>,
+    /// How much of the oldest has been read.
+    read_len: usize,
+    /// How many messages have been read to their end, modulo 256.
+    pub(super) read_count: u8,
+}
+
+impl SharedQueuePair {
+    pub(super) fn new(
+        queues: &Arc<NicQueues>,
+        receives: Option<Arc<ReceiveQueue>>,
+        config: QueuePairConfig,
+    ) -> verbs::Result<Self> {
+        let private = receives.as_ref().filter(|receives| !receives.is_shared());
+        let entries = config.send_depth + private.map_or(0, |receives| receives.depth());
+        let completions = queues.reserve_entries(entries)?;
+        let reservation = Reservation { queues: Arc::clone(queues), entries };
+        let verbs = QueuePair::new(&completions, receives.as_ref(), config)?;
+        Ok(Self {
+            mailbox: queues.add_mailbox(verbs.number()),
+            verbs,
+            reservation,
+            receives,
+            unread: VecDeque::with_capacity(RECEIVE_WINDOW.into()),
+            read_len: 0,
+            read_count: 0,
+        })
+    }
+
+    pub(super) fn set_waker(&self, waker: &Waker) {
+        self.mailbox.waker.get_or_init(|| waker.clone());
+    }
+
+    /// Polls the NIC, for this queue pair and all that share its completion queue.
+    pub(super) fn poll_nic(&self) {
+        self.reservation.queues.poll();
+    }
+
+    #[inline]
+    pub(super) fn has_mail(&self) -> bool {
+        self.mailbox.has_mail()
+    }
+
+    /// Takes what polling has delivered. Returns the last request that is complete.
+    pub(super) fn collect(&mut self) -> verbs::Result<u64> {
+        self.mailbox.open(|mail| {
+            self.unread.extend(mail.received.drain(..).map(|(slot, len)| Message::InSlot { slot, len }));
+            mail.failure.clone().map_or(Ok(mail.completed), Err)
+        })
+    }
+
+    #[inline]
+    pub(super) fn has_unread(&self) -> bool {
+        !self.unread.is_empty()
+    }
+
+    /// Moves as much of the messages as fits, and returns how many bytes that is.
+    pub(super) fn read(&mut self, into: Window<'_>) -> verbs::Result<usize> {
+        let mut filled = 0;
+        while let (Some(message), Some(receives)) = (self.unread.front_mut(), &self.receives) {
+            let (bytes, slot) = match message {
+                &mut Message::InSlot { slot, len } => (receives.slot(slot).take(len), Some(slot)),
+                Message::Copied(bytes) => (Window::from(&mut bytes[..]), None),
+            };
+            let count = into.skip(filled).copy_from(bytes.skip(self.read_len));
+            filled += count;
+            self.read_len += count;
+            if self.read_len < bytes.len() {
+                break;
+            }
+            self.unread.pop_front();
+            self.read_len = 0;
+            self.read_count = self.read_count.wrapping_add(1);
+            if let Some(slot) = slot {
+                self.verbs.repost(slot)?;
+            }
+        }
+        Ok(filled)
+    }
+
+    /// Copies the unread messages out of the shared receive queue, so that a link that cannot read starves no other.
+    /// The peer gets no credit for them until they are read, which bounds the copies.
+    pub(super) fn vacate_slots(&mut self) -> verbs::Result<()> {
+        let Some(shared) = self.receives.as_ref().filter(|receives| receives.is_shared()) else {
+            return Ok(());
+        };
+        for message in &mut self.unread {
+            if let Message::InSlot { slot, len } = *message {
+                let mut bytes = Vec::new();
+                shared.slot(slot).take(len).append_to(&mut bytes);
+                *message = Message::Copied(bytes);
+                shared.repost(slot)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Destroying a queue pair takes its completions out of the queue, and with them the slots that they name.
+    fn recover_shared_slots(&mut self) {
+        let (queues, started) = (&self.reservation.queues, Instant::now());
+        if self.verbs.stop().is_ok() {
+            queues.take_async_events();
+            while !self.verbs.took_last_receive() && started.elapsed() < LAST_RECEIVE_PATIENCE {
+                std::thread::yield_now();
+                queues.take_async_events();
+            }
+        }
+        queues.poll();
+    }
+}
+
+impl Drop for SharedQueuePair {
+    fn drop(&mut self) {
+        let shared = self.receives.take().filter(|receives| receives.is_shared());
+        if shared.is_some() {
+            self.recover_shared_slots();
+        }
+        self.reservation.queues.remove_mailbox(self.verbs.number());
+        let _ = self.collect();
+        for message in &self.unread {
+            if let (&Message::InSlot { slot, .. }, Some(shared)) = (message, &shared) {
+                return_slot(shared, slot);
+            }
+        }
+    }
+}
