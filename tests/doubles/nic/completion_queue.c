@@ -3,6 +3,8 @@
 
 enum { ENTRY_BYTES = 64 };
 
+_Thread_local uint64_t completion_polls;
+
 struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
     struct ibv_comp_channel *underneath = real.ibv_create_comp_channel(context_of(context)->real);
@@ -90,7 +92,7 @@ int poll_cq(struct ibv_cq *public, int capacity, struct ibv_wc *completions)
 {
     struct completion_queue *cq = (struct completion_queue *)public;
     int taken = 0, polled = 0;
-    counters.completion_polls++;
+    completion_polls++;
     pthread_mutex_lock(&nic_lock);
     /* Taking everything shows how full the queue had become. */
     int arrived = ibv_poll_cq(cq->real, public->cqe + 1 - cq->count, cq->waiting + cq->count);

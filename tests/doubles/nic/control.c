@@ -130,6 +130,8 @@ void strict_nic_fail_post(uint64_t nth_from_now)
 
 uint64_t strict_nic_count(const char *name)
 {
+    if (!strcmp(name, "completion_polls"))
+        return completion_polls;
 #define RETURN_IF_NAMED(counter) \
     if (!strcmp(name, #counter)) \
         return counters.counter;

@@ -109,7 +109,7 @@ struct queue_pair {
 
 #define COUNTERS(X) \
     X(doorbells) X(work_requests) X(writes) X(reads) X(sends) X(atomics) X(inline_requests) X(signalled_requests) \
-    X(send_completions) X(completion_polls) X(bytes_sent) X(bytes_written) X(bytes_read) X(gpu_bytes) \
+    X(send_completions) X(bytes_sent) X(bytes_written) X(bytes_read) X(gpu_bytes) \
     X(rxe0_bytes_written) X(rxe0_bytes_read) X(rxe1_bytes_written) X(rxe1_bytes_read) \
     X(dmabuf_registrations) X(peermem_registrations) X(data_direct_registrations) X(relaxed_registrations) \
     X(live_registrations) X(live_queue_pairs) X(pinned_bytes)
@@ -132,6 +132,7 @@ void load_real_verbs(void);
 /* control.c */
 #define COUNTER_FIELD(name) _Atomic uint64_t name;
 extern struct counters { COUNTERS(COUNTER_FIELD) } counters;
+extern _Thread_local uint64_t completion_polls;
 #define FUNCTION_FIELD(name) __typeof__(name) *name;
 extern struct real_verbs { REAL_FUNCTIONS(FUNCTION_FIELD) } real;
 /* Guards every list, ring and queue of waiting completions. */

@@ -32,7 +32,7 @@
  *   work_requests              accepted by post_send; among them:
  *   writes, reads, sends, atomics, inline_requests, signalled_requests
  *   send_completions           polled, with or without an error
- *   completion_polls           calls of poll_cq, whatever they found
+ *   completion_polls           calls of poll_cq, whatever they found, by the calling thread alone
  *   bytes_written, bytes_read, bytes_sent
  *   rxe0_bytes_written, rxe0_bytes_read   the part of those on rxe0 or soft0
  *   rxe1_bytes_written, rxe1_bytes_read   the part of those on rxe1 or soft1
