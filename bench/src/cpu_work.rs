@@ -8,7 +8,7 @@ use crate::stopwatch::Stopwatch;
 use crate::team::Team;
 
 /// Two runs differ by this many iterations. It is even, since a halo's blocks take turns.
-const COUNTED: u64 = 4;
+const COUNTED: u64 = 2;
 
 /// Summed over the ranks. Both are zero where GPUs and NICs do all the work.
 #[derive(Clone, Copy, Default, Serialize)]
@@ -23,9 +23,9 @@ pub(crate) struct CpuWork {
 pub(crate) fn count(team: &Team, benchmark: &mut dyn Benchmark) -> Result<CpuWork> {
     let read = || team.at_rest(|| team.job.cpu_work());
     let start = read()?;
-    benchmark.run(&mut Stopwatch::untimed(2))?;
+    benchmark.run(&mut Stopwatch::untimed(1))?;
     let middle = read()?;
-    benchmark.run(&mut Stopwatch::untimed(2 + COUNTED))?;
+    benchmark.run(&mut Stopwatch::untimed(1 + COUNTED))?;
     let end = read()?;
     let each_iteration = |count: fn(&persica::CpuWork) -> u64| -> Result<f64> {
         let short = team.sum(count(&middle) - count(&start))?;

@@ -15,12 +15,13 @@ use crate::api::runtime::Runtime;
 use crate::api::transfer::{Direction, Method, Transfer};
 use crate::base::atomic::Change;
 use crate::base::twin::Tag;
-use crate::gpu::Device;
+use crate::gpu::{Device, Width};
 use crate::gpu::layout::{Request, kind};
 use crate::worker::StreamState;
 use crate::{Atomic, Error, Place, Region, Result, Span, Update, Wait, Word, twin};
 
-/// What one block copies in one go: four pieces of 16 bytes a thread.
+/// What one warp and one block copy in one go: four pieces of 16 bytes a thread.
+const BYTES_A_WARP: u64 = 2 << 10;
 const BYTES_A_BLOCK: usize = 16 << 10;
 
 /// One call, as its kernel gets it.
@@ -226,7 +227,10 @@ impl Stream {
             }
             self.runtime.progress.wake_proxy();
         }
-        self.device.enqueue(&self.cuda, self.twin, request, arrivals, blocks)?;
+        // A call that waits may have to carry out long copies meanwhile.
+        let may_wait = needs_proxy || matches!(request.kind, kind::START | kind::WAIT | kind::WAIT_NEXT);
+        let width = if may_wait || request.len > BYTES_A_WARP { Width::Blocks(blocks) } else { Width::Warp };
+        self.device.enqueue(&self.cuda, self.twin, request, arrivals, width)?;
         self.state.launched.fetch_max(request.launch, Ordering::Relaxed);
         Ok(())
     }

@@ -29,6 +29,13 @@ pub(crate) enum Purpose {
     Signals,
 }
 
+/// How many threads a call on a stream can keep busy.
+#[derive(Clone, Copy)]
+pub(crate) enum Width {
+    Warp,
+    Blocks(usize),
+}
+
 pub(crate) struct Device {
     gpu: Arc<Gpu>,
     /// For the caller's own reads and writes of a region.
@@ -107,21 +114,25 @@ impl Device {
         unsafe { Stream::borrowed(&self.gpu, raw) }
     }
 
-    /// Launches one call, on at most `blocks` blocks. It goes on to wait for the next round of `arrivals`, if any.
+    /// Launches one call. It goes on to wait for the next round of `arrivals`, if any.
     pub(crate) fn enqueue(
         &self,
         on: &Stream,
         stream: twin::Stream,
         request: Request,
         arrivals: Option<twin::Region>,
-        blocks: usize,
+        width: Width,
     ) -> Result<()> {
         let most = BLOCKS_A_MULTIPROCESSOR * self.gpu.properties().multiprocessors.max(1) as usize;
+        let (blocks, threads) = match width {
+ Width::Warp => (1, 32),
+ Width::Blocks(blocks) => (blocks.clamp(1, most) as u32, super::THREADS),
+};
         let count = self.launches.fetch_add(1, Ordering::Relaxed);
         let call = StreamCall { stream, request, arrivals: arrivals.unwrap_or_default(), count };
         // SAFETY: that is the kernel's parameter. It uses the mailbox, whose freeing waits for kernels, and what the
         // worker holds for the table's entries and for published jobs.
-        unsafe { self.stream_call.launch(on, blocks.clamp(1, most) as u32, super::THREADS, &call) }
+        unsafe { self.stream_call.launch(on, blocks, threads, &call) }
             .map_err(|error| Error::system("enqueue work on a CUDA stream", error))
     }
 

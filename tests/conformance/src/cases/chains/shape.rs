@@ -77,7 +77,7 @@ pub fn copy(source: &[u8], from: Shape, target: &mut [u8], to: Shape) {
 /// Pairs of a local and a remote shape that between them take every method of moving bytes. All end below 40 KiB.
 pub const SHOWCASE: [(Shape, Shape); 6] = [
     (Shape::dense(3, 9001), Shape::dense(70, 9001)),
-    (Shape::rows(8, 8, 300, 72), Shape::rows(16, 8, 300, 40)),
+    (Shape::rows(8, 4, 1100, 12), Shape::rows(16, 4, 1100, 8)),
     (Shape::rows(0, 1024, 18, 1040), Shape::rows(16, 1024, 18, 2048)),
     (Shape::rows(1, 200, 40, 333), Shape::dense(5, 8000)),
     (Shape::rows(0, 4100, 5, 5000), Shape::rows(9, 5125, 4, 6000)),
