@@ -48,7 +48,8 @@ fn tests_verify(start: fn(&str) -> Command, from: &str, memory: &str, transport:
     let runs = |test| from == "host" || ["pingpong", "bandwidth", "rate", "halo"].contains(&test);
     for (test, op, unit, sizes) in TESTS.into_iter().filter(|(test, ..)| runs(test)) {
         // The simulated GPU is slow to make hundreds of long calls an iteration.
-        let sizes = if from != "host" && ["bandwidth", "rate"].contains(&test) { &sizes[1..2] } else { sizes };
+        let sizes =
+            if from != "host" && ["bandwidth", "rate"].contains(&test) { &sizes[1..2] } else { sizes };
         let list = Vec::from_iter(sizes.iter().map(usize::to_string)).join(",");
         let options =
             format!("--op {op} --from {from} --memory {memory} --sizes {list} --iterations 3 --json");

@@ -15,8 +15,8 @@ use crate::api::runtime::Runtime;
 use crate::api::transfer::{Direction, Method, Transfer};
 use crate::base::atomic::Change;
 use crate::base::twin::Tag;
-use crate::gpu::{Device, Width};
 use crate::gpu::layout::{Request, kind};
+use crate::gpu::{Device, Width};
 use crate::worker::StreamState;
 use crate::{Atomic, Error, Place, Region, Result, Span, Update, Wait, Word, twin};
 

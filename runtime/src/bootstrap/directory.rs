@@ -78,6 +78,13 @@ impl Directory {
         self.all_share_memory
     }
 
+    /// The same for two ranks. Every rank gets the same answer.
+    pub(crate) fn share_memory(&self, one: usize, other: usize) -> bool {
+        let card =
+            |rank: usize| self.roster.cards.get(rank).filter(|card| card.transports.allows(Transport::Shm));
+        card(one).zip(card(other)).is_some_and(|(one, other)| one.shares_network_with(other))
+    }
+
     pub(crate) fn host_name(&self, rank: usize) -> &str {
         self.roster.cards.get(rank).map_or("an unknown host", |card| &card.host_name)
     }

@@ -125,9 +125,9 @@ impl Device {
     ) -> Result<()> {
         let most = BLOCKS_A_MULTIPROCESSOR * self.gpu.properties().multiprocessors.max(1) as usize;
         let (blocks, threads) = match width {
- Width::Warp => (1, 32),
- Width::Blocks(blocks) => (blocks.clamp(1, most) as u32, super::THREADS),
-};
+            Width::Warp => (1, 32),
+            Width::Blocks(blocks) => (blocks.clamp(1, most) as u32, super::THREADS),
+        };
         let count = self.launches.fetch_add(1, Ordering::Relaxed);
         let call = StreamCall { stream, request, arrivals: arrivals.unwrap_or_default(), count };
         // SAFETY: that is the kernel's parameter. It uses the mailbox, whose freeing waits for kernels, and what the

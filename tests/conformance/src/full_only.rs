@@ -31,8 +31,8 @@ const ONLY: &[(&str, &[&str])] = &[
     // The paths on this host run the same code, but over a link that never fails.
     ("lab_tcp", &["transfers_survive_loss_and_delay"]),
     ("lab_gpu_over_tcp", &[PUTS, DEAD_LINK]),
-    // `lab_three_transports` has all of its kinds of pair.
-    ("lab_shm_and_verbs", &[]),
+    // `lab_three_transports` has all of its kinds of pair, but only one host of two ranks.
+    ("lab_shm_and_verbs", &["collectives_cross_*", "floating_point_sums_*"]),
 ];
 
 /// Cases, each with the paths that leave it out.

@@ -23,6 +23,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
+use self::algorithms::Hosts;
 use self::buffer::Buffer;
 pub use self::buffer::{Input, Output};
 use self::members::Members;
@@ -65,6 +66,7 @@ pub struct Team {
     id: TeamId,
     members: Members,
     rank: usize,
+    hosts: Option<Hosts>,
     /// Whether it is the [`JobTeam`].
     is_the_jobs: bool,
     /// How many times it has been divided.
@@ -76,10 +78,15 @@ pub struct Team {
 impl Team {
     fn new(pool: &Arc<Pool>, id: TeamId, members: Members, rank: usize) -> Self {
         let state = Mutex::new(State::new(&pool.runtime));
+        let directory = &pool.runtime.directory;
+        let hosts = Hosts::new(members.len(), |one, other| {
+            directory.share_memory(members.at(one), members.at(other))
+        });
         Self {
             id,
             members,
             rank,
+            hosts,
             is_the_jobs: false,
             divisions: AtomicU64::new(0),
             state,

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use super::algorithms::Circle;
 use super::channel::{Channel, Outbox};
 use super::inbox::{self, Inbox};
 use super::{Kind, Members, Team, TeamId, algorithms};
@@ -16,24 +17,39 @@ use crate::{Error, Handle, Memory, Region, Result};
 
 pub(crate) struct JobTeam(Team);
 
+/// How many seats above a member its partners are, in a circle of that size.
+fn steps(size: usize) -> BTreeSet<usize> {
+    algorithms::distances(size).flat_map(|distance| [distance, size - distance]).collect()
+}
+
 impl JobTeam {
     /// To be made before any other region of the job.
     pub(crate) fn new(world: &Team) -> Result<Self> {
         let (me, size, runtime) = (world.rank(), world.size(), &world.pool.runtime);
-        // How far above a rank its partners are on the circle of ranks.
-        let steps = algorithms::distances(size).flat_map(|distance| [distance, size - distance]);
-        let steps = Vec::from_iter(BTreeSet::from_iter(steps));
-        let region = Arc::new(Region::allocate(runtime, steps.len() * inbox::LEN, Memory::Host)?);
+        // Each circle that this rank is in, with the first of its inboxes.
+        let (circles, inbox_count) = match &world.hosts {
+            None => (vec![(Circle::spaced((me, size), 1), 0)], steps(size).len()),
+            Some(hosts) => {
+                let local = hosts.sizes().map(|size| steps(size).len()).max().unwrap_or(0);
+                let leaders = hosts.leaders(me, 0).map(|leaders| (leaders, local));
+                let circles = [(hosts.local(me), 0)].into_iter().chain(leaders).collect();
+                (circles, local + steps(hosts.sizes().count()).len())
+            }
+        };
+        let region = Arc::new(Region::allocate(runtime, inbox_count * inbox::LEN, Memory::Host)?);
 
         let mut team = Team::new(&world.pool, TeamId::named("job"), Members::all(size), me);
         team.is_the_jobs = true;
         let channels = &mut team.state.get_mut().channels;
-        for (index, inbox) in Inbox::all_in(&region).enumerate() {
-            let partner = (me + steps[index]) % size;
-            let handle = Arc::new(Handle::unattached(runtime, partner, region.name()));
-            // The steps are symmetric, so the partner has this rank as far from the other end of its list.
-            let offset = (steps.len() - 1 - index) * inbox::LEN;
-            channels.push(Channel::new(partner, inbox, Outbox { handle, offset }));
+        for (circle, first) in circles {
+            let steps = steps(circle.size);
+            for ((index, step), inbox) in steps.iter().enumerate().zip(Inbox::all_in(&region).skip(first)) {
+                let partner = circle.member((circle.me + step) % circle.size);
+                let handle = Arc::new(Handle::unattached(runtime, partner, region.name()));
+                // The steps are symmetric, so the partner has this rank as far from the other end of its list.
+                let offset = (first + steps.len() - 1 - index) * inbox::LEN;
+                channels.push(Channel::new(partner, inbox, Outbox { handle, offset }));
+            }
         }
         channels.sort_by_key(|channel| channel.member);
         Ok(Self(team))

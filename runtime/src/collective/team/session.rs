@@ -204,24 +204,29 @@ impl Session<'_> {
         self.receive_cell(from, message.len(), accept)
     }
 
-    /// A [swap](Self::swap) of empty messages, which can be taken up again after a timeout.
+    /// A [step](Self::step) of empty messages, which can be taken up again after a timeout.
     #[inline(always)]
-    pub(super) fn barrier_round(&mut self, members: [usize; 2]) -> Result<()> {
-        let [to, from] = self.channels(members)?;
+    pub(super) fn barrier_round(&mut self, to: Option<usize>, from: Option<usize>) -> Result<()> {
+        let (Some(receiver), Some(sender)) = (to.or(from), from.or(to)) else { return Ok(()) };
+        let [receiver, sender] = self.channels([receiver, sender])?;
         if self.state.barrier.sent == self.state.barrier.heard {
-            if self.limit.is_some() {
-                self.attach_in_time(to)?;
+            if to.is_some() {
+                if self.limit.is_some() {
+                    self.attach_in_time(receiver)?;
+                }
+                self.send_cell(receiver, Window::from(&mut [][..]))?;
             }
-            self.send_cell(to, Window::from(&mut [][..]))?;
             self.state.barrier.sent += 1;
         }
-        // Taking a message may send credit back, which needs no answer from a member that has gone.
-        if self.limit.is_some()
-            && let Err(error @ Error::TimedOut { .. }) = self.attach_in_time(from)
-        {
-            return Err(error);
+        if from.is_some() {
+            // Taking a message may send credit back, which needs no answer from a member that has gone.
+            if self.limit.is_some()
+                && let Err(error @ Error::TimedOut { .. }) = self.attach_in_time(sender)
+            {
+                return Err(error);
+            }
+            self.receive_cell(sender, 0, |_| {})?;
         }
-        self.receive_cell(from, 0, |_| {})?;
         self.state.barrier.heard += 1;
         Ok(())
     }

@@ -71,6 +71,7 @@ pub static CASES: &[&[Case]] = &[
     teams::moves::CASES,
     teams::reductions::CASES,
     teams::members::CASES,
+    teams::hosts::CASES,
     teams::failures::CASES,
     teams::heap::CASES,
     teams::costs::CASES,

@@ -1,6 +1,10 @@
 //! Allreduce: recursive doubling for short data, and a reduce-scatter and an allgather for long.
+//!
+//! Both combine neighbouring ranks first, in an order that does not depend on where the members are.
 
-use super::{Blocks, allgather, around, distances};
+use super::allgather::spread;
+use super::broadcast::broadcast_in;
+use super::{Blocks, Circle, Hosts, around, distances};
 use crate::Result;
 use crate::collective::team::bulk::PART_LEN;
 use crate::collective::team::inbox::{CELL_CAPACITY, SLOT_CAPACITY};
@@ -14,12 +18,13 @@ pub(in crate::collective::team) fn allreduce(
     into: Buffer<'_>,
     reduction: &Reduction<'_>,
 ) -> Result<()> {
-    let (Some(kernel), Some(own), Some(result), ..=CELL_CAPACITY, (_, 2..)) =
-        (reduction.kernel(), from.window(), into.window(), from.len(), session.place())
+    let (Some(kernel), Some(own), Some(result), ..=CELL_CAPACITY, (_, 2..), None) =
+        (reduction.kernel(), from.window(), into.window(), from.len(), session.place(), &session.team.hosts)
     else {
         return allreduce_any(session, from, into, reduction);
     };
-    double(session, from, into, reduction, |session, other, round| {
+    let all = Circle::spaced(session.place(), 1);
+    double(session, all, from, into, reduction, |session, other, round| {
         let own = if round.is_first { own } else { result };
         session.swap([other; 2], own, |theirs| {
             let (left, right) = if round.own_is_left { (own, theirs) } else { (theirs, own) };
@@ -39,9 +44,7 @@ fn allreduce_any(
     if size == 1 {
         into.copy_from(from)
     } else if from.len() > SLOT_CAPACITY {
-        let blocks = Blocks::even(size, from.len() / reduction.element_len, reduction.element_len);
-        reduce_scatter(session, from, into, blocks, reduction)?;
-        allgather(session, into, blocks)
+        halve(session, 1, from, into, reduction)
     } else if from.window().is_some() && into.window().is_some() {
         double_in_slots(session, from, into, reduction)
     } else {
@@ -55,17 +58,34 @@ fn allreduce_any(
     }
 }
 
+/// Within a block of members that share a host, a tree makes the same combinations as the first rounds would. So
+/// only its first member has to take part in the others.
 fn double_in_slots(
     session: &mut Session<'_>,
     from: Buffer<'_>,
     into: Buffer<'_>,
     reduction: &Reduction<'_>,
 ) -> Result<()> {
-    double(session, from, into, reduction, |session, other, Round { is_first, own_is_left }| {
-        let own = if is_first { from } else { into };
-        let merge = Some(Merge { reduction, own, own_is_left });
-        session.step(Some((other, own)), Some((other, Receipt { into, merge })))
-    })
+    let ((me, size), mut own) = (session.place(), from);
+    let block_len = session.team.hosts.as_ref().map_or(1, Hosts::common_block);
+    let first = me - me % block_len;
+    let block = Circle::consecutive(first..first + block_len, me);
+    for child in block.children() {
+        let merge = Some(Merge { reduction, own, own_is_left: true });
+        session.receive(block.member(child), Receipt { into, merge })?;
+        own = into;
+    }
+    if let Some(parent) = block.parent() {
+        session.send(parent, own)?;
+    } else {
+        let firsts = Circle::spaced((me, size), block_len);
+        double(session, firsts, own, into, reduction, |session, other, Round { is_first, own_is_left }| {
+            let own = if is_first { own } else { into };
+            let merge = Some(Merge { reduction, own, own_is_left });
+            session.step(Some((other, own)), Some((other, Receipt { into, merge })))
+        })?;
+    }
+    broadcast_in(session, block, 0, into)
 }
 
 struct Round {
@@ -80,22 +100,23 @@ struct Round {
 #[inline(always)]
 fn double(
     session: &mut Session<'_>,
+    circle: Circle<'_>,
     from: Buffer<'_>,
     into: Buffer<'_>,
     reduction: &Reduction<'_>,
     swap: impl Fn(&mut Session<'_>, usize, Round) -> Result<()>,
 ) -> Result<()> {
-    let (me, size) = session.place();
+    let Circle { me, size, .. } = circle;
     let players = 1 << size.ilog2();
     let surplus = size - players;
     let is_paired = me < 2 * surplus;
     if is_paired && me.is_multiple_of(2) {
-        session.send(me + 1, from)?;
-        return session.receive(me + 1, into.into());
+        session.send(circle.member(me + 1), from)?;
+        return session.receive(circle.member(me + 1), into.into());
     }
     if is_paired {
         session.receive(
-            me - 1,
+            circle.member(me - 1),
             Receipt { into, merge: Some(Merge { reduction, own: from, own_is_left: false }) },
         )?;
     }
@@ -103,9 +124,40 @@ fn double(
     for distance in distances(players) {
         let other_seat = seat ^ distance;
         let other = if other_seat < surplus { 2 * other_seat + 1 } else { other_seat + surplus };
-        swap(session, other, Round { is_first: distance == 1 && !is_paired, own_is_left: me < other })?;
+        swap(
+            session,
+            circle.member(other),
+            Round { is_first: distance == 1 && !is_paired, own_is_left: me < other },
+        )?;
     }
-    if is_paired { session.send(me - 1, into) } else { Ok(()) }
+    if is_paired { session.send(circle.member(me - 1), into) } else { Ok(()) }
+}
+
+/// While the team's size has a factor of two, pairs `distance` apart each take half of the elements. So the long
+/// messages stay within a host, and all of its members share the rest, for which the pairs' results go round a circle.
+fn halve(
+    session: &mut Session<'_>,
+    distance: usize,
+    from: Buffer<'_>,
+    into: Buffer<'_>,
+    reduction: &Reduction<'_>,
+) -> Result<()> {
+    let (me, size) = session.place();
+    let cut = |count| Blocks::even(count, from.len() / reduction.element_len, reduction.element_len);
+    if !size.is_multiple_of(2 * distance) {
+        let circle = Circle::spaced((me, size), distance);
+        reduce_scatter(session, circle, from, into, cut(circle.size), reduction)?;
+        return spread(session, circle, into, cut(circle.size), None);
+    }
+    let other = me ^ distance;
+    let [kept, given] =
+        [me, other].map(|member| cut(2).bytes(member / distance % 2..member / distance % 2 + 1));
+    let result = into.part(kept.clone());
+    let merge = Some(Merge { reduction, own: from.part(kept), own_is_left: me < other });
+    let send = Some((other, from.part(given.clone())));
+    merging_step(session, send, Some((other, Receipt { into: result, merge })), reduction)?;
+    halve(session, 2 * distance, result, result, reduction)?;
+    session.step(Some((other, result)), Some((other, into.part(given).into())))
 }
 
 /// The allgather run backwards, which leaves each member with the result for its own block. A member looks
@@ -113,15 +165,17 @@ fn double(
 #[inline(never)]
 fn reduce_scatter(
     session: &mut Session<'_>,
+    circle: Circle<'_>,
     from: Buffer<'_>,
     into: Buffer<'_>,
     blocks: Blocks<'_>,
     reduction: &Reduction<'_>,
 ) -> Result<()> {
-    let ((me, size), mut own) = (session.place(), from);
+    let (Circle { me, size, .. }, mut own) = (circle, from);
     for distance in distances(size).rev() {
-        let ((below, above), count) = (around(me, distance, size), distance.min(size - distance));
-        for (given, kept) in blocks.run(above, count).into_iter().zip(blocks.run(me, count)) {
+        let (below, above) = circle.partners(distance);
+        let ((_, far_block), count) = (around(me, distance, size), distance.min(size - distance));
+        for (given, kept) in blocks.run(far_block, count).into_iter().zip(blocks.run(me, count)) {
             let receipt = kept.map(|range| {
                 let merge = Merge { reduction, own: own.part(range.clone()), own_is_left: true };
                 (below, Receipt { into: into.part(range), merge: Some(merge) })

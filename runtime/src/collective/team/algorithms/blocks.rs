@@ -12,6 +12,11 @@ pub(in crate::collective::team) enum Blocks<'a> {
         element_len: usize,
     },
     Listed(&'a [usize]),
+    /// Runs of other blocks: the first of each, and then their number.
+    Joined {
+        blocks: &'a Blocks<'a>,
+        starts: &'a [usize],
+    },
 }
 
 impl Blocks<'_> {
@@ -23,6 +28,7 @@ impl Blocks<'_> {
         match self {
             Self::Even { count, .. } => count,
             Self::Listed(lens) => lens.len(),
+            Self::Joined { starts, .. } => starts.len() - 1,
         }
     }
 
@@ -32,6 +38,7 @@ impl Blocks<'_> {
                 block * shortest + block.min(longer) * element_len
             }
             Self::Listed(lens) => lens[..block].iter().sum(),
+            Self::Joined { blocks, starts } => blocks.start(starts[block]),
         }
     }
 

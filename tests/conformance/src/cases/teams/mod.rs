@@ -4,6 +4,7 @@ mod buffers;
 pub mod costs;
 pub mod failures;
 pub mod heap;
+pub mod hosts;
 pub mod members;
 pub mod moves;
 pub mod reductions;

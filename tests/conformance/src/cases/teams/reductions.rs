@@ -13,11 +13,12 @@ use crate::harness::{Case, Outcome, Rank};
 pub const CASES: &[Case] = &[
     case!(an_allreduce_counts_every_member_once).ranks(RANK_COUNTS).on(plain_paths),
     case!(an_allreduce_counts_every_member_once_on_any_path).ranks(&[3]).on(further_paths),
+    case!(an_allreduce_halves_before_it_goes_round_a_circle).ranks(&[6]).on(|path| path.name == "shm"),
     case!(every_operator_works_on_every_type).ranks(&[3]).on(|path| path.name == "shm"),
     case!(custom_operators_get_whole_aligned_elements).ranks(&[2, 5]).on(plain_paths),
     case!(floating_point_sums_have_the_same_bits_whatever_the_path_or_timing)
-        .ranks(&[3, 8])
-        .on(|path| path.is_one_of(&["shm", "gpu_and_host"])),
+        .ranks(&[3, 6, 8])
+        .on(|path| path.is_one_of(&["shm", "gpu_and_host", "lab_shm_and_verbs"])),
 ];
 
 /// The combination of all members' payloads, element by element.
@@ -52,6 +53,10 @@ fn an_allreduce_counts_every_member_once(rank: &Rank) -> Outcome {
 }
 
 fn an_allreduce_counts_every_member_once_on_any_path(rank: &Rank) -> Outcome {
+    an_allreduce_counts_every_member_once(rank)
+}
+
+fn an_allreduce_halves_before_it_goes_round_a_circle(rank: &Rank) -> Outcome {
     an_allreduce_counts_every_member_once(rank)
 }
 
