@@ -1,4 +1,4 @@
-.PHONY: compare count check-probes
+.PHONY: compare count crowd check-probes
 
 # Times Persica beside UCX and Open MPI. The head of the script lists its variables.
 compare: build
@@ -10,8 +10,12 @@ count: build doubles
 	@scripts/install-packages test count
 	@bench/count/run "$(BUILT)"
 
+# Times the first all-to-all round of 128 ranks, and measures their CPU asleep. OTHER names more libraries' folders.
+crowd: build
+	@bench/crowd/run "$(BUILT)" $(OTHER)
+
 # The tests do not run the peers, so this is all that keeps the probes compiling.
 check-probes:
 	@scripts/install-packages install test
 	$(CC) -fsyntax-only -Wall -Wextra -Werror -I shmem/include $$(pkg-config --cflags mpich) bench/compare/probes/*.c
-	$(CC) -fsyntax-only -Wall -Wextra -Werror -I ffi/include bench/count/probe.c
+	$(CC) -fsyntax-only -Wall -Wextra -Werror -I ffi/include bench/count/probe.c bench/crowd/probe.c
