@@ -431,6 +431,16 @@ typedef struct {
     const char *description;
 } persica_path;
 
+// What can be asked of a new queue. Start from `{sizeof(persica_queue_options)}`: zero means as for any queue.
+typedef struct {
+    // `sizeof(persica_queue_options)`.
+    size_t size;
+    // Unless it is 0, the queue has a worker of its own: its own lock, progress thread and completion queues, and
+    // its own queue pairs, socket or ring to each rank that it uses. Operations on this rank itself, and those that
+    // copy GPU memory, still go through the job's default worker.
+    uint64_t own_worker;
+} persica_queue_options;
+
 // A place in this rank's memory, from `persica_region_at` or `persica_signals_get`. Its fields are private.
 typedef struct {
     const void *owner;
@@ -804,6 +814,13 @@ void persica_path_destroy(persica_path *path);
 //
 // Order: none. Threads: any.
 persica_status persica_queue_create(const persica_job *job, persica_queue **queue);
+
+// Like `persica_queue_create`, with `options`, which may be null.
+//
+// Order: none. Threads: any.
+persica_status persica_queue_create_with(const persica_job *job,
+                                         const persica_queue_options *options,
+                                         persica_queue **queue);
 
 // Copies `len` bytes. The source must stay unchanged until a flush of either kind.
 //

@@ -2,10 +2,11 @@
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
+use std::ptr::NonNull;
 
-use persica::Queue;
+use persica::{Queue, QueueOptions};
 
-use crate::arguments::{array, array_mut, given};
+use crate::arguments::{Growing, array, array_mut, given};
 use crate::boundary::{call, create, destroy};
 use crate::error::persica_status;
 use crate::job::persica_job;
@@ -27,6 +28,40 @@ pub extern "C" fn persica_queue_create(
     queue: Option<&mut MaybeUninit<*mut persica_queue>>,
 ) -> persica_status {
     create(queue, || Ok(persica_queue(given(job, "job")?.0.queue())))
+}
+
+/// What can be asked of a new queue. Start from `{sizeof(persica_queue_options)}`: zero means as for any queue.
+#[repr(C)]
+pub struct persica_queue_options {
+    /// `sizeof(persica_queue_options)`.
+    pub size: usize,
+    /// Unless it is 0, the queue has a worker of its own: its own lock, progress thread and completion queues, and
+    /// its own queue pairs, socket or ring to each rank that it uses. Operations on this rank itself, and those that
+    /// copy GPU memory, still go through the job's default worker.
+    pub own_worker: u64,
+}
+
+// SAFETY: it is two words of numbers, with its size first.
+unsafe impl Growing for persica_queue_options {
+    const FIRST_SIZE: usize = 16;
+}
+
+/// Like `persica_queue_create`, with `options`, which may be null.
+///
+/// Order: none. Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn persica_queue_create_with(
+    job: Option<&persica_job>,
+    options: *const persica_queue_options,
+    queue: Option<&mut MaybeUninit<*mut persica_queue>>,
+) -> persica_status {
+    create(queue, || {
+        // SAFETY: the options are as long as they say.
+        let options =
+            NonNull::new(options.cast_mut()).map(|options| unsafe { Growing::read(options) }).transpose()?;
+        let own_worker = options.is_some_and(|(options, _)| options.own_worker != 0);
+        Ok(persica_queue(given(job, "job")?.0.queue_with(QueueOptions::new().own_worker(own_worker))?))
+    })
 }
 
 /// Copies `len` bytes. The source must stay unchanged until a flush of either kind.

@@ -9,8 +9,8 @@ use persica_kernel_shim::cuda;
 use crate::api::runtime::Runtime;
 use crate::collective::team::JobTeam;
 use crate::{
-    Chain, ChainBuilder, Counters, CpuWork, Error, Handle, Heap, JobId, Memory, Queue, Region, Result,
-    Settings, Signals, Stream, Team, Wait,
+    Chain, ChainBuilder, Counters, CpuWork, Error, Handle, Heap, JobId, Memory, Queue, QueueOptions, Region,
+    Result, Settings, Signals, Stream, Team, Wait,
 };
 
 /// This process's place among a fixed set of ranks. A process may hold several.
@@ -175,6 +175,11 @@ impl Job {
     /// into plain memory from a rank that is not mapped.
     pub fn queue(&self) -> Queue {
         Queue::new(&self.runtime)
+    }
+
+    /// Like [`queue`](Self::queue), with options. It fails if they need a thread or descriptor that cannot be had.
+    pub fn queue_with(&self, options: QueueOptions) -> Result<Queue> {
+        Queue::with_options(&self.runtime, options)
     }
 
     /// Makes a CUDA stream on this rank's GPU, on which to communicate in stream order or from kernels. It has the

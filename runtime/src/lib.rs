@@ -47,7 +47,7 @@ mod worker;
 pub use api::block::{Block, LocalBlock, RemoteBlock};
 pub use api::chain::{Chain, ChainBuilder};
 pub use api::handle::{Handle, Place};
-pub use api::queue::{Queue, Ticket};
+pub use api::queue::{Queue, QueueOptions, Ticket};
 pub use api::region::{Memory, Region, Span};
 pub use api::signal::{Signal, Signals, Wait};
 pub use api::stream::Stream;

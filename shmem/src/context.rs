@@ -6,15 +6,16 @@ use std::sync::Arc;
 use std::sync::atomic::{self, AtomicBool, Ordering};
 
 use parking_lot::Mutex;
-use persica::{Job, Place};
+use persica::{Job, Place, Queue, QueueOptions};
 
 use crate::call::{Call, Out};
 use crate::lane::Lane;
 use crate::teams::{Team, TeamHandle};
 use crate::world::World;
 
-/// The options are promises that no path needs.
+/// All the options. The others than `SHMEM_CTX_PRIVATE` are promises that no path needs.
 const OPTIONS: i64 = 7;
+const PRIVATE: i64 = 2;
 
 /// `shmem_ctx_t`: one of the constants, or the address of a live [`Context`].
 #[derive(Clone, Copy, PartialEq)]
@@ -128,13 +129,13 @@ impl Target {
 }
 
 impl Context {
-    fn new(job: &Job, team: Option<Arc<Team>>, team_handle: TeamHandle) -> Self {
+    fn new(queue: Queue, team: Option<Arc<Team>>, team_handle: TeamHandle) -> Self {
         Self {
             is_busy: false.into(),
             is_fenced: false.into(),
             team,
             team_handle,
-            lane: Lane::new(job).into(),
+            lane: Lane::new(queue).into(),
         }
     }
 
@@ -166,7 +167,7 @@ impl Context {
 
 impl Contexts {
     pub(crate) fn new(job: &Job) -> Self {
-        Self { default: Context::new(job, None, TeamHandle::WORLD), made: Mutex::default() }
+        Self { default: Context::new(job.queue(), None, TeamHandle::WORLD), made: Mutex::default() }
     }
 
     pub(crate) fn quiet_all(&self, call: Call) {
@@ -200,8 +201,10 @@ pub(crate) fn create(options: i64, ctx: Out<'_, Ctx>, call: Call) -> i32 {
 pub(crate) fn create_in(handle: TeamHandle, options: i64, ctx: Out<'_, Ctx>, call: Call) -> i32 {
     let world = call.world();
     let made = handle.share(call).filter(|_| options & !OPTIONS == 0).map(|team| {
-        let context =
-            Box::new(Context::new(&world.job, (handle != TeamHandle::WORLD).then_some(team), handle));
+        // A private context works as well on the default worker, if there is no thread or descriptor for another.
+        let queue = world.job.queue_with(QueueOptions::new().own_worker(options & PRIVATE != 0));
+        let queue = queue.unwrap_or_else(|_| world.job.queue());
+        let context = Box::new(Context::new(queue, (handle != TeamHandle::WORLD).then_some(team), handle));
         let mut made = world.contexts.made.lock();
         Ctx(&raw const **made.entry((&raw const *context).addr()).or_insert(context))
     });

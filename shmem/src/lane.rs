@@ -20,8 +20,8 @@ pub(crate) struct Lane {
 }
 
 impl Lane {
-    pub(crate) fn new(job: &Job) -> Self {
-        Self { queue: job.queue(), stage: None, used: 0, deliveries: Vec::new() }
+    pub(crate) fn new(queue: Queue) -> Self {
+        Self { queue, stage: None, used: 0, deliveries: Vec::new() }
     }
 
     /// Takes up to [`STAGE_LEN`] bytes of the stage, and gives their offset.

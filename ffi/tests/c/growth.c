@@ -17,6 +17,22 @@ static void limits_can_grow(void) {
     FAILS(VERSION, persica_job_barrier(me.job, &grown.limits));
 }
 
+static void queue_options_can_grow(void) {
+    persica_queue *queue;
+    struct {
+        persica_queue_options options;
+        uint64_t later;
+    } grown = {{sizeof grown, 1}, 0};
+    OK(persica_queue_create_with(me.job, &grown.options, &queue));
+    OK(persica_queue_put(queue, me.from, me.to, 8));
+    OK(persica_queue_flush(queue, NULL));
+    persica_queue_destroy(queue);
+    grown.later = 1;
+    FAILS(VERSION, persica_queue_create_with(me.job, &grown.options, &queue));
+    grown.options.size = 8;
+    FAILS(INVALID, persica_queue_create_with(me.job, &grown.options, &queue));
+}
+
 static void entries_can_grow(void) {
     persica_chain *chain;
     struct {
@@ -50,6 +66,7 @@ static void a_size_that_no_release_has_is_refused(size_t size) {
 int main(void) {
     me = set_up();
     limits_can_grow();
+    queue_options_can_grow();
     entries_can_grow();
     a_size_that_no_release_has_is_refused(0);
     a_size_that_no_release_has_is_refused(39);

@@ -121,6 +121,8 @@ static void queues_and_tickets(void) {
     persica_queue *queue;
     UNMADE(queue, persica_queue_create(NULL, &queue));
     REFUSED(persica_queue_create(me.job, NULL));
+    UNMADE(queue, persica_queue_create_with(NULL, NULL, &queue));
+    REFUSED(persica_queue_create_with(me.job, NULL, NULL));
     REFUSED(persica_queue_put_bytes(me.queue, NULL, me.to, 8));
     REFUSED(persica_queue_get_bytes(me.queue, me.to, NULL, 8));
     REFUSED(persica_queue_put_signal(me.queue, me.from, me.to, 8, no_remote, persica_add(1)));

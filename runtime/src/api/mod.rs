@@ -11,3 +11,4 @@ pub(crate) mod runtime;
 pub(crate) mod signal;
 pub(crate) mod stream;
 pub(crate) mod transfer;
+mod workers;

@@ -7,13 +7,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 
 use super::gpus::Gpus;
+use super::workers::{self, DedicatedWorkers};
 use crate::base::counters::Ledger;
-use crate::base::twin::Tag;
 use crate::bootstrap::{self, Channel, ConnectionHandler, ConnectionManager, Directory, Listeners, NoLink};
-use crate::transport::Interface;
 use crate::transport::verbs::nic::{self, Rails};
-use crate::worker::Worker;
-use crate::worker::progress::{EventBell, Patience, Progress, ProgressThread};
+use crate::transport::{Interface, Pipe};
+use crate::worker::progress::{Progress, ProgressThread};
 use crate::{Counters, Error, JobId, Result, Settings, Transport, transport};
 
 /// What the connection manager's threads share with the program's.
@@ -32,6 +31,7 @@ pub(crate) struct Runtime {
     pub(crate) collectives: AtomicU64,
     pub(crate) stores: Mutex<Ledger>,
     pub(super) gpus: Gpus,
+    pub(super) dedicated: DedicatedWorkers,
     progress_thread: Option<ProgressThread>,
 }
 
@@ -54,15 +54,18 @@ impl Runtime {
         let nic = open_nic(&settings, &directory)?;
         let refused = |error| Error::io("start the progress thread", &error);
         let interface = Interface::new(nic.as_ref().ok(), directory.size() - 1).map_err(refused)?;
-        let worker = Worker::new(&directory, &settings, Tag::fresh(), interface.clone()).map_err(refused)?;
-        let crowded = directory.local_size() > directory.cores_nearby();
-        let bell = EventBell::new().map_err(refused)?;
-        let progress =
-            Arc::new(Progress::new(worker, bell, crowded, Patience::new(directory.rank(), &settings)));
-        let progress_thread = Some(ProgressThread::start(&progress).map_err(refused)?);
+        let (progress, progress_thread) =
+            workers::start(&directory, &settings, &interface).map_err(refused)?;
         let core = Arc::new(Core { progress, settings, directory: Arc::new(directory), nic, interface });
-        let (collectives, gpus) = (AtomicU64::new(0), Gpus::default());
-        Ok((Arc::new(Self { core, collectives, stores: Mutex::default(), gpus, progress_thread }), listeners))
+        let runtime = Self {
+            core,
+            collectives: AtomicU64::new(0),
+            stores: Mutex::default(),
+            gpus: Gpus::default(),
+            dedicated: DedicatedWorkers::default(),
+            progress_thread: Some(progress_thread),
+        };
+        Ok((Arc::new(runtime), listeners))
     }
 
     /// Starts to take connections, and waits until this rank's neighbours are watching it.
@@ -88,6 +91,9 @@ impl Runtime {
     pub(crate) fn counters(&self) -> Vec<Counters> {
         let mut totals = self.stores.lock().totals();
         self.progress.peek().count_into(&mut totals);
+        for progress in self.dedicated.all() {
+            progress.peek().count_into(&mut totals);
+        }
         totals.into_list()
     }
 
@@ -121,6 +127,7 @@ impl Drop for Runtime {
             let error = Error::PeerLeft { rank: self.directory.rank() };
             self.progress.enter().abandon("it panicked".into(), error);
         } else {
+            self.dedicated.drain();
             self.give_back_gpu_memory();
             self.progress.enter().leave(self.collectives.load(Ordering::Relaxed));
             let awaited = || "the ranks that it has links to, to let it leave".into();
@@ -130,22 +137,35 @@ impl Drop for Runtime {
         if self.settings.summary {
             self.print_summary();
         }
+        self.dedicated.stop();
         let threads_and_memory = self.progress.peek().dismantle();
         drop(threads_and_memory);
     }
 }
 
+impl Core {
+    /// Makes a connection into the best pipe for the worker that has `interface`.
+    pub(super) fn negotiate(
+        &self,
+        peer: usize,
+        channel: Channel,
+        interface: &Interface,
+    ) -> Result<Box<dyn Pipe>, NoLink> {
+        transport::negotiate(peer, channel, &self.directory, &self.settings, self.nic.as_ref(), interface)
+    }
+}
+
 impl ConnectionHandler for Core {
     fn connected(&self, peer: usize, channel: Channel) {
-        let pipe = transport::negotiate(
-            peer,
-            channel,
-            &self.directory,
-            &self.settings,
-            self.nic.as_ref(),
-            &self.interface,
-        );
+        let pipe = self.negotiate(peer, channel, &self.interface);
         self.progress.enter().connect(peer, pipe);
+    }
+
+    fn guest_connected(&self, peer: usize, channel: Channel) {
+        // The caller sees a failure too, and deals with it.
+        if let Ok(pipe) = self.negotiate(peer, channel, &self.interface) {
+            let _ = self.progress.enter().add_extra_link(peer, pipe);
+        }
     }
 
     fn unreachable(&self, peer: usize, why: NoLink) {

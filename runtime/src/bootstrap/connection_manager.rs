@@ -43,6 +43,9 @@ pub(crate) trait ConnectionHandler: Send + Sync {
     /// The one connection to `peer`, whichever rank dialled. This may block while it talks on the channel.
     fn connected(&self, peer: usize, channel: Channel);
 
+    /// A further connection from `peer`, for one of its dedicated workers. By default it is closed.
+    fn guest_connected(&self, _peer: usize, _channel: Channel) {}
+
     /// A dial has failed. The pair is as it was before, so either rank may still dial.
     fn unreachable(&self, peer: usize, why: NoLink);
 }
@@ -88,10 +91,29 @@ enum Line {
     Connected,
 }
 
-/// The dialler's word that this connection won its race. If the callee is the lower rank, it answers
-/// whether it takes it.
+/// The dialler's word that this connection won its race, and what it is for.
 #[derive(Serialize, Deserialize)]
-struct Offer;
+enum Purpose {
+    /// The pair's one link. If the callee is the lower rank, it answers whether it takes this connection.
+    Pair,
+    /// The link of one of the dialler's dedicated workers.
+    Guest,
+}
+
+/// Lets a thread of the program make connections of its own.
+pub(crate) struct Dialler(Arc<Shared>);
+
+impl Dialler {
+    /// Blocks for up to the timeout.
+    pub(crate) fn call_as_guest(&self, peer: usize) -> Result<Channel, NoLink> {
+        let Self(shared) = self;
+        let socket = shared.reach(peer, Instant::now() + shared.timeout);
+        let socket = socket.map_err(|failures| NoLink::Peer(failures.to_string()))?;
+        let mut channel = shared.channel(socket, shared.timeout);
+        channel.send(&Purpose::Guest).map_err(|error| NoLink::Peer(limits::describe(&error)))?;
+        Ok(channel)
+    }
+}
 
 impl ConnectionManager {
     pub(crate) fn start(
@@ -125,6 +147,10 @@ impl ConnectionManager {
             // This fails only if the counter is full, and then the bell is ringing anyway.
             let _ = rustix::io::write(&self.shared.bell, &1u64.to_ne_bytes());
         }
+    }
+
+    pub(crate) fn dialler(&self) -> Dialler {
+        Dialler(Arc::clone(&self.shared))
     }
 
     /// The pair's connection has come to nothing, so either rank may dial again.
@@ -214,8 +240,13 @@ impl Shared {
 
     fn answer(&self, peer: usize, socket: Socket, handler: &dyn ConnectionHandler) {
         let mut channel = self.channel(socket, self.timeout);
-        if peer == self.directory.rank() || channel.receive::<Offer>().is_err() {
+        if peer == self.directory.rank() {
             return;
+        }
+        match channel.receive() {
+            Ok(Purpose::Pair) => {}
+            Ok(Purpose::Guest) => return handler.guest_connected(peer, channel),
+            Err(_) => return,
         }
         let taken = self.claim(peer);
         if self.decides_for(peer) {
@@ -289,13 +320,13 @@ impl Shared {
     /// Whether this connection, which we dialled, becomes the pair's.
     fn offer(&self, peer: usize, channel: &mut Channel) -> io::Result<bool> {
         if !self.decides_for(peer) {
-            channel.send(&Offer)?;
+            channel.send(&Purpose::Pair)?;
             return Ok(channel.receive::<bool>()? && self.claim(peer));
         }
         let taken = self.claim(peer);
         if taken {
             // If this fails, the handler finds the channel broken.
-            let _ = channel.send(&Offer);
+            let _ = channel.send(&Purpose::Pair);
         }
         Ok(taken)
     }

@@ -30,7 +30,7 @@ use std::io;
 
 use card::{Card, Roster};
 pub(crate) use channel::Channel;
-pub(crate) use connection_manager::{ConnectionHandler, ConnectionManager, NoLink};
+pub(crate) use connection_manager::{ConnectionHandler, ConnectionManager, Dialler, NoLink};
 pub(crate) use directory::Directory;
 use find::{find_rendezvous, rendezvous_of};
 pub use id::JobId;

@@ -70,6 +70,13 @@ impl FlowLease {
     }
 }
 
+impl Clone for FlowLease {
+    fn clone(&self) -> Self {
+        USERS[self.0.index() - 1].fetch_add(1, Ordering::Relaxed);
+        Self(self.0)
+    }
+}
+
 impl Drop for FlowLease {
     fn drop(&mut self) {
         USERS[self.0.index() - 1].fetch_sub(1, Ordering::Relaxed);

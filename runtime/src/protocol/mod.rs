@@ -136,6 +136,10 @@ impl Link {
         std::mem::take(&mut self.heard) || self.stalled
     }
 
+    pub(crate) fn has_unsent_frames(&self) -> bool {
+        !self.outbox.is_empty()
+    }
+
     /// Whether only something that the peer sends can give this link more to do.
     pub(crate) fn is_quiet(&self) -> bool {
         !self.stalled && self.outbox.is_empty() && self.initiator.is_idle() && self.responder.is_idle()

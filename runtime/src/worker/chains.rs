@@ -311,7 +311,7 @@ impl Worker {
     }
 
     #[inline]
-    pub(crate) fn take_any_long_copies(&mut self) -> Option<LongCopies> {
+    pub(super) fn take_any_long_copies(&mut self) -> Option<LongCopies> {
         (0..self.chains.busy.len()).find_map(|index| self.take_long_copies(self.chains.busy[index]))
     }
 

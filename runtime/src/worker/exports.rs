@@ -4,6 +4,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use super::Worker;
+use super::inbox::Notice;
 use super::peer::Peer;
 use crate::Transport;
 use crate::base::limits::MAX_REGIONS;
@@ -33,7 +34,14 @@ impl Worker {
         for rank in self.regions.retire(region) {
             self.send_control(rank, &ControlMessage::Retire { region });
         }
-        // A NIC lets go of a put's source only when a later completion is polled, so make sure of one.
+        self.release_sources();
+        if self.regions.get(region).is_some_and(|storage| Arc::strong_count(storage) > 1) {
+            self.tell_dedicated_workers(&Notice::SourceRetired);
+        }
+    }
+
+    /// A NIC lets go of a put's source only when a later completion is polled, so this makes sure of one.
+    pub(super) fn release_sources(&mut self) {
         for link in self.peers.values_mut().filter_map(Peer::link) {
             if link.has_rma() {
                 link.request_flush(link.initiator().submitted(), Completion::Remote);
@@ -57,9 +65,13 @@ impl Worker {
     }
 
     pub(super) fn grant(&mut self, rank: usize, token: u64, region: u64) {
+        let is_guest = self.is_guest(rank);
         let Some(link) = self.peers.get_mut(&rank).and_then(Peer::link) else { return };
         let grant = self.regions.attach(region, rank).map(|storage| {
-            let (files, way) = best_way(storage, link.pipe());
+            let (files, way) = match link.transport() {
+                Transport::Shm if is_guest => (0, Err("its rank's default worker has any mapping".into())),
+                _ => best_way(storage, link.pipe()),
+            };
             let (way, reason) = way.unwrap_or_else(|reason| (Way::Relay, reason));
             let (name, skew) = (RegionName::of(region, storage), (storage.address() % 8) as u8);
             Grant { name, skew, is_gpu_signals: storage.is_gpu_signals(), way, files, reason }

@@ -151,6 +151,7 @@ impl Worker {
 
     /// The worker takes over the mapping, if there is one.
     pub(crate) fn end_mapping(&mut self, id: ImportId, mapping: Option<Mapping>) {
+        self.peers.meet(id.rank).was_mapped |= mapping.as_ref().is_some_and(|mapping| mapping.binds_owner);
         match self.import(id) {
             Some(import) => import.mappings.extend(mapping),
             None => self.leftovers.close_later(mapping.into_iter().collect(), None),
@@ -187,7 +188,9 @@ impl Worker {
     }
 
     pub(super) fn pin(&mut self, id: ImportId) {
-        self.import(id).into_iter().for_each(|import| import.pins += 1);
+        if let Some(import) = self.import(id) {
+            import.pins += 1;
+        }
     }
 
     pub(super) fn unpin(&mut self, id: ImportId) {

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::Worker;
+use super::inbox::Notice;
 use super::peer::{Connection, Peer};
 use crate::bootstrap::{ConnectionManager, NoLink};
 use crate::control::machine::{Action, Event};
@@ -14,7 +15,8 @@ use crate::{Error, Result, Transport};
 impl Worker {
     /// Why nothing more can be done with `rank`.
     pub(crate) fn error_for(&self, rank: usize) -> Option<Error> {
-        self.failure.clone().or_else(|| self.control.view().error_for(rank))
+        let told = || self.peers.get(&rank)?.error.clone();
+        self.failure.clone().or_else(|| self.control.view().error_for(rank)).or_else(told)
     }
 
     /// The same for a rank that a thread is waiting for, whose link is then pinged.
@@ -106,6 +108,9 @@ impl Worker {
     }
 
     pub(super) fn link_broke(&mut self, rank: usize, broken: Broken) {
+        if let Some(extra) = self.peers.get(&rank).and_then(|peer| peer.extra.as_ref()) {
+            return self.extra_link_broke(rank, extra.rank, broken);
+        }
         match broken {
             _ if rank == self.me => {
                 let error = Error::system("carry out an operation on this rank itself", &broken);
@@ -128,9 +133,7 @@ impl Worker {
 
     /// Tells the state machine once this rank, which is leaving, has no import left and nobody imports from it.
     pub(super) fn settle(&mut self) -> bool {
-        let is_settled = self.control.is_settling()
-            && self.peers.values().all(|peer| peer.imports.is_empty())
-            && !self.regions.has_importers();
+        let is_settled = self.control.is_settling() && !self.has_imports() && !self.regions.has_importers();
         if is_settled {
             self.tell_control(Event::Settled);
         }
@@ -138,7 +141,8 @@ impl Worker {
     }
 
     pub(super) fn run_timers(&mut self, now: Instant) {
-        for (&rank, peer) in self.peers.iter_mut() {
+        self.watch_extra_links(now);
+        for (&rank, peer) in self.peers.iter_mut().filter(|(_, peer)| peer.extra.is_none()) {
             if peer.link().is_some_and(Link::take_sign_of_life) {
                 self.control.handle(now, Event::Heard(rank));
             }
@@ -172,11 +176,19 @@ impl Worker {
                 }
                 Action::Open(rank) => self.peers.meet(rank).open(),
                 Action::Unlink(rank) => {
-                    self.remove_link(rank);
+                    if let Some(link) = self.remove_link(rank) {
+                        self.destroy(link);
+                    }
                     self.allow_new_connection(rank);
                 }
-                Action::Left(rank) => self.release(rank),
-                Action::Lost(rank) => self.drop_imports(rank),
+                Action::Left(rank) => {
+                    self.release(rank);
+                    self.pass_on_departure(rank);
+                }
+                Action::Lost(rank) => {
+                    self.drop_imports(rank);
+                    self.pass_on_departure(rank);
+                }
                 Action::Close { rank, has_ended } => self.close(rank, has_ended),
                 Action::GivenUp { by, cause } => {
                     // The rank that called has seen only silence, and this one may know why.
@@ -188,6 +200,19 @@ impl Worker {
                 }
                 Action::Fail(error) => self.fail(error),
             }
+        }
+    }
+
+    fn pass_on_departure(&mut self, rank: usize) {
+        self.close_guests(|other| other == rank);
+        if let Some(error) = self.error_for(rank) {
+            self.tell_dedicated_workers(&Notice::Gone { rank, error });
+        }
+    }
+
+    fn destroy(&mut self, link: Box<Link>) {
+        if link.has_rma() {
+            self.teardowns.push(link);
         }
     }
 
@@ -216,9 +241,15 @@ impl Worker {
         self.keep_what_is_mapped_by(rank, has_ended);
         let link = self.remove_link(rank);
         let peer = self.peers.meet(rank);
-        if let Some(link) = link {
+        if let Some(mut link) = link {
+            // A peer of this host takes a close with no last message for the end of this process, and frees what that had
+            // mapped. So if the message is stuck behind a full ring, the socket stays open for as long as the process.
+            if peer.was_mapped && !has_ended && link.has_unsent_frames() {
+                std::mem::forget(link.pipe().socket().map(|socket| socket.try_clone_to_owned()));
+            }
             peer.past_traffic = Some((link.transport(), link.traffic()));
             peer.connection = Connection::Closed(link.initiator().completed());
+            self.destroy(link);
         } else if matches!(peer.connection, Connection::None) {
             peer.connection = Connection::Closed(Completed::default());
         }
@@ -227,7 +258,9 @@ impl Worker {
 
     /// The state machine closes the links to the other ranks.
     pub(super) fn fail(&mut self, error: Error) {
-        self.failure.get_or_insert(error);
+        let notice = Notice::Failed(self.failure.get_or_insert(error).clone());
+        self.tell_dedicated_workers(&notice);
+        self.close_guests(|_| true);
         self.close(self.me, false);
     }
 }

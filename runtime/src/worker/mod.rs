@@ -1,15 +1,19 @@
-//! The progress worker: one for each job, run under a lock by whichever thread has the turn.
+//! The data path: a worker has links, and runs under its own lock on whichever thread polls it.
 //!
-//! It never blocks and never calls CUDA.
+//! A rank has a default worker, which also serves other ranks, runs chains and the GPU proxy, and drives the control
+//! plane. A queue may have a [`dedicated`] one. A worker never blocks or calls CUDA, and [defers](deferred) what is long.
 
 mod active;
 mod attachment;
 mod chains;
+mod dedicated;
+mod deferred;
 mod events;
 mod exports;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
 mod imports;
+mod inbox;
 mod leftovers;
 mod listing;
 mod long_copies;
@@ -33,10 +37,14 @@ use self::active::ActiveLinks;
 pub(crate) use self::attachment::Attachment;
 use self::chains::Chains;
 pub(crate) use self::chains::{Action, Plan};
+use self::dedicated::Role;
+pub(crate) use self::deferred::Deferred;
+use self::deferred::Teardowns;
 use self::events::Events;
 pub(crate) use self::imports::{Answer, ImportId};
+use self::inbox::Inbox;
 use self::leftovers::Leftovers;
-pub(crate) use self::long_copies::LongCopies;
+use self::long_copies::LongCopies;
 pub(crate) use self::mapped_copy::{Direction, MappedCopy};
 use self::pace::Pace;
 use self::peer::{Connection, Peer};
@@ -53,7 +61,7 @@ use crate::gpu::{Mailbox, Staging};
 use crate::memory::{Registry, Storage};
 use crate::protocol::Link;
 use crate::transport::{Broken, Interface, Loopback, Pipe};
-use crate::worker::progress::Patience;
+use crate::worker::progress::{EventBell, Patience};
 use crate::{Error, Settings, Transport};
 
 /// A kernel can wake nobody, so once there are streams the progress thread sleeps no longer than this.
@@ -61,11 +69,15 @@ const MAILBOX_EVERY: Duration = Duration::from_millis(1);
 
 pub(crate) struct Worker {
     me: usize,
+    size: usize,
+    role: Role,
+    inbox: Arc<Inbox>,
     tag: Tag,
     patience: Patience,
     must_be_direct: bool,
     // Before the staging slots and regions, so that no NIC is using those when they go.
     peers: Peers,
+    teardowns: Teardowns,
     linked: Vec<usize>,
     active: ActiveLinks,
     interface: Interface,
@@ -101,10 +113,14 @@ impl Worker {
         let (me, now) = (directory.rank(), Instant::now());
         let mut worker = Self {
             me,
+            size: directory.size(),
+            role: Role::Default(Vec::new()),
+            inbox: Arc::new(Inbox::new(EventBell::new()?)),
             tag,
             patience: Patience::new(me, settings),
             must_be_direct: settings.gpu_path == GpuPath::Direct,
             peers: Peers::default(),
+            teardowns: Teardowns::default(),
             linked: Vec::new(),
             active: ActiveLinks::default(),
             events: Events::new(&interface)?,
@@ -140,6 +156,7 @@ impl Worker {
             self.close(rank, false);
         }
         let memory = (
+            take(&mut self.teardowns),
             take(&mut self.staging),
             take(&mut self.chains),
             take(&mut self.proxy),
@@ -151,6 +168,11 @@ impl Worker {
     pub(crate) fn add_gpu(&mut self, staging: Staging, mailbox: &Arc<Mailbox>) {
         self.staging.absorb(staging);
         self.proxy.add_gpu(mailbox);
+    }
+
+    /// Wakes a sleeping progress thread.
+    pub(crate) fn bell(&self) -> EventBell {
+        self.inbox.bell.clone()
     }
 
     /// Readable whenever a sleeping progress thread should look.
@@ -251,6 +273,9 @@ impl Worker {
                 }
             });
         }
+        if self.inbox.has_any() {
+            self.read_notices();
+        }
         let mut progress = self.staging.poll(now).unwrap_or_else(|cause| {
             self.abandon(format!("its GPU failed: {cause}"), Error::system("copy to or from the GPU", cause));
             true
@@ -305,7 +330,7 @@ impl Worker {
         while let Some(bytes) = self.peers.get_mut(&rank).and_then(Peer::link).and_then(Link::next_control) {
             let unreadable = || Broken::protocol("a control message cannot be read");
             match ControlMessage::decode(&bytes).ok_or_else(unreadable)? {
-                ControlMessage::Membership(message) => self.tell_control(Event::Received { rank, message }),
+                ControlMessage::Membership(message) => self.receive_membership(rank, message),
                 _ if self.peers.get(&rank).is_some_and(|peer| !peer.is_open) => {
                     return Err(Broken::protocol("it has not opened the link"));
                 }
@@ -334,7 +359,7 @@ impl Worker {
             && self.arm_links()
             && !self.run(now, false, false)
             && !self.interface.has_woken()
-            && !self.chains.has_long_copies_due();
+            && !self.has_deferred();
         let longest = if self.proxy.has_served_streams() { MAILBOX_EVERY } else { Duration::MAX };
         is_idle.then(|| self.control.next_timer().saturating_duration_since(now).min(longest))
     }

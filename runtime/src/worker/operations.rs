@@ -51,7 +51,8 @@ impl Worker {
 
     /// What has gone to each rank, apart from the loads and stores of queues.
     pub(crate) fn count_into(&mut self, totals: &mut Totals) {
-        for (&rank, peer) in self.peers.iter_mut() {
+        for (&index, peer) in self.peers.iter_mut() {
+            let rank = peer.extra.as_ref().map_or(index, |extra| extra.rank);
             totals.add_stores(rank, peer.stored);
             let live = peer.link().map(|link| (link.transport(), link.traffic()));
             if let Some((transport, traffic)) = live.or(peer.past_traffic) {
@@ -123,6 +124,11 @@ impl Worker {
             Connection::Closed(completed) => completed.covers(operation),
             Connection::None => operation == 0,
         };
-        if is_complete { Some(Ok(())) } else { self.error_for(rank).map(Err) }
+        if is_complete {
+            return Some(Ok(()));
+        }
+        // The caller may use its buffers again after an error, so none is given while a get can still land.
+        let is_linked = matches!(self.peers.get(&rank)?.connection, Connection::Linked(_));
+        if is_linked || !self.teardowns.are_finished() { None } else { self.error_for(rank).map(Err) }
     }
 }

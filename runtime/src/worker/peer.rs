@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use super::dedicated::ExtraLink;
 use super::imports::Import;
-use crate::Transport;
 use crate::base::counters::{Count, Traffic};
 use crate::control::message::ControlMessage;
 use crate::protocol::{Completed, Link};
+use crate::{Error, Transport};
 
 #[derive(Default)]
 pub(super) enum Connection {
@@ -19,6 +20,9 @@ pub(super) enum Connection {
 #[derive(Default)]
 pub(super) struct Peer {
     pub(super) connection: Connection,
+    pub(super) extra: Option<ExtraLink>,
+    /// On a dedicated worker: why the rank has gone.
+    pub(super) error: Option<Error>,
     /// Whether the other end has taken the link up. Until then, the link may yet be replaced by another.
     pub(super) is_open: bool,
     /// The control messages that wait for an open link.
@@ -30,6 +34,8 @@ pub(super) struct Peer {
     /// Whether it has been sent a control message or waited for, and its latest operation, at the last timer.
     pub(super) is_in_use: bool,
     last_seen_operation: u64,
+    /// Whether this rank has ever mapped GPU memory that the peer may not free under it.
+    pub(super) was_mapped: bool,
     /// The latest operation that was a chain's signal.
     pub(super) last_chain_signal: u64,
     /// What chains have stored and loaded on its memory, and what its link had carried when it closed.

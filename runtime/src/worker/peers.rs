@@ -20,7 +20,7 @@ impl Peers {
         Some(&mut self.known.get_mut(*self.places.get(rank)? as usize)?.1)
     }
 
-    /// Adds the peer if it is new. `rank` is one of the job's.
+    /// Adds the peer if it is new. `rank` is one of the job's, or a guest's index.
     pub(super) fn meet(&mut self, rank: usize) -> &mut Peer {
         if self.get(&rank).is_none() {
             self.places.resize(self.places.len().max(rank + 1), u32::MAX);
@@ -28,6 +28,11 @@ impl Peers {
             self.known.push((rank, Peer::default()));
         }
         &mut self.known[self.places[rank] as usize].1
+    }
+
+    /// An index that no peer has had.
+    pub(super) fn next_index(&self) -> usize {
+        self.places.len()
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (&usize, &Peer)> {

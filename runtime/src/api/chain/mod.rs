@@ -180,8 +180,7 @@ impl Chain {
             return Ok(());
         }
         let left = limit.zip(started).map(|(limit, started)| limit.saturating_sub(started.elapsed()));
-        wait_for_points(&self.runtime, || points.iter().copied(), completion, left)
-            .map_err(|_| timed_out())?
+        wait_for_points(progress, || points.iter().copied(), completion, left).map_err(|_| timed_out())?
     }
 }
 

@@ -3,17 +3,18 @@
 mod bytes;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
+mod import;
 
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
 pub(crate) use self::bytes::encode;
+use self::import::{DedicatedImports, Import};
 use crate::api::runtime::Runtime;
+use crate::base::settings::GpuPath;
 use crate::control::RegionName;
-use crate::worker::{Attachment, ImportId};
+use crate::worker::Attachment;
+use crate::worker::progress::Progress;
 use crate::{Block, Error, Path, Region, RemoteBlock, Result, twin};
 
 /// A region of some rank, this one included, that operations can name.
@@ -23,10 +24,8 @@ use crate::{Block, Error, Path, Region, RemoteBlock, Result, twin};
 pub struct Handle {
     rank: usize,
     name: RegionName,
-    /// Apart, since a large job has a handle for every rank and attaches few.
-    attachment: OnceLock<Arc<Attachment>>,
-    /// The request to the owner, which outlives a wait that timed out.
-    import: Mutex<Option<(ImportId, Arc<AtomicBool>)>>,
+    import: Import,
+    dedicated: DedicatedImports,
     runtime: Arc<Runtime>,
 }
 
@@ -45,8 +44,8 @@ impl Handle {
         Self {
             rank,
             name,
-            attachment: OnceLock::new(),
-            import: Mutex::new(None),
+            import: Import::default(),
+            dedicated: DedicatedImports::default(),
             runtime: Arc::clone(runtime),
         }
     }
@@ -117,7 +116,7 @@ impl Handle {
 
     #[inline]
     pub(crate) fn attached(&self) -> Option<&Arc<Attachment>> {
-        self.attachment.get()
+        self.import.attachment.get()
     }
 
     /// Attaches on first use.
@@ -147,27 +146,34 @@ impl Handle {
 
     #[cold]
     fn attach(&self, limit: Option<Duration>) -> Result<bool> {
-        let (progress, mut import) = (&self.runtime.progress, self.import.lock());
-        if self.attached().is_some() {
-            return Ok(true);
-        }
-        let (id, open) = match import.take() {
-            Some(asked) => asked,
-            None => progress.enter().attach(self.rank, self.name.number)?,
+        self.import.attach(
+            &self.runtime.progress,
+            (self.rank, self.name),
+            self.runtime.settings.gpu_path,
+            limit,
+        )
+    }
+
+    #[inline]
+    pub(crate) fn attached_on(&self, dedicated: &Arc<Progress>) -> Option<&Attachment> {
+        self.dedicated.on(dedicated).attachment.get().map(Arc::as_ref)
+    }
+
+    /// Attaches on a dedicated worker on first use there.
+    pub(crate) fn attachment_on(&self, dedicated: &Arc<Progress>) -> Result<&Attachment> {
+        // The default worker's attachment has met any demand for a direct path.
+        let gpu_path = match self.runtime.settings.gpu_path {
+            GpuPath::Direct => GpuPath::Auto,
+            other => other,
         };
-        let awaited = || format!("rank {} to grant its region {}", self.rank, self.name.number);
-        let answer = progress.wait(limit, awaited, |worker| worker.take_answer(id, self.name.number));
-        let attach = |answer| {
-            Attachment::new(self.runtime.settings.gpu_path, id, self.name, Arc::clone(&open), answer)
-        };
-        let outcome = answer.map(|answer| answer.and_then(attach)).transpose();
-        if let Some((attachment, files)) = outcome.inspect_err(|_| progress.enter().detach(id))? {
-            let attachment = Arc::new(attachment);
-            progress.enter().attached(Arc::clone(&attachment), files);
-            self.attachment.get_or_init(|| attachment);
+        loop {
+            match self.attached_on(dedicated) {
+                Some(attachment) => return Ok(attachment),
+                None => {
+                    self.dedicated.on(dedicated).attach(dedicated, (self.rank, self.name), gpu_path, None)?
+                }
+            };
         }
-        *import = Some((id, open));
-        Ok(self.attached().is_some())
     }
 }
 
@@ -210,9 +216,7 @@ impl<'a> Place<'a> {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        if let Some((id, _)) = self.import.get_mut() {
-            self.runtime.progress.enter().detach(*id);
-        }
+        self.import.detach(&self.runtime.progress);
         if let Some(twin) = self.attached().and_then(|attachment| attachment.twin_if_made()) {
             self.runtime.wait_for_erasure(twin);
         }

@@ -1,6 +1,7 @@
 //! Atomics. A word has one mechanism: the CPU's atomics on host memory, and GPUs' otherwise.
 
 use super::Queue;
+use super::own_worker::Local;
 use crate::base::atomic::{self, Change};
 use crate::memory::Extent;
 use crate::{Atomic, Error, Place, Result, Span, Word};
@@ -75,7 +76,11 @@ impl Queue {
             self.count_store(place, change.len());
             return Ok(());
         }
-        self.submit_change(attachment, false, || attachment.change(place.offset, change, fetch_into.take()))
+        let is_for_gpu = fetch_into.as_ref().is_some_and(|into| into.storage().on_gpu());
+        let local = if is_for_gpu { Local::GpuCopies } else { Local::Host };
+        self.submit_change(place.handle, local, false, |attachment| {
+            attachment.change(place.offset, change, fetch_into.take())
+        })
     }
 
     #[inline(never)]

@@ -1,6 +1,7 @@
 //! Transfers of bytes with gaps between them that are not worth preparing: blocks, and lists of pages.
 
 use super::Queue;
+use super::own_worker::Local;
 use crate::api::chain::overlap::{self, Write};
 use crate::api::transfer::{Direction, Method, Transfer};
 use crate::memory::{Cursor, cursor};
@@ -133,12 +134,17 @@ impl Queue {
         }
         let mut transfers = transfers.filter(|transfer| transfer.len > 0).peekable();
         while transfers.peek().is_some() {
-            self.submit([attachment; 2], false, |worker, flow| {
-                while let Some(transfer) = transfers.next_if(|_| worker.has_room(rank, flow)) {
-                    worker.submit(rank, flow, transfer.operation(method, attachment)?);
-                }
-                Ok(true)
-            })?;
+            self.submit(
+                [sample.handle; 2],
+                Local::any_of(sample.region.storage()),
+                false,
+                |worker, flow, [attachment, _]| {
+                    while let Some(transfer) = transfers.next_if(|_| worker.has_room(rank, flow)) {
+                        worker.submit(rank, flow, transfer.operation(method, attachment)?);
+                    }
+                    Ok(true)
+                },
+            )?;
         }
         Ok(())
     }

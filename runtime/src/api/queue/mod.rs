@@ -5,6 +5,9 @@
 
 mod atomics;
 mod blocks;
+mod completion;
+mod options;
+mod own_worker;
 mod short;
 mod slow_path;
 mod ticket;
@@ -15,9 +18,12 @@ use std::time::Duration;
 
 use persica_kernel_shim::Window;
 
+pub use self::options::QueueOptions;
+use self::own_worker::Via;
 pub use self::ticket::Ticket;
 pub(crate) use self::ticket::wait_for_points;
 use crate::api::runtime::Runtime;
+use crate::api::workers::DedicatedWorker;
 use crate::base::counters::Stores;
 use crate::memory::SharedView;
 use crate::protocol::{Completion, FlowLease};
@@ -38,12 +44,14 @@ pub struct Queue {
     scratch: Option<Region>,
     stores: Stores,
     flow: FlowLease,
+    own_worker: Option<Box<DedicatedWorker>>,
     runtime: Arc<Runtime>,
 }
 
 #[derive(Clone, Copy)]
 struct Pending {
     rank: usize,
+    via: Via,
     /// The numbers, on that rank's link, of the last operation and of the last one before a fence.
     last: u64,
     fenced: u64,
@@ -56,11 +64,29 @@ struct Pending {
 
 impl Queue {
     pub(crate) fn new(runtime: &Arc<Runtime>) -> Self {
+        Self::in_flow(runtime, FlowLease::new())
+    }
+
+    pub(crate) fn with_options(runtime: &Arc<Runtime>, options: QueueOptions) -> Result<Self> {
+        let mut queue = Self::new(runtime);
+        if options.own_worker {
+            queue.own_worker = Some(Box::new(runtime.dedicated.take(runtime)?));
+        }
+        Ok(queue)
+    }
+
+    /// Another queue, whose relayed operations keep their order with this one's.
+    pub(crate) fn sibling(&self) -> Self {
+        Self::in_flow(&self.runtime, self.flow.clone())
+    }
+
+    fn in_flow(runtime: &Arc<Runtime>, flow: FlowLease) -> Self {
         Self {
             pending: Vec::new(),
             scratch: None,
             stores: Stores::default(),
-            flow: FlowLease::new(),
+            flow,
+            own_worker: None,
             runtime: Arc::clone(runtime),
         }
     }
@@ -200,7 +226,11 @@ impl Queue {
     pub fn ticket(&mut self) -> Ticket {
         fence(Ordering::SeqCst);
         self.request_completion(Completion::Remote);
-        Ticket::new(&self.runtime, self.pending.iter().map(|pending| (pending.rank, pending.last)).collect())
+        let own = self
+            .own_worker
+            .as_ref()
+            .map(|own| (Arc::clone(&own.progress), self.points(Via::OwnWorker).collect()));
+        Ticket::new(&self.runtime, self.points(Via::DefaultWorker).collect(), own)
     }
 
     #[inline]
@@ -286,6 +316,9 @@ impl Queue {
 impl Drop for Queue {
     fn drop(&mut self) {
         self.runtime.stores.lock().close(&self.stores);
+        if let Some(worker) = self.own_worker.take() {
+            self.runtime.dedicated.give_back(*worker);
+        }
     }
 }
 

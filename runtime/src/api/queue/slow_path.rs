@@ -1,14 +1,12 @@
-//! The long way for an operation: check everything, attach, and hand it to the worker.
+//! The slow path of an operation: check everything, attach, and hand it to the worker.
 
-use std::time::Duration;
-
-use super::{Pending, Queue};
-use crate::api::runtime::Runtime;
+use super::own_worker::Local;
+use super::{Pending, Queue, Via};
 use crate::api::transfer::{Direction, Transfer};
 use crate::protocol::{Across, Completion, FlowId, Operation, Step};
-use crate::worker::Attachment;
-use crate::worker::Worker;
-use crate::{Memory, Place, Region, Result, Span, Update};
+use crate::worker::progress::Progress;
+use crate::worker::{Attachment, Worker};
+use crate::{Handle, Memory, Place, Region, Result, Span, Update};
 
 /// A queue that fetches only words and short values pins no more than the first of these.
 const SHORT_SCRATCH_LEN: usize = 2 << 10;
@@ -16,19 +14,19 @@ const SCRATCH_LEN: usize = 256 << 10;
 
 /// Runs `submit` under the worker's lock, as soon as it finds room.
 fn with_room<T>(
-    runtime: &Runtime,
+    progress: &Progress,
     rank: usize,
     mut submit: impl FnMut(&mut Worker) -> Result<Option<T>>,
 ) -> Result<T> {
-    runtime.progress.expect_work();
-    let at_once = submit(&mut runtime.progress.enter()).transpose();
+    progress.expect_work();
+    let at_once = submit(&mut progress.enter()).transpose();
     let awaited = || format!("rank {rank} to take earlier operations");
-    at_once.unwrap_or_else(|| runtime.progress.wait_for(awaited, |worker| submit(worker).transpose()))
+    at_once.unwrap_or_else(|| progress.wait_for(awaited, |worker| submit(worker).transpose()))
 }
 
 impl Pending {
-    pub(super) fn new(rank: usize, last: u64) -> Self {
-        Self { rank, last, fenced: 0, fence_due: false, last_change: 0, requested: false }
+    pub(super) fn new(rank: usize, via: Via, last: u64) -> Self {
+        Self { rank, via, last, fenced: 0, fence_due: false, last_change: 0, requested: false }
     }
 
     fn announce_fence(&mut self, worker: &mut Worker, flow: FlowId) {
@@ -48,23 +46,26 @@ impl Queue {
         Ok(Transfer::check(&self.runtime, direction, local.into(), place.into())?.attach()?)
     }
 
-    /// Hands operations for one rank to the worker, all or none. `fill` says whether it found room.
+    /// Hands operations for one rank to the worker, all or none. `fill` is given the handles' attachments on that
+    /// worker, and says whether it found room.
     pub(super) fn submit(
         &mut self,
-        used: [&Attachment; 2],
+        handles: [&Handle; 2],
+        local: Local<'_>,
         urgent: bool,
-        mut fill: impl FnMut(&mut Worker, FlowId) -> Result<bool>,
+        mut fill: impl FnMut(&mut Worker, FlowId, [&Attachment; 2]) -> Result<bool>,
     ) -> Result<()> {
+        let (via, used) = self.choose_worker(handles, local)?;
         let (rank, flow) = (used[0].id.rank, self.flow.id());
         let index = self.find(rank);
-        let mut pending = index.map_or(Pending::new(rank, 0), |at| self.pending[at]);
-        pending.last = with_room(&self.runtime, rank, |worker| {
+        let mut pending = index.map_or(Pending::new(rank, via, 0), |at| self.pending[at]);
+        pending.last = with_room(self.progress(via), rank, |worker| {
             if let Some(closed) = used.iter().find(|attachment| !attachment.is_open()) {
                 return Err(closed.why_closed(worker));
             }
             // The fence needs no room, so it is submitted at the first try, which has woken the progress thread.
             pending.announce_fence(worker, flow);
-            if !worker.has_room(rank, flow) || !fill(worker, flow)? {
+            if !worker.has_room(rank, flow) || !fill(worker, flow, used)? {
                 return Ok(None);
             }
             Ok(Some(flow.narrow(worker.dispatch(rank, urgent)?)))
@@ -91,7 +92,9 @@ impl Queue {
             view.window().skip(to.offset).copy_from(source);
             self.count_store(to, from.len);
         } else if from.len > 0 {
-            return self.submit([data, word], signal.is_some(), |worker, flow| {
+            let handles = [to.handle, signal.map_or(to, |(place, _)| place).handle];
+            let local = Local::Dense(from.region.storage());
+            return self.submit(handles, local, signal.is_some(), |worker, flow, [data, word]| {
                 worker.submit(rank, flow, data.transfer(Direction::Put, from.extent()?, to.offset));
                 if let Some((place, update)) = signal {
                     worker.submit(rank, flow, word.signal(place.offset, update));
@@ -113,7 +116,7 @@ impl Queue {
         }
         while !bytes.is_empty() {
             let mut count = 0;
-            self.submit([attachment; 2], false, |worker, flow| {
+            self.submit([to.handle; 2], Local::Host, false, |worker, flow, [attachment, _]| {
                 count = worker.put_bytes(to.handle.rank(), flow, bytes, &attachment.target(to.offset, None));
                 Ok(count > 0)
             })?;
@@ -126,10 +129,10 @@ impl Queue {
     /// A store cannot be held back, so it waits here for what a fence has put before it.
     pub(super) fn prepare_store(&mut self, used: [&Attachment; 2]) -> Result<()> {
         if let Ok(index) = self.find(used[0].id.rank)
-            && let Pending { rank, last, fenced: fenced @ 1.., .. } = self.pending[index]
+            && let Pending { rank, via, last, fenced: fenced @ 1.., .. } = self.pending[index]
         {
-            self.wait_for_operation(rank, fenced)?;
-            self.pending[index] = Pending::new(rank, last);
+            self.wait_for_operation(self.pending[index], fenced)?;
+            self.pending[index] = Pending::new(rank, via, last);
             if last == fenced {
                 self.pending.remove(index);
             }
@@ -150,15 +153,17 @@ impl Queue {
             return Ok(());
         }
         // Behind work in the worker, even a mapped signal is relayed, so that the caller need not wait.
-        self.submit_change(attachment, true, || attachment.signal(signal.offset, update))
+        self.submit_change(signal.handle, Local::Host, true, |attachment| {
+            attachment.signal(signal.offset, update)
+        })
     }
 
     /// Lets signals and atomics on mapped memory be stores again, if all before them is known to be complete.
     pub(super) fn forget_completed(&mut self, attachment: &Attachment) {
         if attachment.view().is_some()
             && let Ok(index) = self.find(attachment.id.rank)
-            && let Pending { rank, last, requested: true, .. } = self.pending[index]
-            && self.runtime.progress.peek().outcome(rank, last, Completion::Remote) == Some(Ok(()))
+            && let Pending { rank, via, last, requested: true, .. } = self.pending[index]
+            && self.progress(via).peek().outcome(rank, last, Completion::Remote) == Some(Ok(()))
         {
             self.pending.remove(index);
         }
@@ -170,16 +175,17 @@ impl Queue {
     /// completion, so that a queue which is never flushed does not need the target's CPU for ever.
     pub(super) fn submit_change(
         &mut self,
-        attachment: &Attachment,
+        handle: &Handle,
+        local: Local<'_>,
         urgent: bool,
-        mut change: impl FnMut() -> Operation,
+        mut change: impl FnMut(&Attachment) -> Operation,
     ) -> Result<()> {
-        let rank = attachment.id.rank;
-        let is_mapped = attachment.view().is_some();
+        let rank = handle.rank();
+        let is_mapped = handle.attachment()?.view().is_some();
         let before = self.find(rank).ok().map(|index| self.pending[index]);
         let requests = is_mapped && before.is_some_and(|pending| pending.last_change == pending.last);
-        self.submit([attachment; 2], urgent, |worker, flow| {
-            let number = worker.submit(rank, flow, change());
+        self.submit([handle; 2], local, urgent, |worker, flow, [attachment, _]| {
+            let number = worker.submit(rank, flow, change(attachment));
             if requests {
                 worker.request_flush(rank, number, Completion::Remote);
             }
@@ -195,7 +201,7 @@ impl Queue {
 
     #[inline(never)]
     pub(super) fn issue_get(&mut self, from: Place<'_>, into: Span<'_>) -> Result<()> {
-        let attachment = self.check_transfer(Direction::Get, into, from)?;
+        self.check_transfer(Direction::Get, into, from)?;
         if let (Some((view, source)), Some(target)) = (self.mapped(from, into.len), self.own(into)) {
             target.copy_from(source);
             return self.confirm_read(view, from, into.len);
@@ -203,14 +209,19 @@ impl Queue {
         if into.len == 0 {
             return Ok(());
         }
-        self.submit([attachment; 2], false, |worker, flow| {
-            worker.submit(
-                from.handle.rank(),
-                flow,
-                attachment.transfer(Direction::Get, into.extent()?, from.offset),
-            );
-            Ok(true)
-        })
+        self.submit(
+            [from.handle; 2],
+            Local::Dense(into.region.storage()),
+            false,
+            |worker, flow, [attachment, _]| {
+                worker.submit(
+                    from.handle.rank(),
+                    flow,
+                    attachment.transfer(Direction::Get, into.extent()?, from.offset),
+                );
+                Ok(true)
+            },
+        )
     }
 
     #[inline(never)]
@@ -244,47 +255,12 @@ impl Queue {
         for (number, part) in into.chunks_mut(SCRATCH_LEN).enumerate() {
             issue(self, scratch.span(..part.len()), number * SCRATCH_LEN)?;
             if let Ok(index) = self.find(rank) {
-                self.wait_for_operation(rank, self.pending[index].last)?;
+                self.wait_for_operation(self.pending[index], self.pending[index].last)?;
                 self.pending.remove(index);
             }
             scratch.read(0, part)?;
         }
         self.scratch = Some(scratch);
         Ok(())
-    }
-
-    fn wait_for_operation(&self, rank: usize, operation: u64) -> Result<()> {
-        self.runtime.progress.enter().request_completion(rank, operation, Completion::Remote);
-        let awaited = || format!("operations on rank {rank} to complete");
-        self.runtime.progress.wait_for(awaited, |worker| worker.outcome(rank, operation, Completion::Remote))
-    }
-
-    /// Asks for the completion of everything so far, and says whether it is complete already.
-    pub(super) fn request_completion(&mut self, completion: Completion) -> bool {
-        if self.pending.is_empty() {
-            return true;
-        }
-        let (mut worker, mut is_complete) = (self.runtime.progress.enter(), true);
-        self.pending.retain(|&Pending { rank, last, .. }| {
-            worker.request_completion(rank, last, completion);
-            is_complete &= worker.outcome(rank, last, completion) == Some(Ok(()));
-            worker.outcome(rank, last, Completion::Remote) != Some(Ok(()))
-        });
-        is_complete
-    }
-
-    #[inline(never)]
-    pub(super) fn wait_for_pending(&mut self, completion: Completion, limit: Option<Duration>) -> Result<()> {
-        if self.request_completion(completion) {
-            return Ok(());
-        }
-        let points = || self.pending.iter().map(|pending| (pending.rank, pending.last));
-        let outcome = super::ticket::wait_for_points(&self.runtime, points, completion, limit)?;
-        // A loss is reported once. A local flush leaves the rest for a full one to wait for.
-        let mut worker = self.runtime.progress.peek();
-        self.pending.retain(|&Pending { rank, last, .. }| {
-            completion == Completion::Local && worker.outcome(rank, last, completion) == Some(Ok(()))
-        });
-        outcome
     }
 }

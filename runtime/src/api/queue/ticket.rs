@@ -2,11 +2,12 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::api::runtime::Runtime;
 use crate::protocol::Completion;
 use crate::worker::Worker;
+use crate::worker::progress::Progress;
 use crate::{Error, Result};
 
 /// A rank, and the number of an operation on the link to it.
@@ -17,29 +18,71 @@ type Point = (usize, u64);
 #[must_use = "a ticket does nothing but let you wait"]
 pub struct Ticket {
     points: Vec<Point>,
+    /// Those on the queue's own worker.
+    own: Option<(Arc<Progress>, Vec<Point>)>,
     runtime: Arc<Runtime>,
 }
 
 impl Ticket {
-    pub(super) fn new(runtime: &Arc<Runtime>, points: Vec<Point>) -> Self {
-        Self { points, runtime: Arc::clone(runtime) }
+    pub(super) fn new(
+        runtime: &Arc<Runtime>,
+        points: Vec<Point>,
+        own: Option<(Arc<Progress>, Vec<Point>)>,
+    ) -> Self {
+        Self { points, own, runtime: Arc::clone(runtime) }
     }
 
     /// Does any pending work once, and says whether the operations before the ticket are complete.
     pub fn test(&self) -> Result<bool> {
-        let inspect =
-            |worker: &mut Worker| outcome(worker, self.points.iter().copied(), Completion::Remote).ok();
-        self.runtime.progress.look(inspect).transpose().map(|done| done.is_some())
+        match self.wait_within(Some(Duration::ZERO)) {
+            Ok(outcome) => outcome.map(|()| true),
+            Err(_) => Ok(false),
+        }
     }
 
     /// Waits until the operations before the ticket are complete, as a flush at that point would have.
     pub fn wait(&self) -> Result<()> {
-        wait_for_points(&self.runtime, || self.points.iter().copied(), Completion::Remote, None)?
+        self.wait_within(None).unwrap_or_else(|timed_out| Err(timed_out.error(None)))
     }
 
     /// Like [`wait`](Self::wait), but gives up after `timeout`. The operations go on.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
-        wait_for_points(&self.runtime, || self.points.iter().copied(), Completion::Remote, Some(timeout))?
+        self.wait_within(Some(timeout)).unwrap_or_else(|timed_out| Err(timed_out.error(Some(timeout))))
+    }
+
+    fn wait_within(&self, limit: Option<Duration>) -> Result<Result<()>, TimedOut> {
+        let started = limit.map(|_| Instant::now());
+        let wait = |progress: &Progress, points: &[Point]| {
+            wait_for_points(
+                progress,
+                || points.iter().copied(),
+                Completion::Remote,
+                time_left(limit, started),
+            )
+        };
+        match &self.own {
+            None => wait(&self.runtime.progress, &self.points),
+            Some((own, points)) if self.points.is_empty() => wait(own, points),
+            Some((own, points)) => Ok(wait(own, points)?.and(wait(&self.runtime.progress, &self.points)?)),
+        }
+    }
+}
+
+pub(super) fn time_left(limit: Option<Duration>, started: Option<Instant>) -> Option<Duration> {
+    Some(limit?.saturating_sub(started?.elapsed()))
+}
+
+/// A wait's time is up, and operations on this rank are not complete.
+#[derive(Clone, Copy)]
+pub(crate) struct TimedOut(usize);
+
+impl TimedOut {
+    fn awaited(self) -> String {
+        format!("operations on rank {} to complete", self.0)
+    }
+
+    pub(super) fn error(self, limit: Option<Duration>) -> Error {
+        Error::TimedOut { what: self.awaited(), waited: limit.unwrap_or_default() }
     }
 }
 
@@ -58,17 +101,16 @@ fn outcome(
 
 /// The outer error is a timeout; the inner one is how the operations ended.
 pub(crate) fn wait_for_points<Points: Iterator<Item = Point>>(
-    runtime: &Runtime,
+    progress: &Progress,
     points: impl Fn() -> Points,
     completion: Completion,
     limit: Option<Duration>,
-) -> Result<Result<()>> {
+) -> Result<Result<()>, TimedOut> {
     let laggard = Cell::new(0);
     let inspect =
         |worker: &mut Worker| outcome(worker, points(), completion).map_err(|rank| laggard.set(rank)).ok();
-    let awaited = || format!("operations on rank {} to complete", laggard.get());
-    let timed_out = || Error::TimedOut { what: awaited(), waited: limit.unwrap_or_default() };
-    runtime.progress.wait(limit, awaited, inspect).ok_or_else(timed_out)
+    let timed_out = || TimedOut(laggard.get());
+    progress.wait(limit, || timed_out().awaited(), inspect).ok_or_else(timed_out)
 }
 
 impl std::fmt::Debug for Ticket {

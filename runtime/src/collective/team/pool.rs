@@ -36,8 +36,13 @@ pub(super) struct Pool {
 
 impl Pool {
     pub(super) fn new(runtime: &Arc<Runtime>) -> Arc<Self> {
-        let (handles, inboxes, landings, made) = Default::default();
-        Arc::new(Self { handles, inboxes, landings, made, runtime: Arc::clone(runtime) })
+        Arc::new(Self {
+            handles: Mutex::default(),
+            inboxes: Mutex::default(),
+            landings: Mutex::default(),
+            made: Mutex::default(),
+            runtime: Arc::clone(runtime),
+        })
     }
 
     pub(super) fn next_id(&self, name: TeamId) -> TeamId {

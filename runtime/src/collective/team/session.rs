@@ -40,10 +40,11 @@ pub(super) struct Rounds {
 
 impl State {
     pub(super) fn new(runtime: &Arc<Runtime>) -> Self {
+        let queue = Queue::new(runtime);
         Self {
             channels: Vec::new(),
-            queue: Queue::new(runtime),
-            bulk_queue: Queue::new(runtime),
+            bulk_queue: queue.sibling(),
+            queue,
             scratch: Scratch::default(),
             workspace: Scratch::default(),
             calls: 0,
@@ -61,7 +62,7 @@ impl State {
         let closure = if self.failure.is_some() { Closure::AfterFailure } else { Closure::InGoodOrder };
         // A panic is reported as a loss, which says more than a closed channel would.
         for channel in self.channels.drain(..).filter(|_| !std::thread::panicking()) {
-            // What the other queue sent is stored already, or ahead of this on the same link.
+            // What the other queue sent is stored already, or ahead of this in the same flow.
             pool.return_inbox(channel.close(closure, &mut self.bulk_queue));
         }
     }

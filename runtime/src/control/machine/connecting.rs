@@ -19,6 +19,9 @@ const BENEFIT_OF_DOUBT: Duration = Duration::from_millis(400);
 /// The same if only the tree needs it and no rank is lost. Had it died, its neighbours would have said so.
 const LONG_BENEFIT_OF_DOUBT: Duration = Duration::from_millis(1500);
 
+/// How long after the end of a dedicated worker's link the pair's own link has to give a better reason.
+const WAIT_FOR_A_REASON: Duration = Duration::from_millis(250);
+
 pub(super) struct Dial {
     since: Instant,
     /// Whether the program has something to send.
@@ -74,6 +77,7 @@ impl Control {
             is_their_neighbour: false,
             losses_told: 0,
             closes_at: None,
+            fails_at: None,
             liveness: Liveness::default(),
             turn: Turn::at_first(self.me, rank),
         };
@@ -130,6 +134,20 @@ impl Control {
             self.tree_links.remove(&rank);
             self.actions.push_back(Action::Unlink(rank));
             self.dial_failed(rank, NoLink::Peer(cause.to_string()));
+        }
+    }
+
+    pub(super) fn extra_link_failed(&mut self, rank: usize, cause: String) {
+        if let Some(link) = self.links.get_mut(&rank) {
+            link.fails_at.get_or_insert((self.now + WAIT_FOR_A_REASON, cause));
+            self.wake_by(self.now + WAIT_FOR_A_REASON);
+        }
+    }
+
+    pub(super) fn fail_overdue_links(&mut self) {
+        let failing = self.links.iter().filter_map(|(&rank, link)| Some((rank, link.fails_at.clone()?)));
+        for (rank, (time, cause)) in Vec::from_iter(failing) {
+            if self.now >= time { self.lose(rank, Cause::LinkFailed(cause)) } else { self.wake_by(time) }
         }
     }
 

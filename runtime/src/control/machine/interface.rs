@@ -51,6 +51,11 @@ pub(crate) enum Event {
         rank: usize,
         cause: String,
     },
+    /// A link between a dedicated worker of one of the two ranks and the other has ended.
+    ExtraLinkFailed {
+        rank: usize,
+        cause: String,
+    },
     Received {
         rank: usize,
         message: Message,

@@ -4,7 +4,7 @@
 //! pinged while the program uses it, and is watched until the last ping has been answered. So what a rank sends either
 //! arrives or ends in a loss, even if only that one link has died.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Action, Control, Message};
 use crate::control::loss::Cause;
@@ -71,7 +71,46 @@ impl Liveness {
     }
 }
 
+/// Watches a dedicated worker's link as the state machine does one outside the tree.
+pub(crate) struct LinkWatch {
+    liveness: Liveness,
+    timeout: Duration,
+    longest_tick: Duration,
+    last_tick: Instant,
+}
+
+impl LinkWatch {
+    /// Gives the answer, if one is due.
+    pub(crate) fn receive(&mut self, message: &Message) -> Option<Message> {
+        self.liveness.count(message);
+        matches!(message, Message::Ping).then_some(Message::Pong)
+    }
+
+    /// Gives a message to send, or why the link has failed.
+    pub(crate) fn tick(
+        &mut self,
+        now: Instant,
+        was_heard: bool,
+        is_in_use: bool,
+    ) -> Result<Option<Message>, String> {
+        let elapsed = (now - self.last_tick).min(self.longest_tick);
+        self.last_tick = now;
+        self.liveness.was_heard |= was_heard;
+        self.liveness.needs_ping |= is_in_use;
+        let message = self.liveness.tick(Role::Plain, elapsed);
+        if self.liveness.silence > self.timeout {
+            return Err(Cause::Silent { timeout: self.timeout }.to_string());
+        }
+        Ok(message)
+    }
+}
+
 impl Control {
+    pub(crate) fn watch_link(&self) -> LinkWatch {
+        let (timeout, longest_tick) = (self.timeout, 2 * self.tick_interval());
+        LinkWatch { liveness: Liveness::default(), timeout, longest_tick, last_tick: self.now }
+    }
+
     pub(super) fn tick_interval(&self) -> Duration {
         LONGEST_TICK.min(self.timeout / 4)
     }

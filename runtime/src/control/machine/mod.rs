@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 use self::connecting::Dial;
 pub(crate) use self::interface::{Action, Event, Message};
 use self::leaving::Turn;
+pub(crate) use self::liveness::LinkWatch;
 use self::liveness::Liveness;
 use super::loss::Cause;
 use super::view::{Leavers, View};
@@ -49,6 +50,8 @@ struct Link {
     losses_told: usize,
     /// For a link to a lost rank: when to stop waiting for it to close by itself.
     closes_at: Option<Instant>,
+    /// When to count the rank as lost, because a dedicated worker's link to it has failed, and why.
+    fails_at: Option<(Instant, String)>,
     liveness: Liveness,
     turn: Turn,
 }
@@ -119,6 +122,7 @@ impl Control {
             Event::DialFailed { rank, why } => self.dial_failed(rank, why),
             Event::HungUp(rank) => self.link_ended(rank, Cause::HungUp),
             Event::LinkFailed { rank, cause } => self.link_ended(rank, Cause::LinkFailed(cause)),
+            Event::ExtraLinkFailed { rank, cause } => self.extra_link_failed(rank, cause),
             Event::Received { rank, message } => self.receive(rank, message),
             Event::Timer => self.run_timers(),
             Event::Leave { collectives } => self.leave(collectives),
@@ -221,6 +225,7 @@ impl Control {
         }
         self.review_dials();
         self.close_overdue_links();
+        self.fail_overdue_links();
         self.spread_losses();
         self.spread_leavers();
     }

@@ -37,11 +37,12 @@ fn run_job(seed: u64) {
     let (mut dead, mut paused, mut is_only_deaths) = (Vec::new(), Vec::new(), !has_firewall);
     for _ in 0..world.rng.usize(..=3) {
         let (rank, peer) = (any_rank(&mut world), any_rank(&mut world));
-        let fault = match world.rng.u8(..7) {
+        let fault = match world.rng.u8(..8) {
             0 | 1 => Incident::Die,
             2 => Incident::Abandon,
             3 => Incident::Reset(peer),
             4 => Incident::Cut(peer),
+            7 => Incident::FailExtraLink(peer),
             // Two pauses in a row could add up to the timeout.
             _ if paused.contains(&rank) => continue,
             5 => Incident::Pause(millis(world.rng.u64(..(TIMEOUT - millis(1100)).as_millis() as u64))),

@@ -138,6 +138,19 @@ fn a_wait_for_a_stopped_rank_ends_at_the_timeout_though_its_neighbours_have_stop
 }
 
 #[test]
+fn the_end_of_a_dedicated_workers_link_is_a_loss_unless_there_is_a_better_reason() {
+    for_seeds(0..20, |seed| {
+        let mut world = all_linked(6, seed);
+        world.at_once(0, Incident::FailExtraLink(1));
+        world.at_once(0, Incident::FailExtraLink(4));
+        world.at_once(1, Incident::Die);
+        world.run_for(PROMPTLY);
+        world.assert_all_have_lost(4);
+        assert_eq!(world.ranks[0].seen_to_end, [1]);
+    });
+}
+
+#[test]
 fn idle_links_carry_nothing() {
     let mut world = all_linked(48, 0);
     let before = Vec::from_iter(world.ranks.iter().map(|process| process.sends));

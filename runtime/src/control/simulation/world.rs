@@ -26,6 +26,8 @@ pub(super) enum Incident {
     Reset(usize),
     /// What it sends to this rank vanishes.
     Cut(usize),
+    /// The link of one of its dedicated workers to this rank fails.
+    FailExtraLink(usize),
 }
 
 #[derive(Debug)]
@@ -255,6 +257,14 @@ impl World {
                 process.state = State::Paused;
                 process.may_be_lost |= span >= TIMEOUT;
                 self.after(span, rank, Happening::Resume);
+            }
+            Incident::FailExtraLink(peer) => {
+                process.may_be_lost = true;
+                self.ranks[peer].may_be_lost = true;
+                self.handle(
+                    rank,
+                    Event::ExtraLinkFailed { rank: peer, cause: "a worker's link failed".into() },
+                );
             }
             // Nothing but a process's own end breaks a Unix socket.
             Incident::Reset(peer) | Incident::Cut(peer) if !self.share_a_host(rank, peer) => {

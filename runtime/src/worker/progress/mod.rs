@@ -5,6 +5,7 @@ mod patience;
 mod thread;
 mod wait;
 
+pub(crate) use handover::Bell;
 pub(crate) use patience::{Patience, name_ranks};
 pub(crate) use thread::{EventBell, ProgressThread};
 pub(crate) use wait::Progress;

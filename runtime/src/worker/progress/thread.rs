@@ -19,11 +19,12 @@ const WATCH: Duration = Duration::from_millis(1);
 const LINGER: Duration = Duration::from_micros(200);
 const NAP: Duration = Duration::from_micros(200);
 
-pub(crate) struct EventBell(OwnedFd);
+#[derive(Clone)]
+pub(crate) struct EventBell(Arc<OwnedFd>);
 
 impl EventBell {
     pub(crate) fn new() -> io::Result<Self> {
-        Ok(Self(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
+        Ok(Self(Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)))
     }
 
     /// Sleeps until the bell rings, `other` is readable or the time is up, and says whether it rang.
@@ -89,7 +90,7 @@ fn take_over(progress: &Progress, events: BorrowedFd<'_>, is_alone: impl Fn() ->
     // A summons is taken even if the program is there, so that it does not stand for ever.
     while is_alone() || progress.summoned.load(Ordering::Relaxed) {
         let (now, mut is_attending) = (Instant::now(), false);
-        let mut copies = None;
+        let mut deferred = None;
         let sleep = progress.run_in_background(|worker| {
             if progress.summoned.load(Ordering::Relaxed) {
                 progress.summoned.store(false, Ordering::Relaxed);
@@ -98,15 +99,15 @@ fn take_over(progress: &Progress, events: BorrowedFd<'_>, is_alone: impl Fn() ->
             is_attending = worker.expects_request(now);
             progress.is_attending.store(is_attending, Ordering::Relaxed);
             let has_worked = worker.poll_everything(now);
-            copies = worker.take_any_long_copies();
-            if has_worked || copies.is_some() {
+            deferred = worker.take_deferred();
+            if has_worked || deferred.is_some() {
                 last_work = now;
                 return None;
             }
             worker.prepare_to_sleep(now)
         });
-        if let Some(copies) = copies {
-            progress.run_long_copies(copies);
+        if let Some(deferred) = deferred {
+            progress.run_deferred(deferred);
         }
         match sleep {
             Some(limit) if progress.bell.sleep(events, limit) => return,

@@ -8,7 +8,7 @@ use std::{hint, thread};
 
 use super::handover::{Bell, Handover};
 use super::{EventBell, Patience};
-use crate::worker::{LongCopies, Worker};
+use crate::worker::{Deferred, Worker};
 
 /// How often a word is read between polls of the worker, while nothing is arriving through a pipe.
 const GLANCES: u32 = 128;
@@ -46,7 +46,8 @@ impl Deref for Progress {
 }
 
 impl Progress {
-    pub(crate) fn new(worker: Worker, bell: EventBell, crowded: bool, patience: Patience) -> Self {
+    pub(crate) fn new(worker: Worker, crowded: bool, patience: Patience) -> Self {
+        let bell = worker.bell();
         Self {
             handover: Handover::new(worker, bell),
             eager: AtomicBool::new(false),
@@ -77,20 +78,19 @@ impl Progress {
     pub(crate) fn poll_once(&self) {
         let Some(mut worker) = self.try_drive() else { return thread::yield_now() };
         let has_worked = worker.poll(Instant::now());
-        let copies = worker.take_any_long_copies();
+        let deferred = worker.take_deferred();
         drop(worker);
-        match copies {
-            Some(copies) => self.run_long_copies(copies),
+        match deferred {
+            Some(deferred) => self.run_deferred(deferred),
             None if has_worked => {}
             None => thread::yield_now(),
         }
     }
 
     /// For a thread that does not hold the lock.
-    pub(super) fn run_long_copies(&self, copies: LongCopies) {
-        let chain = copies.run();
-        // A failure stays with the chain, for whoever has started it.
-        let _ = self.enter().finish_long_copies(chain);
+    pub(super) fn run_deferred(&self, deferred: Deferred) {
+        let finished = deferred.run();
+        self.enter().finish_deferred(finished);
     }
 
     pub(crate) fn give_way_if_crowded(&self) {
@@ -181,10 +181,10 @@ impl Progress {
                 // The copier may be bound to this same core.
                 gives_way |= worker.is_copying();
                 self.eager.store(worker.wants_polling(now), Ordering::Relaxed);
-                match worker.take_any_long_copies() {
-                    Some(copies) => {
+                match worker.take_deferred() {
+                    Some(deferred) => {
                         drop(worker);
-                        self.run_long_copies(copies);
+                        self.run_deferred(deferred);
                         (last_work, gives_way) = (now, false);
                         inspect(&mut self.enter())
                     }

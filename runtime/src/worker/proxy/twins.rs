@@ -8,8 +8,7 @@ use crate::base::twin::Tag;
 use crate::gpu::layout::fact;
 use crate::gpu::{Description, Job, Room};
 use crate::memory::{Cursor, Extent, Owner, Storage};
-use crate::worker::Attachment;
-use crate::worker::Worker;
+use crate::worker::{Attachment, Worker};
 use crate::{Error, Result, Transport, twin};
 
 /// So many slots rest before one is used again. A call that is under way, or a unit in a ring, names a twin only by

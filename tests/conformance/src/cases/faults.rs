@@ -19,6 +19,7 @@ pub const CASES: &[Case] = &[
     case!(a_flush_waits_for_a_stopped_target).on(|path| main_paths(path) && needs_the_target(path)),
     case!(hardware_reaches_a_stopped_target).on(|path| main_paths(path) && !needs_the_target(path)),
     case!(a_rank_stopped_past_the_timeout_is_lost).on(each_transport),
+    case!(a_full_ring_does_not_make_a_live_rank_look_ended).on(|path| path.name == "gpu_ipc").alone(),
     case!(a_link_that_goes_dead_loses_the_rank_behind_it)
         .on(|path| path.is_one_of(&["lab_strict_nic", "lab_gpu_over_tcp"]))
         .alone(),
@@ -132,6 +133,28 @@ fn a_rank_stopped_past_the_timeout_is_lost(rank: &Rank) -> Outcome {
     }
     assert_lost(signals.get(1)?.wait_with(Until::Equal(1), patiently()), rank.next());
     assert_lost(job.barrier(), rank.next());
+    Ok(())
+}
+
+/// Rank 1 would free GPU memory that rank 0 has mapped. The news that it is given up finds no room in their ring.
+fn a_full_ring_does_not_make_a_live_rank_look_ended(rank: &Rank) -> Outcome {
+    let job = rank.join(&[("timeout", "2")])?;
+    let Shared { region: _region, handles: _mapped, signals } = rank.share_in(&job, KIB)?;
+    let unmappable = job.register(vec![0; 2048 * KIB])?;
+    let relayed = job.exchange(&unmappable)?;
+    relayed[rank.next()].path(&unmappable)?;
+    rank.meet();
+    if rank.me == 0 {
+        rank.hear(1, "stopped");
+        let mut queue = job.queue();
+        assert_lost(queue.put(unmappable.span(..), relayed[1].at(0)).and_then(|()| queue.flush()), 1);
+        rank.resume(1);
+    } else {
+        rank.stop();
+        let error = signals.get(0)?.wait_with(Until::Equal(1), patiently()).expect_err("nobody signals");
+        assert!(error.to_string().contains("silent"), "{error}");
+    }
+    rank.meet();
     Ok(())
 }
 

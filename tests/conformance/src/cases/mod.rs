@@ -18,6 +18,7 @@ mod gpu;
 mod gpu_hosts;
 mod insight;
 mod ordering;
+mod own_workers;
 mod progress;
 mod rails;
 mod random;
@@ -38,6 +39,7 @@ pub static CASES: &[&[Case]] = &[
     words::CASES,
     progress::CASES,
     threads::CASES,
+    own_workers::CASES,
     random::CASES,
     bad_input::CASES,
     retirement::CASES,

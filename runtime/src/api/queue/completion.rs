@@ -1,0 +1,71 @@
+//! Waiting for a queue's operations, on each worker that has some.
+
+use std::time::{Duration, Instant};
+
+use super::ticket::{time_left, wait_for_points};
+use super::{Pending, Queue, Via};
+use crate::Result;
+use crate::protocol::Completion;
+use crate::worker::Worker;
+
+impl Queue {
+    /// Waits for the operations of `pending` up to `operation`.
+    pub(super) fn wait_for_operation(
+        &self,
+        Pending { rank, via, .. }: Pending,
+        operation: u64,
+    ) -> Result<()> {
+        let progress = self.progress(via);
+        progress.enter().request_completion(rank, operation, Completion::Remote);
+        let awaited = || format!("operations on rank {rank} to complete");
+        progress.wait_for(awaited, |worker| worker.outcome(rank, operation, Completion::Remote))
+    }
+
+    /// Asks for the completion of everything so far, and says whether it is complete already.
+    pub(super) fn request_completion(&mut self, completion: Completion) -> bool {
+        let mut is_complete = true;
+        for via in self.busy_workers() {
+            self.retain_pending(via, |worker, rank, last| {
+                worker.request_completion(rank, last, completion);
+                is_complete &= worker.outcome(rank, last, completion) == Some(Ok(()));
+                worker.outcome(rank, last, Completion::Remote) != Some(Ok(()))
+            });
+        }
+        is_complete
+    }
+
+    #[inline(never)]
+    pub(super) fn wait_for_pending(&mut self, completion: Completion, limit: Option<Duration>) -> Result<()> {
+        if self.request_completion(completion) {
+            return Ok(());
+        }
+        let (started, mut outcome) = (limit.map(|_| Instant::now()), Ok(()));
+        for via in self.busy_workers() {
+            let waited = wait_for_points(
+                self.progress(via),
+                || self.points(via),
+                completion,
+                time_left(limit, started),
+            );
+            outcome = outcome.and(waited.map_err(|timed_out| timed_out.error(limit))?);
+        }
+        // A loss is reported once. A local flush leaves the rest for a full one to wait for.
+        if completion == Completion::Remote {
+            self.pending.clear();
+        } else if outcome.is_err() {
+            for via in self.busy_workers() {
+                self.retain_pending(via, |worker, rank, last| {
+                    worker.outcome(rank, last, completion) == Some(Ok(()))
+                });
+            }
+        }
+        outcome
+    }
+
+    /// Forgets the ranks with work on one worker for which `keep`, given the last operation, says so.
+    #[inline]
+    fn retain_pending(&mut self, via: Via, mut keep: impl FnMut(&mut Worker, usize, u64) -> bool) {
+        let mut worker = via.of(&self.runtime, self.own_worker.as_deref()).enter();
+        self.pending.retain(|pending| pending.via != via || keep(&mut worker, pending.rank, pending.last));
+    }
+}

@@ -1,0 +1,110 @@
+//! Starts a rank's workers, and keeps the dedicated ones between the queues that have them.
+//!
+//! A dedicated worker lives until the rank leaves, so a program that makes and drops such queues connects only once.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::runtime::Runtime;
+use crate::base::twin::Tag;
+use crate::bootstrap::{Directory, NoLink};
+use crate::transport::Interface;
+use crate::worker::Worker;
+use crate::worker::progress::{Patience, Progress, ProgressThread};
+use crate::{Error, Result, Settings};
+
+/// Puts a worker under its lock, and starts its progress thread.
+pub(super) fn start(
+    directory: &Directory,
+    settings: &Settings,
+    interface: &Interface,
+) -> io::Result<(Arc<Progress>, ProgressThread)> {
+    let worker = Worker::new(directory, settings, Tag::fresh(), interface.clone())?;
+    let crowded = directory.local_size() > directory.cores_nearby();
+    let progress = Arc::new(Progress::new(worker, crowded, Patience::new(directory.rank(), settings)));
+    let thread = ProgressThread::start(&progress)?;
+    Ok((progress, thread))
+}
+
+/// One queue has it at a time.
+pub(crate) struct DedicatedWorker {
+    pub(super) progress: Arc<Progress>,
+    interface: Interface,
+    /// For each rank that it has called, whether that has made a link.
+    reached: BTreeMap<usize, bool>,
+    thread: ProgressThread,
+}
+
+#[derive(Default)]
+pub(super) struct DedicatedWorkers {
+    all: Mutex<Vec<Arc<Progress>>>,
+    idle: Mutex<Vec<DedicatedWorker>>,
+}
+
+impl DedicatedWorker {
+    /// Connects on first use, and says whether there is a link.
+    pub(super) fn reaches(&mut self, runtime: &Runtime, rank: usize) -> bool {
+        if let Some(&is_reached) = self.reached.get(&rank) {
+            return is_reached;
+        }
+        let outcome = self.connect(runtime, rank);
+        if let Err(NoLink::Peer(cause) | NoLink::Shortage(cause)) = &outcome {
+            let me = runtime.directory.rank();
+            tracing::warn!(
+                "a queue of rank {me} has to share the default worker's link to rank {rank}: {cause}"
+            );
+        }
+        self.reached.insert(rank, outcome.is_ok());
+        outcome.is_ok()
+    }
+
+    fn connect(&self, runtime: &Runtime, rank: usize) -> Result<(), NoLink> {
+        let dialler = runtime.progress.peek().dialler();
+        let channel = dialler.ok_or_else(|| NoLink::Peer("the job has ended".into()))?.call_as_guest(rank)?;
+        let pipe = runtime.negotiate(rank, channel, &self.interface)?;
+        self.progress.enter().add_extra_link(rank, pipe)
+    }
+}
+
+impl DedicatedWorkers {
+    pub(super) fn take(&self, runtime: &Runtime) -> Result<DedicatedWorker> {
+        if let Some(idle) = self.idle.lock().pop() {
+            return Ok(idle);
+        }
+        let refused = |error| Error::io("start a worker", &error);
+        let directory = &runtime.directory;
+        let interface = Interface::new(runtime.nic.as_ref().ok(), directory.size() - 1).map_err(refused)?;
+        let (progress, thread) = start(directory, &runtime.settings, &interface).map_err(refused)?;
+        // The only place that holds two workers' locks. Nobody else knows the new one yet.
+        runtime.progress.peek().adopt(&mut progress.peek());
+        self.all.lock().push(Arc::clone(&progress));
+        Ok(DedicatedWorker { progress, interface, reached: BTreeMap::new(), thread })
+    }
+
+    pub(super) fn give_back(&self, worker: DedicatedWorker) {
+        self.idle.lock().push(worker);
+    }
+
+    pub(super) fn all(&self) -> Vec<Arc<Progress>> {
+        self.all.lock().clone()
+    }
+
+    /// For a rank that is leaving, whose handles are all dropped: waits until their operations are complete.
+    pub(super) fn drain(&self) {
+        for progress in self.all() {
+            let awaited = || "the last operations of a queue with its own worker".into();
+            progress.wait_for(awaited, |worker| (!worker.has_imports()).then_some(()));
+        }
+    }
+
+    pub(super) fn stop(&mut self) {
+        for DedicatedWorker { progress, thread, .. } in self.idle.get_mut().drain(..) {
+            drop(thread);
+            let links = progress.peek().dismantle();
+            drop(links);
+        }
+    }
+}
