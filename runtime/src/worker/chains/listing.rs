@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::peer::Peer;
 use super::{Action, Plan, Worker};
 use crate::protocol::{Operation, Step};
 use crate::transport::WriteList;
+use crate::worker::peer::Peer;
 
 /// Fewer writes stay as they are, since short ones then go inline, which saves the NIC a read.
 const WORTH_LISTING: usize = 4;

@@ -25,7 +25,7 @@ pub(crate) struct LongCopies {
 }
 
 impl LongCopies {
-    /// Returns the chain, for [`Worker::finish_long_copies`](super::Worker::finish_long_copies).
+    /// Returns the chain, for [`Worker::finish_long_copies`](crate::worker::Worker::finish_long_copies).
     pub(crate) fn run(self) -> u64 {
         for copy in self.copies.iter() {
             copy.copy();

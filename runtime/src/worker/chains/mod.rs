@@ -3,15 +3,18 @@
 //! A plan holds memory and keys that others are waiting to free. So once anything that it names is on its
 //! way out, it takes no new start, and is given up when the starts so far have been issued.
 
-use std::borrow::Cow;
+mod issue;
+mod listing;
+mod long_copies;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{Ordering, fence};
 
-use super::long_copies::{self, Copying, LongCopies};
+use self::long_copies::Copying;
+pub(super) use self::long_copies::LongCopies;
 use super::peer::Peer;
-use super::{Attachment, Direction, Lowered, MappedCopy, Worker};
-use crate::protocol::{Completion, FlowId, Operation, Step};
+use super::{Attachment, Lowered, MappedCopy, Worker};
+use crate::protocol::{Completion, Operation};
 use crate::{Error, Result, Transport, Update};
 
 pub(crate) enum Action {
@@ -126,7 +129,9 @@ impl Worker {
         }
         self.list_writes(&mut plan);
         plan.actions = long_copies::group(plan.actions);
-        plan.attachments.iter().for_each(|attachment| self.pin(attachment.id));
+        for attachment in &plan.attachments {
+            self.pin(attachment.id);
+        }
         for rank in &plan.peers {
             if let Some(link) = self.peers.get_mut(rank).and_then(Peer::link) {
                 link.reserve();
@@ -375,108 +380,5 @@ impl Worker {
                 link.request_flush(last, Completion::Remote);
             }
         }
-    }
-
-    fn advance(&mut self, run: &mut Run) -> bool {
-        let before = (run.issued, run.next);
-        while run.is_busy() {
-            let Some(action) = run.plan.actions.get(run.next) else {
-                (run.issued, run.next) = (run.issued + 1, 0);
-                continue;
-            };
-            if let Action::LongCopies(_) = action {
-                run.copying = match run.copying {
-                    Copying::No => Copying::Due,
-                    Copying::Done => Copying::No,
-                    waiting => waiting,
-                };
-                if run.copying != Copying::No {
-                    break;
-                }
-            }
-            let mark = match run.plan.stops {
-                true => Some(Completion::Remote),
-                false => (run.issued < run.awaited).then_some(Completion::Local),
-            };
-            match self.act(action, &run.plan.peers, &mut run.last, mark) {
-                Ok(true) => run.next += 1,
-                Ok(false) => break,
-                Err(error) => {
-                    run.fail(error);
-                    self.chains.need_review = true;
-                }
-            }
-        }
-        before != (run.issued, run.next)
-    }
-
-    fn count_store(&mut self, attachment: &Attachment, operations: u64, len: usize) {
-        if let Some(peer) = self.peers.get_mut(&attachment.id.rank) {
-            peer.stored.add_many(operations, len as u64);
-        }
-    }
-
-    /// Counts a copy that has been made. A get fails if its region was retired meanwhile.
-    fn confirm_copy(&mut self, copy: &MappedCopy) -> Result<()> {
-        let MappedCopy { direction, local, attachment, is_first, .. } = copy;
-        self.count_store(attachment, u64::from(*is_first), local.len());
-        if *direction == Direction::Get && attachment.view().is_some_and(|view| !view.generation().was_live())
-        {
-            return Err(attachment.why_closed(self));
-        }
-        Ok(())
-    }
-
-    /// False if the action has to wait. A `mark` goes with each send, which spares a second one later.
-    fn act(
-        &mut self,
-        action: &Action,
-        peers: &[usize],
-        last: &mut [u64],
-        mark: Option<Completion>,
-    ) -> Result<bool> {
-        match *action {
-            Action::Copy(ref copy) => {
-                copy.copy();
-                self.confirm_copy(copy)?;
-            }
-            Action::LongCopies(ref copies) => copies.iter().try_for_each(|copy| self.confirm_copy(copy))?,
-            Action::Signal { ref attachment, offset, update } => {
-                let word = attachment.view().and_then(|view| view.window().word(offset));
-                update.apply(word.ok_or(Error::Misaligned { offset, len: size_of::<u64>() })?);
-                self.count_store(attachment, 1, size_of::<u64>());
-            }
-            Action::Submit { peer, ref operation } => {
-                let rank = peers[peer];
-                let is_gone = self.control.view().is_gone(rank);
-                let Some(known) = self.peers.get_mut(&rank) else { return Ok(false) };
-                let Some(link) = known.link().filter(|_| !is_gone) else {
-                    return self.error_for(rank).map_or(Ok(false), Err);
-                };
-                if !link.initiator().has_room(FlowId::SHARED) {
-                    return Ok(false);
-                }
-                last[peer] = link.submit(FlowId::SHARED, Cow::Borrowed(operation), &self.staging);
-                if let Operation::Other(Step::Change { .. } | Step::NicSignal { .. }) = operation {
-                    known.last_chain_signal = last[peer];
-                }
-            }
-            Action::Send { peer } => {
-                if let Some(completion) = mark {
-                    self.request_flush(peers[peer], last[peer], completion);
-                }
-                self.dispatch(peers[peer], true)?;
-            }
-            Action::Fence => fence(Ordering::Release),
-            Action::Stop => {
-                for (&rank, &operation) in peers.iter().zip(&*last) {
-                    if self.outcome(rank, operation, Completion::Remote).transpose()?.is_none() {
-                        return Ok(false);
-                    }
-                }
-                fence(Ordering::SeqCst);
-            }
-        }
-        Ok(true)
     }
 }
