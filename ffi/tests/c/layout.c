@@ -25,6 +25,7 @@ int main(void) {
     // These may grow at their ends.
     AT(limits, size, 0), AT(limits, timeout_ns, 8), AT(limits, deadline_ns, 16), AT(limits, senders, 24);
     AT(limits, sender_count, 32);
+    AT(queue_options, size, 0), AT(queue_options, own_worker, 8);
     AT(entry, size, 0), AT(entry, kind, 8), AT(entry, local, 16), AT(entry, local_shape, 32), AT(entry, remote, 72);
     AT(entry, remote_shape, 88), AT(entry, update, 128);
     AT(setting, name, 0), AT(setting, default_value, 8), AT(setting, help, 16);
