@@ -57,6 +57,8 @@ fn run_job(seed: u64) {
         world.news_may_be_late = true;
         world.within(span, [rank], fault);
     }
+    // A rank behind a firewall has to hear in time that it should dial, and a pause can hold that news up.
+    world.ranks[firewall.1].may_be_lost |= has_firewall && !paused.is_empty();
     let leave_early = world.rng.u8(..=4);
     let leavers = Vec::from_iter((0..size).filter(|_| world.rng.u8(..4) < leave_early));
     world.within(span, leavers.clone(), Incident::Leave);

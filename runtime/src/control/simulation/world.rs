@@ -290,9 +290,10 @@ impl World {
     }
 
     pub(super) fn count_delivery(&mut self, sender: usize, receiver: usize) {
-        let has_left = matches!(self.error_at(receiver, sender), Some(Error::PeerLeft { .. }));
+        let has_left = |rank, knower| matches!(self.error_at(knower, rank), Some(Error::PeerLeft { .. }));
+        // A sender owes nothing to a rank that has left before it.
         assert!(
-            !has_left,
+            !has_left(sender, receiver) || has_left(receiver, sender),
             "rank {receiver} heard that rank {sender} had left before it had all that it sent"
         );
         self.undelivered.entry((sender, receiver)).and_modify(|count| *count -= 1);
