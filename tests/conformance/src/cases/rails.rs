@@ -155,6 +155,9 @@ fn no_stripe_overtakes_a_fence_on_a_slow_first_rail(rank: &Rank) -> Outcome {
 fn each_rail_flushes_the_gpu_before_a_signal(rank: &Rank) -> Outcome {
     let (Shared { region, handles, signals }, mut queue) = (rank.share(2 * LONG)?, rank.job().queue());
     if rank.me == 0 {
+        // Sharing has written host memory, and flushing that takes a read of its own.
+        queue.put(region.span(..8), handles[1].at(0))?;
+        queue.flush()?;
         let read = by_rail("bytes_read", || {
             queue.put_signal(region.span(..), handles[1].at(0), signals.on(1, 0)?, Update::Set(1))?;
             rank.hear(1, "arrived");

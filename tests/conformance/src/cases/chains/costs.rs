@@ -94,7 +94,9 @@ fn cost(
 }
 
 fn assert_one_a_peer(rank: &Rank, job: &Job, count: fn() -> u64) -> Outcome {
-    for edge in [8, 32] {
+    // Between GPUs even thin rows go by the NIC, and those of a larger face would not fit one send queue.
+    let is_gpudirect = rank.path.uses_gpu() && rank.path.mechanism() == Mechanism::Rdma;
+    for edge in [8, if is_gpudirect { 16 } else { 32 }] {
         if let Some(cost) = cost(rank, job, grid_len(edge), &faces(edge), count)? {
             assert_eq!(cost, rank.size as u64 - 1, "with an edge of {edge}");
         }
