@@ -5,7 +5,7 @@ compare: build
 	@scripts/install-packages compare
 	@bench/compare/run "$(BUILT)"
 
-# Counts the instructions and completions of RDMA, in the lab.
+# Counts the instructions and completions of RDMA on the software NIC, and compares bandwidths in the lab.
 count: build doubles
 	@scripts/install-packages test count
 	@bench/count/run "$(BUILT)"

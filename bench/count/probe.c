@@ -1,4 +1,4 @@
-// Puts over RDMA from rank 0, under callgrind and on the strict NIC. Each sample becomes one of callgrind's dumps,
+// Puts over RDMA from rank 0, under callgrind and on the software NIC. Each sample becomes one of callgrind's dumps,
 // which holds what this thread did in one case, less what the NIC's library did.
 #include <dlfcn.h>
 #include <persica.h>
@@ -40,15 +40,15 @@ static long call_uncounted(OrigFn function, void *a, void *b, void *c) {
   return result;
 }
 
-// Valgrind puts these around the strict NIC's functions, which are where ibv_post_send and ibv_poll_cq lead.
-int I_WRAP_SONAME_FNNAME_ZU(libstrictZhnicZdso, post_send)(void *pair, void *first, void *refused) {
+// Valgrind puts these around the software NIC's functions, which are where ibv_post_send and ibv_poll_cq lead.
+int I_WRAP_SONAME_FNNAME_ZU(libsoftZhnicZdso, post_send)(void *pair, void *first, void *refused) {
   OrigFn function;
   VALGRIND_GET_ORIG_FN(function);
   if (stops_at_post) set_counting(false);
   return call_uncounted(function, pair, first, refused);
 }
 
-int I_WRAP_SONAME_FNNAME_ZU(libstrictZhnicZdso, poll_cq)(void *completions, void *capacity, void *into) {
+int I_WRAP_SONAME_FNNAME_ZU(libsoftZhnicZdso, poll_cq)(void *completions, void *capacity, void *into) {
   OrigFn function;
   VALGRIND_GET_ORIG_FN(function);
   return call_uncounted(function, completions, capacity, into);
@@ -89,13 +89,13 @@ static void sample(const char *name, void (*work)(void), unsigned writes, bool u
   snprintf(label, sizeof label, "%s/%u", name, writes ? writes : 1);
   // The first run lets buffers grow.
   for (int i = -1; i < SAMPLES; i++) {
-    // After the pause for a dump, the next put wakes the helper thread.
+    // After the pause for a dump, the next put wakes the progress thread.
     put_until_posted();
     uint64_t before = nic_count("writes");
     stops_at_post = until_posted;
     set_counting(i >= 0);
     work();
-    require(!until_posted || !counting, "valgrind did not wrap the strict NIC's post_send");
+    require(!until_posted || !counting, "valgrind did not wrap the software NIC's post_send");
     set_counting(false);
     require(nic_count("writes") - before >= writes, "the work was not posted as RDMA writes within the count");
     settle();
@@ -125,8 +125,8 @@ static void count_completions(void) {
 }
 
 static void count_all(const persica_job *job) {
-  void *nic = dlopen("libstrict-nic.so", RTLD_NOW | RTLD_NOLOAD);
-  require(nic && (nic_count = dlsym(nic, "strict_nic_count")), "the strict NIC is not loaded");
+  void *nic = dlopen("libsoft-nic.so", RTLD_NOW | RTLD_NOLOAD);
+  require(nic && (nic_count = dlsym(nic, "strict_nic_count")), "the software NIC is not loaded");
   require(RUNNING_ON_VALGRIND, "rank 0 has to run under callgrind");
   check(persica_queue_create(job, &queue));
   count_completions();

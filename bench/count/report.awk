@@ -1,4 +1,4 @@
-# Makes the table of bench/count/run, from node 0's lines and the median sample of each case.
+# Makes the table of bench/count/run, from the programs' lines and the median sample of each case.
 
 function row(what, figure, goal, is_met) {
   printf "| %-58s | %7s | %-12s | %-9s |\n", what, figure, goal, goal == "" ? "" : is_met ? "met" : "**short**"
@@ -8,7 +8,7 @@ function instructions(name, what, goal, is_pure) {
   at_most(what, ours[name], goal)
   at_most("... and in libc", libraries[name], "")
   at_most("... allocations", allocations[name], is_pure ? 0 : "")
-  # Past the first post, valgrind is so slow that the helper thread steps in, and the lock makes calls.
+  # Past the first post, valgrind is so slow that the progress thread steps in, and the lock makes calls.
   if (is_pure) at_most("... system calls", calls[name], 0)
 }
 

@@ -81,8 +81,14 @@ impl persica_local {
     }
 
     #[inline(always)]
-    pub(crate) fn plain_span<'a>(self, len: usize) -> Option<Span<'a>> {
-        Some(plain::<persica_region>(self.owner)?.0.span(self.position..self.position.wrapping_add(len)))
+    pub(crate) fn plain_region<'a>(self) -> Option<&'a persica_region> {
+        plain(self.owner)
+    }
+
+    /// In the region, if the place is in one.
+    #[inline(always)]
+    pub(crate) fn offset(self) -> usize {
+        self.position
     }
 
     pub(crate) fn block<'a>(self, shape: persica_shape) -> Result<LocalBlock<'a>> {
@@ -127,8 +133,14 @@ impl persica_remote {
     }
 
     #[inline(always)]
-    pub(crate) fn plain_place<'a>(self) -> Option<Place<'a>> {
-        Some(plain::<persica_handle>(self.owner)?.0.at(self.position))
+    pub(crate) fn plain_handle<'a>(self) -> Option<&'a persica_handle> {
+        plain(self.owner)
+    }
+
+    /// In the handle's region, if the place is in one.
+    #[inline(always)]
+    pub(crate) fn offset(self) -> usize {
+        self.position
     }
 
     pub(crate) fn block<'a>(self, shape: persica_shape) -> Result<RemoteBlock<'a>> {

@@ -4,14 +4,16 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
-use persica::{Queue, QueueOptions};
+use persica::{Queue, QueueOptions, Span};
 
 use crate::arguments::{Growing, array, array_mut, given};
 use crate::boundary::{call, create, destroy};
 use crate::error::persica_status;
+use crate::handle::persica_handle;
 use crate::job::persica_job;
 use crate::limits::{Limits, persica_limits};
 use crate::place::{persica_local, persica_remote};
+use crate::region::persica_region;
 use crate::signal::persica_update;
 
 /// Issues one-sided operations: they complete with no further call from either rank. An operation returns
@@ -74,26 +76,52 @@ pub extern "C" fn persica_queue_put(
     to: persica_remote,
     len: usize,
 ) -> persica_status {
+    let (Some(region), Some(handle), Some(queue)) = (from.plain_region(), to.plain_handle(), &mut queue)
+    else {
+        return refuse_put(queue, from, to, len);
+    };
+    let (from, to) = (from.offset(), to.offset());
     // A word on shared memory needs no stack frame, which `make bench-c` shows to matter. Nothing here can panic.
-    if let Some(queue) = &mut queue
-        && let Some(from) = from.plain_span(len)
-        && let Some(to) = to.plain_place()
-        && queue.0.put_at_once(from, to)
-    {
+    if queue.0.put_at_once(span(region, from, len), handle.0.at(to)) {
         return persica_status::PERSICA_OK;
     }
-    put(queue, from, to, len)
+    put(queue, region, from, handle, to, len)
 }
 
-/// It has its caller's convention, so that it is reached by a jump.
+/// It has its caller's convention and registers, so that it is reached by a jump.
 #[inline(never)]
 extern "C" fn put(
+    queue: &mut persica_queue,
+    region: &persica_region,
+    from: usize,
+    handle: &persica_handle,
+    to: usize,
+    len: usize,
+) -> persica_status {
+    call(move || {
+        if queue.0.put_inline(span(region, from, len), handle.0.at(to)) {
+            return Ok(());
+        }
+        Ok(queue.0.put(span(region, from, len), handle.0.at(to))?)
+    })
+}
+
+/// A length that is too great wraps back, and the operation refuses it.
+#[inline(always)]
+fn span(region: &persica_region, offset: usize, len: usize) -> Span<'_> {
+    region.0.span(offset..offset.wrapping_add(len))
+}
+
+/// Says which of a put's pointers is null, or names a set of signals.
+#[cold]
+#[inline(never)]
+extern "C" fn refuse_put(
     queue: Option<&mut persica_queue>,
     from: persica_local,
     to: persica_remote,
     len: usize,
 ) -> persica_status {
-    call(move || Ok(given(queue, "queue")?.0.put(from.span(len)?, to.place()?)?))
+    call(move || given(queue, "queue").and_then(|_| from.span(len)).and_then(|_| to.place()).map(drop))
 }
 
 /// Copies `len` bytes of host memory, which need no region and are free again on return.

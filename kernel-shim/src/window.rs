@@ -60,7 +60,10 @@ impl<'a> Window<'a> {
     /// The `len` bytes at `offset`, if they lie inside.
     #[inline]
     pub fn part(self, offset: usize, len: usize) -> Option<Self> {
-        (offset <= self.len && len <= self.len - offset).then(|| self.skip(offset).take(len))
+        if offset.checked_add(len)? > self.len {
+            return None;
+        }
+        Some(Self { start: self.start.wrapping_add(offset), len, ..self })
     }
 
     /// All but the first `count` bytes; empty if there are fewer.

@@ -151,7 +151,7 @@ impl CompletionQueue {
     }
 
     /// # Safety
-    /// `ibv_poll_cq` has filled the entry. It may leave out the fields that do not apply, so only those that do are read.
+    /// `ibv_poll_cq` has filled the entry. It may leave out the fields that do not apply.
     #[inline]
     unsafe fn read(&self, entry: *const ibv_wc) -> Completion {
         // SAFETY: every completion has an id, a status and a queue pair. A failure has a vendor's code, and a

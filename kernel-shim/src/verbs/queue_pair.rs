@@ -93,7 +93,7 @@ impl QueuePair {
     /// Adds `work` to the batch that the next [`ring`](Self::ring) posts.
     ///
     /// If it does not fit, or breaks the rules of [`Payload::Inline`](super::Payload::Inline) or
-    /// [`Action::FetchAdd`], that `ring` fails and posts nothing.
+    /// [`Action::FetchAdd`](super::Action::FetchAdd), that `ring` fails and posts nothing.
     #[inline]
     pub fn push(&mut self, work: Work<'_>) {
         self.batch.push(work);
@@ -105,19 +105,21 @@ impl QueuePair {
         self.batch.push_writes(writes);
     }
 
-    /// Whether [`write_at_once`](Self::write_at_once) suits so many bytes, and would overtake nothing.
+    /// Whether requests have been pushed since the last [`ring`](Self::ring).
     #[inline(always)]
-    pub fn can_write_at_once(&self, len: usize) -> bool {
-        (1..=self.max_inline()).contains(&len) && self.batch.is_empty()
+    pub fn has_batch(&self) -> bool {
+        !self.batch.is_empty()
     }
 
-    /// Posts one inline write with a doorbell of its own. Only the provider copies the bytes. `id` is below 2^63.
+    /// Posts one write of 1 to [`max_inline`](Self::max_inline) bytes, with a doorbell of its own and ahead of any
+    /// batch. Only the provider copies the bytes. `id` is below 2^63.
     #[inline(always)]
     pub fn write_at_once(&mut self, id: u64, bytes: Piece<'_>, to: Remote, signalled: bool) -> Result<()> {
         let request = self.inline_write.fill(id, bytes.iovec(), to, signalled);
         // SAFETY: the queue pair is live, and the request and its bytes are valid during the call.
         check(unsafe { sys::ibv_post_send(self.pair.as_ptr(), request) })
-            .map_err(|cause| self.failed("post work", "ibv_post_send", cause))
+            // Naming the port would keep `self` alive across the call, at a cost to every write.
+            .map_err(|cause| Error::call("post work", "ibv_post_send", cause))
     }
 
     /// Posts the batch with one doorbell. If the device refuses a request, those before it are live.

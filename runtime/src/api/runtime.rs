@@ -11,7 +11,7 @@ use super::workers::{self, DedicatedWorkers};
 use crate::base::counters::Ledger;
 use crate::bootstrap::{self, Channel, ConnectionHandler, ConnectionManager, Directory, Listeners, NoLink};
 use crate::transport::verbs::nic::{self, Rails};
-use crate::transport::{Interface, Pipe};
+use crate::transport::{AnyPipe, Interface};
 use crate::worker::progress::{Progress, ProgressThread};
 use crate::{Counters, Error, JobId, Result, Settings, Transport, transport};
 
@@ -150,7 +150,7 @@ impl Core {
         peer: usize,
         channel: Channel,
         interface: &Interface,
-    ) -> Result<Box<dyn Pipe>, NoLink> {
+    ) -> Result<AnyPipe, NoLink> {
         transport::negotiate(peer, channel, &self.directory, &self.settings, self.nic.as_ref(), interface)
     }
 }

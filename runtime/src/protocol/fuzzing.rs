@@ -10,7 +10,7 @@ use crate::base::atomic::{Change, Verb};
 use crate::fuzzing::{Guarded, Input, Script};
 use crate::gpu::Staging;
 use crate::memory::{Cursor, Extent, Pattern, Registry};
-use crate::transport::{Broken, RemoteAddress};
+use crate::transport::{AnyPipe, Broken, RemoteAddress};
 use crate::{Transport, Update};
 
 /// The second is long enough for a payload to be read straight into it.
@@ -37,10 +37,10 @@ pub fn frames(input: &[u8]) -> bool {
 }
 
 /// A control message as it travels.
-pub(crate) fn framed_note(note: &[u8]) -> Vec<u8> {
+pub(crate) fn framed_message(message: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
-    Frame::Control { len: note.len() }.encode(&mut bytes);
-    [&bytes, note].concat()
+    Frame::Control { len: message.len() }.encode(&mut bytes);
+    [&bytes, message].concat()
 }
 
 fn cursor(input: &mut Input<'_>, edge: usize) -> Cursor {
@@ -97,7 +97,7 @@ struct Outcome {
 fn serve(stream: &[u8], peer: &Script, guard: u8) -> Outcome {
     let memory = [LENS[0], LENS[1], AWAITED, 8].map(|len| Guarded::new(len, guard));
     let [exposed @ .., got, fetched] = &memory;
-    let (mut link, mut regions) = (Link::new(Box::new(peer.clone())), Registry::new());
+    let (mut link, mut regions) = (Link::new(AnyPipe::new(peer.clone())), Registry::new());
     let staging = &mut Staging::default();
     exposed.iter().for_each(|memory| _ = regions.insert(Arc::clone(&memory.storage)));
 

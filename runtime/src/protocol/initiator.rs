@@ -6,6 +6,7 @@
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use persica_kernel_shim::socket::Piece;
 
@@ -16,7 +17,7 @@ use super::issue::{Issued, Issuer, Order, Position, Step};
 use super::outbox::{Outbox, Reach, Target};
 use crate::Mechanism;
 use crate::gpu::{Pool, Staging};
-use crate::transport::{Broken, Inline, RemoteAddress};
+use crate::transport::{Broken, Effort, Inline, RemoteAddress};
 
 /// A caller waits for room once so many of its flow's operations are held back.
 const MAX_BACKLOG: usize = 1024;
@@ -105,6 +106,8 @@ pub(crate) struct Initiator {
     /// A bit for each flow that has a backlog, and the flow that goes next.
     backlogged: u32,
     next_turn: u32,
+    /// A bit for each flow that is known to have no backlog, and no fence that holds back an RMA write.
+    unhindered: u32,
     pending_points: usize,
 }
 
@@ -116,6 +119,7 @@ impl Default for Initiator {
             count: 0,
             backlogged: 0,
             next_turn: 0,
+            unhindered: 0,
             pending_points: 0,
         }
     }
@@ -184,11 +188,18 @@ impl Initiator {
         flow.number(self.count)
     }
 
+    /// Every fence passes through the backlog, so a flow stays unhindered until it next has one.
+    fn review_hindrance(&mut self, index: usize) {
+        let is_clear = |flow: &Flow| flow.backlog.is_empty() && self.issuer.has_passed_fence(&flow.order);
+        self.unhindered |= u32::from(self.flows.get(index).is_some_and(is_clear)) << index;
+    }
+
     fn hold_back(&mut self, index: usize, operation: Operation) {
         let flow = &mut self.flows[index];
         flow.backlog.push(operation);
         flow.is_full |= flow.backlog.len() >= MAX_BACKLOG;
         self.backlogged |= 1 << index;
+        self.unhindered &= !(1 << index);
     }
 
     #[inline]
@@ -205,7 +216,12 @@ impl Initiator {
         self.open(flow);
         let is_clear = !self.is_backlogged(flow);
         let order = &mut self.flows[flow.index()].order;
-        if !is_clear || !self.issuer.issue_whole(&operation, order, outbox, staging) {
+        if is_clear && let Work::Other(Step::Writes { ref list, mut next }) = *operation {
+            // A chain's list mostly fits the send queue, and then need not be cloned into the backlog.
+            if !matches!(self.issuer.post_list(list, &mut next, order, outbox, staging), Issued::All) {
+                self.hold_back(flow.index(), Work::Other(Step::Writes { list: Arc::clone(list), next }));
+            }
+        } else if !is_clear || !self.issuer.issue_whole(&operation, order, outbox, staging) {
             self.hold_back(flow.index(), operation.into_owned());
         }
         self.count_operation(flow)
@@ -217,14 +233,20 @@ impl Initiator {
         flow: FlowId,
         bytes: Piece<'_>,
         to: RemoteAddress,
+        effort: Effort,
         outbox: &mut Outbox,
     ) -> Result<ShortPut, Broken> {
-        let is_clear = !self.is_backlogged(flow);
-        let Some(Flow { order, .. }) = self.flows.get_mut(flow.index()).filter(|_| is_clear) else {
+        if matches!(effort, Effort::Full) {
+            self.review_hindrance(flow.index());
+        }
+        if self.unhindered.wrapping_shr(flow.index() as u32) & 1 == 0 {
             return Ok(ShortPut::Refused);
-        };
-        Ok(match self.issuer.put_inline(bytes, to, order, outbox)? {
-            Inline::Posted => ShortPut::Started(self.count_operation(flow)),
+        }
+        Ok(match outbox.pipe.write_inline(bytes, to, effort)? {
+            Inline::Posted => {
+                outbox.traffic.by(Mechanism::Rdma).add(bytes.len());
+                ShortPut::Started(self.count_operation(flow))
+            }
             Inline::Full => ShortPut::SendQueueFull,
             Inline::Unsuited => ShortPut::Refused,
         })
@@ -239,8 +261,10 @@ impl Initiator {
         outbox: &mut Outbox,
         staging: &Staging,
     ) -> Result<ShortPut, Broken> {
-        let is_clear = !self.is_backlogged(flow);
-        let Some(Flow { order, .. }) = self.flows.get_mut(flow.index()).filter(|_| is_clear) else {
+        if self.is_backlogged(flow) {
+            return Ok(ShortPut::Refused);
+        }
+        let Some(Flow { order, .. }) = self.flows.get_mut(flow.index()) else {
             return Ok(ShortPut::Refused);
         };
         Ok(match self.issuer.put_in_frame(bytes, to, order, outbox, staging)? {
@@ -348,6 +372,7 @@ impl Initiator {
         if flow.backlog.is_empty() {
             flow.is_full = false;
             self.backlogged &= !(1 << index);
+            self.review_hindrance(index);
         }
         true
     }

@@ -35,7 +35,7 @@ use self::responder::Responder;
 use crate::Transport;
 use crate::base::counters::Traffic;
 use crate::gpu::Staging;
-use crate::transport::{Broken, Pipe, RemoteAddress, Waker, WriteList};
+use crate::transport::{AnyPipe, Broken, Effort, Pipe, RemoteAddress, Waker, WriteList};
 
 /// How many requests may be unacknowledged. It bounds what a responder has to remember.
 const CREDIT: u64 = 4096;
@@ -64,7 +64,7 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub(crate) fn new(pipe: Box<dyn Pipe>) -> Self {
+    pub(crate) fn new(pipe: AnyPipe) -> Self {
         Self {
             outbox: Outbox::new(pipe),
             inbox: Inbox::new(),
@@ -193,8 +193,9 @@ impl Link {
         flow: FlowId,
         bytes: Piece<'_>,
         to: RemoteAddress,
+        effort: Effort,
     ) -> Result<ShortPut, Broken> {
-        self.initiator.put_inline(flow, bytes, to, &mut self.outbox)
+        self.initiator.put_inline(flow, bytes, to, effort, &mut self.outbox)
     }
 
     /// Starts a put of at most [`SHORT_PUT`] bytes as a frame, if nothing holds it back.

@@ -11,7 +11,7 @@ use persica_kernel_shim::socket::{MAX_PIECES, Piece};
 use super::frame::{Frame, MAX_FRAME, MAX_PAYLOAD};
 use crate::base::counters::Traffic;
 use crate::memory::{Cursor, Extent, Pattern, Storage};
-use crate::transport::{Broken, Pipe, RemoteAddress, Rma};
+use crate::transport::{AnyPipe, Broken, Pipe, RemoteAddress, Rma};
 use crate::{Mechanism, Transport};
 
 /// Payloads up to this size are copied.
@@ -52,7 +52,7 @@ pub(crate) enum Reach {
 impl Target {
     /// The address for the NIC, if that can reach the place.
     #[inline(always)]
-    pub(crate) fn remote(&self) -> Option<RemoteAddress> {
+    pub(super) fn remote(&self) -> Option<RemoteAddress> {
         let Reach::Nic(start) = self.reach else { return None };
         Some(start.offset(self.at.offset()))
     }
@@ -71,7 +71,7 @@ impl Target {
 }
 
 pub(super) struct Outbox {
-    pipe: Box<dyn Pipe>,
+    pub(super) pipe: AnyPipe,
     pub(super) transport: Transport,
     /// Spares the other pipes the calls that only one with RMA needs.
     pub(super) has_rma: bool,
@@ -89,7 +89,7 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub(super) fn new(mut pipe: Box<dyn Pipe>) -> Self {
+    pub(super) fn new(mut pipe: AnyPipe) -> Self {
         Self {
             transport: pipe.transport(),
             has_rma: pipe.rma().is_some(),

@@ -3,6 +3,7 @@
 //! Every transport gives a link a [`Pipe`]: a reliable, ordered stream of bytes. One whose hardware reaches the peer's
 //! memory adds [`Rma`], which declares what it keeps in order. The links of a worker share an [`Interface`].
 
+mod any_pipe;
 mod interface;
 mod loopback;
 mod negotiate;
@@ -19,6 +20,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use persica_kernel_shim::Window;
 use persica_kernel_shim::socket::Piece;
 
+pub(crate) use self::any_pipe::{AnyPipe, Effort};
 pub(crate) use self::interface::Interface;
 pub(crate) use self::loopback::Loopback;
 pub(crate) use self::negotiate::negotiate;
@@ -107,7 +109,7 @@ pub(crate) trait Pipe: Send {
         true
     }
 
-    /// Passes descriptors, ahead of the control message that announces them. Returns how many went, even at an error.
+    /// Passes descriptors, ahead of the control message that announces them. Counts them even at an error.
     fn send_files(&mut self, _files: &[BorrowedFd<'_>]) -> (usize, io::Result<()>) {
         (0, Err(io::ErrorKind::Unsupported.into()))
     }

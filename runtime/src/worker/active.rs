@@ -112,7 +112,7 @@ mod tests {
     use crate::base::twin::Tag;
     use crate::bootstrap::fuzzing::directory;
     use crate::fuzzing::Script;
-    use crate::transport::Interface;
+    use crate::transport::{AnyPipe, Interface};
 
     #[test]
     fn a_turn_visits_only_the_links_that_have_had_work() {
@@ -124,7 +124,7 @@ mod tests {
             let peers = Vec::from_iter((0..RANKS).map(|_| Script::new(transport, usize::MAX)));
             let me = worker.me;
             for rank in (0..RANKS).filter(|&rank| rank != me) {
-                assert!(worker.add_link(rank, Box::new(peers[rank].clone())).is_ok());
+                assert!(worker.add_link(rank, AnyPipe::new(peers[rank].clone())).is_ok());
             }
             let started = Instant::now();
             let visited_after = |worker: &mut Worker, milliseconds| {

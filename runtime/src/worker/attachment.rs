@@ -164,13 +164,28 @@ impl Attachment {
     /// Exact under the worker's lock. Without it, a store may still go into memory that has just died.
     #[inline]
     pub(crate) fn is_open(&self) -> bool {
-        self.open.load(Ordering::Relaxed) && self.view().is_none_or(|view| view.generation().is_live())
+        self.is_imported() && self.view().is_none_or(|view| view.generation().is_live())
+    }
+
+    /// The same for memory that is not mapped here.
+    #[inline(always)]
+    pub(super) fn is_imported(&self) -> bool {
+        self.open.load(Ordering::Relaxed)
     }
 
     #[inline]
     pub(crate) fn view(&self) -> Option<&SharedView> {
         match &self.access {
             Access::Mapped(view) => Some(view),
+            _ => None,
+        }
+    }
+
+    /// The region as the NIC reaches it, if it does.
+    #[inline(always)]
+    pub(crate) fn remote(&self) -> Option<&RemoteRegion> {
+        match &self.access {
+            Access::Nic(remote) => Some(remote),
             _ => None,
         }
     }

@@ -16,7 +16,7 @@ use crate::Error;
 use crate::bootstrap::{ConnectionManager, Dialler, NoLink};
 use crate::control::machine::{Event, LinkWatch, Message};
 use crate::control::message::ControlMessage;
-use crate::transport::{Broken, Pipe};
+use crate::transport::{AnyPipe, Broken};
 
 pub(super) enum Role {
     /// With the inboxes of the rank's dedicated workers.
@@ -45,7 +45,7 @@ impl Worker {
     }
 
     /// Takes a link between a dedicated worker and a default one, of which this is either.
-    pub(crate) fn add_extra_link(&mut self, rank: usize, pipe: Box<dyn Pipe>) -> Result<(), NoLink> {
+    pub(crate) fn add_extra_link(&mut self, rank: usize, pipe: AnyPipe) -> Result<(), NoLink> {
         if let Some(error) = self.error_for(rank) {
             return Err(NoLink::Peer(error.to_string()));
         }

@@ -8,7 +8,8 @@ use crate::bootstrap::fuzzing::directory;
 use crate::control::machine::Message;
 use crate::control::message::ControlMessage;
 use crate::fuzzing::{Guarded, Input, Script};
-use crate::protocol::fuzzing::framed_note;
+use crate::protocol::fuzzing::framed_message;
+use crate::transport::AnyPipe;
 use crate::{Settings, Transport};
 
 const RANKS: usize = 5;
@@ -23,16 +24,16 @@ pub fn notes(input: &[u8]) -> bool {
     let region = worker.add_region(&memory.storage).unwrap();
     let peers = [(1, Transport::Shm), (2, Transport::Tcp)].map(|(rank, transport)| {
         let peer = Script::new(transport, usize::MAX);
-        worker.connect(rank, Ok(Box::new(peer.clone())));
-        peer.say(&framed_note(&ControlMessage::Membership(Message::Heartbeat).encode()));
+        worker.connect(rank, Ok(AnyPipe::new(peer.clone())));
+        peer.say(&framed_message(&ControlMessage::Membership(Message::Heartbeat).encode()));
         (rank, peer)
     });
     let (mut imports, now) = (Vec::new(), Instant::now());
     while !input.is_empty() {
         let (rank, peer) = &peers[input.below(peers.len())];
         match input.below(16) {
-            ..10 => peer.say(&framed_note(&message(input))),
-            10 => peer.say(&framed_note(input.some_bytes(256))),
+            ..10 => peer.say(&framed_message(&message(input))),
+            10 => peer.say(&framed_message(input.some_bytes(256))),
             11 | 12 => imports.extend(worker.attach(*rank, input.below(2) as u64).map(|(id, _)| id)),
             13 => imports.iter().for_each(|&id| drop(worker.take_answer(id, 0))),
             14 => imports.pop().into_iter().for_each(|id| worker.detach(id)),

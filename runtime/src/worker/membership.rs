@@ -9,7 +9,7 @@ use crate::bootstrap::{ConnectionManager, NoLink};
 use crate::control::machine::{Action, Event};
 use crate::control::message::ControlMessage;
 use crate::protocol::{Completed, Link};
-use crate::transport::{Broken, Pipe};
+use crate::transport::{AnyPipe, Broken};
 use crate::{Error, Result, Transport};
 
 impl Worker {
@@ -77,7 +77,7 @@ impl Worker {
     }
 
     /// Takes the pair's one connection, or hears why it has come to nothing.
-    pub(crate) fn connect(&mut self, rank: usize, pipe: Result<Box<dyn Pipe>, NoLink>) {
+    pub(crate) fn connect(&mut self, rank: usize, pipe: Result<AnyPipe, NoLink>) {
         let is_local = pipe.as_ref().is_ok_and(|pipe| pipe.transport() == Transport::Shm);
         match pipe.and_then(|pipe| self.add_link(rank, pipe)) {
             Ok(()) => self.tell_control(Event::Connected { rank, is_local }),
@@ -99,6 +99,7 @@ impl Worker {
     }
 
     /// A send has failed. What the peer sent before may say why, so that is read first.
+    #[cold]
     pub(super) fn send_failed(&mut self, rank: usize, broken: Broken) {
         if let Some(link) = self.peers.get_mut(&rank).and_then(Peer::link) {
             let _ = link.receive(&self.regions, &mut self.staging);

@@ -58,7 +58,7 @@ use crate::control::teams::Teams;
 use crate::gpu::{Mailbox, Staging};
 use crate::memory::{Registry, Storage};
 use crate::protocol::Link;
-use crate::transport::{Broken, Interface, Loopback, Pipe};
+use crate::transport::{AnyPipe, Broken, Interface, Loopback};
 use crate::worker::progress::{EventBell, Patience};
 use crate::{Error, Settings, Transport};
 
@@ -139,7 +139,7 @@ impl Worker {
             pace: Pace::new(now),
         };
         worker.linked.push(me);
-        let link = worker.new_link(me, Box::new(Loopback::default()));
+        let link = worker.new_link(me, AnyPipe::new(Loopback::default()));
         let own = worker.peers.meet(me);
         own.connection = Connection::Linked(link);
         own.open();
@@ -202,14 +202,14 @@ impl Worker {
         outcome
     }
 
-    fn new_link(&mut self, rank: usize, pipe: Box<dyn Pipe>) -> Box<Link> {
+    fn new_link(&mut self, rank: usize, pipe: AnyPipe) -> Box<Link> {
         let mut link = Box::new(Link::new(pipe));
         link.set_waker(self.interface.waker(rank));
         self.active.count_link(link.transport(), 1);
         link
     }
 
-    fn add_link(&mut self, rank: usize, pipe: Box<dyn Pipe>) -> Result<(), NoLink> {
+    fn add_link(&mut self, rank: usize, pipe: AnyPipe) -> Result<(), NoLink> {
         if let Some(Err(error)) = pipe.socket().map(|socket| self.events.watch(socket, rank)) {
             return Err(NoLink::Shortage(format!("cannot watch the connection: {error}")));
         }

@@ -7,7 +7,9 @@ use persica_kernel_shim::socket::Piece;
 use super::peer::{Connection, Peer};
 use super::{Attachment, Worker};
 use crate::base::counters::Totals;
-use crate::protocol::{Completion, FlowId, Operation, ShortPut, Target};
+use crate::gpu::Staging;
+use crate::protocol::{Completion, FlowId, Link, Operation, ShortPut, Target};
+use crate::transport::{Broken, Effort, RemoteRegion};
 use crate::{CpuWork, Result};
 
 impl Worker {
@@ -25,7 +27,7 @@ impl Worker {
     }
 
     /// Starts a put of at most [`SHORT_PUT`](crate::protocol::SHORT_PUT) bytes, if it can go at once. The caller has
-    /// checked its range.
+    /// checked its range, and that the region is not mapped.
     #[inline(always)]
     pub(crate) fn put_short(
         &mut self,
@@ -34,17 +36,49 @@ impl Worker {
         to: &Attachment,
         offset: usize,
     ) -> ShortPut {
-        let rank = to.id.rank;
-        let Some(link) = self.peers.get_mut(&rank).and_then(Peer::link).filter(|_| to.is_open()) else {
+        if let Some(remote) = to.remote() {
+            return self.put_inline(flow, bytes, to, remote, offset, Effort::Full);
+        }
+        let target = to.target(offset, None);
+        self.start_short(
+            to,
+            #[inline(always)]
+            |link, staging| link.put_in_frame(flow, bytes, &target, staging),
+        )
+    }
+
+    /// The same for a region that the NIC reaches. `remote` is that of `to`.
+    #[inline(always)]
+    pub(crate) fn put_inline(
+        &mut self,
+        flow: FlowId,
+        bytes: Piece<'_>,
+        to: &Attachment,
+        remote: &RemoteRegion,
+        offset: usize,
+        effort: Effort,
+    ) -> ShortPut {
+        self.start_short(
+            to,
+            #[inline(always)]
+            |link, _| link.put_inline(flow, bytes, remote.start.offset(offset), effort),
+        )
+    }
+
+    #[inline(always)]
+    fn start_short(
+        &mut self,
+        to: &Attachment,
+        start: impl FnOnce(&mut Link, &Staging) -> Result<ShortPut, Broken>,
+    ) -> ShortPut {
+        if !to.is_imported() {
+            return ShortPut::Refused;
+        }
+        let Some(Peer { connection: Connection::Linked(link), .. }) = self.peers.get_mut(&to.id.rank) else {
             return ShortPut::Refused;
         };
-        let target = to.target(offset, None);
-        let outcome = match target.remote() {
-            Some(address) => link.put_inline(flow, bytes, address),
-            None => link.put_in_frame(flow, bytes, &target, &self.staging),
-        };
-        outcome.unwrap_or_else(|broken| {
-            self.send_failed(rank, broken);
+        start(link, &self.staging).unwrap_or_else(|broken| {
+            self.send_failed(to.id.rank, broken);
             ShortPut::Refused
         })
     }

@@ -95,13 +95,13 @@ mod tests {
     use super::*;
     use crate::gpu::Staging;
     use crate::memory::Registry;
-    use crate::transport::Loopback;
+    use crate::transport::{AnyPipe, Loopback};
 
     #[test]
     fn control_messages_wait_for_a_link_that_the_other_end_has_taken_up() {
         let (mut peer, staging) = (Peer::default(), &mut Staging::default());
         let messages = [1, 2].map(|region| ControlMessage::Retire { region });
-        let new_link = || Connection::Linked(Box::new(Link::new(Box::new(Loopback::default()))));
+        let new_link = || Connection::Linked(Box::new(Link::new(AnyPipe::new(Loopback::default()))));
         peer.send(&messages[0]);
         peer.connection = new_link();
         peer.send(&messages[1]);

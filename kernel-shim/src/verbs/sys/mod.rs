@@ -6,6 +6,7 @@
 #![allow(non_camel_case_types)]
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::mem::MaybeUninit;
 
 use super::Zeroed;
 
@@ -49,7 +50,7 @@ pub const IBV_QPF_GRH_REQUIRED: u8 = 1;
 #[inline(always)]
 pub unsafe fn ibv_post_send(pair: *mut ibv_qp, first: *mut ibv_send_wr) -> c_int {
     // SAFETY: the caller vouches for the arguments, and a queue pair's context outlives it.
-    unsafe { ((*(*pair).context).ops.post_send)(pair, first, &mut std::ptr::null_mut()) }
+    unsafe { ((*(*pair).context).ops.post_send)(pair, first, MaybeUninit::uninit().as_mut_ptr()) }
 }
 
 /// # Safety

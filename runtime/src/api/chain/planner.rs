@@ -83,9 +83,9 @@ pub(super) fn plan(runtime: &Runtime, sections: &[Section<'_>]) -> Result<(Plan,
             planner.actions.push(Action::Stop);
         } else if sections.len() > 1 {
             planner.actions.push(Action::Fence);
-            planner.fence(planner.relayed.clone(), Across::AllLanes);
+            planner.fence(planner.relayed.clone(), Across::AllDomains);
         } else {
-            planner.fence(copied.clone(), Across::EachLane);
+            planner.fence(copied.clone(), Across::EachDomain);
         }
         if !planner.description.is_empty() {
             planner.describe(format_args!(

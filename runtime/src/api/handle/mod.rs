@@ -65,6 +65,7 @@ impl Handle {
     }
 
     /// The region's length in bytes.
+    #[inline]
     pub fn len(&self) -> usize {
         self.name.len
     }

@@ -8,67 +8,123 @@ use persica_kernel_shim::Window;
 use persica_kernel_shim::socket::Piece;
 
 use super::{Pending, Queue, Via};
-use crate::Place;
 use crate::protocol::{SHORT_PUT, ShortPut};
+use crate::transport::{Effort, RemoteRegion};
 use crate::worker::{Attachment, Worker};
+use crate::{Place, Span};
 
 /// A send queue that is full of short puts has room again within a round trip. After so long the put is held back.
 const SEND_SLOT_PATIENCE: Duration = Duration::from_millis(20);
 
+#[inline(always)]
+fn by_nic(place: Place<'_>) -> Option<(&Attachment, &RemoteRegion)> {
+    let attachment = place.handle.attached()?;
+    Some((attachment, attachment.remote()?))
+}
+
+/// Tells the compiler that the checks before it usually pass. It would otherwise take the post, behind so many of them,
+/// for rare, and keep its values on the stack.
+#[cold]
+#[inline(never)]
+fn declined() -> bool {
+    std::hint::black_box(());
+    false
+}
+
 impl Queue {
+    /// For the C interface: does a put only if the NIC takes it with the least effort, and says whether it did.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn put_inline(&mut self, from: Span<'_>, to: Place<'_>) -> bool {
+        let Some((attachment, remote)) = by_nic(to) else { return false };
+        let Some(source) = self.own(from) else { return declined() };
+        self.try_inline(Piece::Window(source), to, attachment, remote).is_some() || declined()
+    }
+
     #[inline(never)]
     pub(super) fn put_short(&mut self, source: Window<'_>, to: Place<'_>) -> bool {
-        self.put_piece(Piece::Window(source), to)
+        self.put_piece_inline(Piece::Window(source), to) || self.put_piece(Piece::Window(source), to)
     }
 
     #[inline(never)]
     pub(super) fn put_short_bytes(&mut self, source: &[u8], to: Place<'_>) -> bool {
-        self.put_piece(Piece::Bytes(source), to)
+        self.put_piece_inline(Piece::Bytes(source), to) || self.put_piece(Piece::Bytes(source), to)
     }
 
     #[inline(always)]
-    fn put_piece(&mut self, source: Piece<'_>, to: Place<'_>) -> bool {
-        match self.own_worker {
-            None => self.try_short(Via::DefaultWorker, source, to).is_some(),
-            Some(_) => self.put_short_on_own_worker(source, to),
+    fn put_piece_inline(&mut self, source: Piece<'_>, to: Place<'_>) -> bool {
+        let Some((attachment, remote)) = by_nic(to) else { return false };
+        self.try_inline(source, to, attachment, remote).is_some() || declined()
+    }
+
+    /// The usual case on RDMA: the default worker, and a write that the transport takes with the least effort.
+    #[inline(always)]
+    fn try_inline(
+        &mut self,
+        source: Piece<'_>,
+        to: Place<'_>,
+        attachment: &Attachment,
+        remote: &RemoteRegion,
+    ) -> Option<()> {
+        if self.own_worker.is_some() || !self.holds(to, source.len()) || self.owes_fence(to.handle.rank()) {
+            return None;
         }
+        let mut worker = self.runtime.progress.enter();
+        let outcome = worker.put_inline(self.flow.id(), source, attachment, remote, to.offset, Effort::Least);
+        drop(worker);
+        let ShortPut::Started(number) = outcome else { return None };
+        self.record(to.handle.rank(), Via::DefaultWorker, number);
+        Some(())
     }
 
     #[inline(never)]
-    fn put_short_on_own_worker(&mut self, source: Piece<'_>, to: Place<'_>) -> bool {
-        let is_elsewhere =
-            self.find(to.handle.rank()).is_ok_and(|index| self.pending[index].via != Via::OwnWorker);
-        !is_elsewhere && self.try_short(Via::OwnWorker, source, to).is_some()
+    fn put_piece(&mut self, source: Piece<'_>, to: Place<'_>) -> bool {
+        let via = if self.own_worker.is_some() { Via::OwnWorker } else { Via::DefaultWorker };
+        let is_elsewhere = via == Via::OwnWorker
+            && self.find(to.handle.rank()).is_ok_and(|index| self.pending[index].via != via);
+        !is_elsewhere && self.try_short(via, source, to).is_some()
     }
 
     #[inline(always)]
-    fn try_short(&mut self, via: Via, source: Piece<'_>, Place { handle, offset }: Place<'_>) -> Option<()> {
-        let (attachment, rank) = (handle.attached()?, handle.rank());
-        let fits =
-            (1..=SHORT_PUT).contains(&source.len()) && offset <= handle.len().checked_sub(source.len())?;
-        if !fits || !handle.is_of(&self.runtime) || attachment.view().is_some() {
+    fn try_short(&mut self, via: Via, source: Piece<'_>, to: Place<'_>) -> Option<()> {
+        let (attachment, rank) = (to.handle.attached()?, to.handle.rank());
+        let fits = (1..=SHORT_PUT).contains(&source.len()) && self.holds(to, source.len());
+        if !fits || attachment.view().is_some() || self.owes_fence(rank) {
             return None;
         }
         let attachment = match via {
             Via::DefaultWorker => attachment,
-            Via::OwnWorker => handle.attached_on(&self.own_worker.as_ref()?.progress)?,
+            Via::OwnWorker => to.handle.attached_on(&self.own_worker.as_ref()?.progress)?,
         };
-        let index = self.find(rank);
-        if index.is_ok_and(|index| self.pending[index].fence_due) {
-            return None;
-        }
-        let outcome = self.progress(via).enter().put_short(self.flow.id(), source, attachment, offset);
-        let last = match outcome {
+        let outcome = self.progress(via).enter().put_short(self.flow.id(), source, attachment, to.offset);
+        let number = match outcome {
             ShortPut::Started(number) => number,
-            ShortPut::SendQueueFull => self.wait_for_send_slot(via, source, attachment, offset)?,
+            ShortPut::SendQueueFull => self.wait_for_send_slot(via, source, attachment, to.offset)?,
             ShortPut::Refused => return None,
         };
-        self.progress(via).expect_work();
-        match index {
-            Ok(index) => self.pending[index].last = last,
-            Err(index) => self.pending.insert(index, Pending::new(rank, via, last)),
-        }
+        self.record(rank, via, number);
         Some(())
+    }
+
+    /// Whether `place` is of this queue's job, and has `len` bytes after it.
+    #[inline(always)]
+    fn holds(&self, Place { handle, offset }: Place<'_>, len: usize) -> bool {
+        offset.checked_add(len).is_some_and(|end| end <= handle.len()) && handle.is_of(&self.runtime)
+    }
+
+    #[inline(always)]
+    fn owes_fence(&self, rank: usize) -> bool {
+        self.find(rank).is_ok_and(|index| self.pending[index].fence_due)
+    }
+
+    /// Notes the latest operation to a rank.
+    #[inline(always)]
+    fn record(&mut self, rank: usize, via: Via, number: u64) {
+        self.progress(via).expect_work();
+        match self.find(rank) {
+            Ok(index) => self.pending[index].last = number,
+            Err(index) => self.pending.insert(index, Pending::new(rank, via, number)),
+        }
     }
 
     /// A stream that outruns the NIC is paced by it. Holding its puts back would only make each dearer.

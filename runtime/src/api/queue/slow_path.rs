@@ -31,7 +31,7 @@ impl Pending {
 
     fn announce_fence(&mut self, worker: &mut Worker, flow: FlowId) {
         if std::mem::take(&mut self.fence_due) {
-            worker.submit(self.rank, flow, Operation::Other(Step::Fence(Across::AllLanes)));
+            worker.submit(self.rank, flow, Operation::Other(Step::Fence(Across::AllDomains)));
         }
     }
 }

@@ -68,9 +68,9 @@ pub(crate) enum Step {
 /// What a fence keeps in order.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Across {
-    AllLanes,
+    AllDomains,
     /// Only writes that are in the same ordering domain, which never costs a round trip.
-    EachLane,
+    EachDomain,
 }
 
 pub(super) enum Issued {

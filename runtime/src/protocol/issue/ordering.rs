@@ -41,6 +41,11 @@ impl Issuer {
         }
     }
 
+    /// Whether the flow's latest fence lets an RMA write go. A link with RMA has no copies to wait for.
+    pub(in crate::protocol) fn has_passed_fence(&self, order: &Order) -> bool {
+        self.acknowledged >= order.fenced.requests
+    }
+
     pub(super) fn may_write_directly(
         &mut self,
         order: &Order,
@@ -48,7 +53,7 @@ impl Issuer {
         staging: &Staging,
     ) -> bool {
         self.request_ack(order.fenced.requests, outbox);
-        self.acknowledged >= order.fenced.requests && staging.has_done(order.fenced.copy)
+        self.has_passed_fence(order) && staging.has_done(order.fenced.copy)
     }
 
     #[inline(always)]
@@ -130,7 +135,7 @@ impl Issuer {
             rma.fence();
         }
         order.fenced.copy = order.written.copy;
-        if across == Across::AllLanes {
+        if across == Across::AllDomains {
             order.fenced.requests = order.written.requests;
         }
         Issued::All

@@ -5,37 +5,16 @@ use std::sync::Arc;
 use persica_kernel_shim::socket::Piece;
 
 use super::{Issued, Issuer, Order, StagedRead};
-use crate::Mechanism;
 use crate::gpu::{Pool, Staging};
 use crate::memory::{Extent, Flush};
 use crate::protocol::frame::{Frame, MAX_GET};
 use crate::protocol::outbox::{Outbox, Reach, Target};
-use crate::transport::{Broken, Inline, Release, RemoteAddress, WriteList};
+use crate::transport::{Broken, Release, WriteList};
 
 /// The most of a caller's slice that is copied at once.
 const BYTES_AT_ONCE: usize = 64 << 10;
 
 impl Issuer {
-    /// Starts all of a short put by RMA, or none. A link with RMA has no copies for a fence to wait for.
-    #[inline(always)]
-    pub(in crate::protocol) fn put_inline(
-        &mut self,
-        bytes: Piece<'_>,
-        to: RemoteAddress,
-        order: &Order,
-        outbox: &mut Outbox,
-    ) -> Result<Inline, Broken> {
-        if self.acknowledged < order.fenced.requests {
-            return Ok(Inline::Unsuited);
-        }
-        let Some(rma) = outbox.pipe().rma() else { return Ok(Inline::Unsuited) };
-        let outcome = rma.write_inline(bytes, to)?;
-        if outcome == Inline::Posted {
-            outbox.traffic.by(Mechanism::Rdma).add(bytes.len());
-        }
-        Ok(outcome)
-    }
-
     /// Starts all of a short put as a frame, or none, and says which.
     #[inline(always)]
     pub(in crate::protocol) fn put_in_frame(
@@ -59,7 +38,7 @@ impl Issuer {
         Ok(true)
     }
 
-    pub(super) fn post_list(
+    pub(in crate::protocol) fn post_list(
         &mut self,
         list: &Arc<WriteList>,
         next: &mut usize,

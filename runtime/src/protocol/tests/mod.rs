@@ -20,7 +20,7 @@ use crate::Transport;
 use crate::base::atomic::Change;
 use crate::gpu::Staging;
 use crate::memory::{Cursor, Extent, Registry, Storage};
-use crate::transport::{Broken, Pipe};
+use crate::transport::{AnyPipe, Broken, Pipe};
 
 type Bytes = Arc<Mutex<VecDeque<u8>>>;
 
@@ -99,20 +99,15 @@ struct End {
 }
 
 fn pair(weather: Weather, rng: &mut Rng) -> [End; 2] {
-    pair_with(weather, rng, |pipe| pipe)
+    pair_with(weather, rng, AnyPipe::new)
 }
 
-fn pair_with(weather: Weather, rng: &mut Rng, wrap: impl Fn(Box<dyn Pipe>) -> Box<dyn Pipe>) -> [End; 2] {
+fn pair_with(weather: Weather, rng: &mut Rng, wrap: impl Fn(FragmentingPipe) -> AnyPipe) -> [End; 2] {
     let [there, back] = [Bytes::default(), Bytes::default()];
     [(&there, &back), (&back, &there)].map(|(outgoing, incoming)| {
         let (outgoing, incoming) = (Arc::clone(outgoing), Arc::clone(incoming));
         let pipe = FragmentingPipe { outgoing, incoming: Arc::clone(&incoming), weather, rng: rng.fork() };
-        End {
-            link: Link::new(wrap(Box::new(pipe))),
-            regions: Registry::new(),
-            staging: Staging::default(),
-            incoming,
-        }
+        End { link: Link::new(wrap(pipe)), regions: Registry::new(), staging: Staging::default(), incoming }
     })
 }
 

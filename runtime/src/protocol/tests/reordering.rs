@@ -7,17 +7,19 @@ use fastrand::Rng;
 use persica_kernel_shim::Window;
 use persica_kernel_shim::socket::Piece;
 
-use super::{CALM, End, pair_with, run_until, target};
+use super::{CALM, End, FragmentingPipe, pair_with, run_until, target};
 use crate::memory::{Cursor, Extent, Storage};
 use crate::protocol::{Across, Completion, Reach, Step, Target};
-use crate::transport::{Broken, Ordering, Pipe, Release, RemoteAddress, RemoteKey, RemoteRegion, Rma};
+use crate::transport::{
+    AnyPipe, Broken, Ordering, Pipe, Release, RemoteAddress, RemoteKey, RemoteRegion, Rma,
+};
 use crate::{Transport, Update};
 
 const LEN: usize = 64;
 
 /// Lands its writes late and in any order, as a fabric that sprays packets over many routes may.
 struct ReorderingFabric {
-    frames: Box<dyn Pipe>,
+    frames: FragmentingPipe,
     declared: Ordering,
     memory: Arc<Storage>,
     /// Each with its number and offset, the oldest first.
@@ -137,7 +139,7 @@ fn overtakings(declared: Ordering, announce: fn(&mut End, Extent)) -> usize {
         let memory = Arc::new(Storage::vector(vec![0; LEN + 8]));
         let mut ends = pair_with(CALM, &mut Rng::with_seed(seed), |frames| {
             let (memory, rng) = (Arc::clone(&memory), Rng::with_seed(seed));
-            Box::new(ReorderingFabric { frames, declared, memory, in_flight: Vec::new(), posted: 0, rng })
+            AnyPipe::new(ReorderingFabric { frames, declared, memory, in_flight: Vec::new(), posted: 0, rng })
         });
         let (source, copy) = (ends[0].region(vec![0xff; LEN]), ends[1].regions.insert(memory));
         let word = ends[0].extent(source, Cursor::dense(0), 8);
@@ -162,7 +164,7 @@ fn assert_follows_the_data(announce: fn(&mut End, Extent)) {
 #[test]
 fn a_put_after_a_fence_follows_the_data() {
     assert_follows_the_data(|end, word| {
-        end.submit(Step::Fence(Across::AllLanes));
+        end.submit(Step::Fence(Across::AllDomains));
         end.put(word, by_rma(LEN));
     });
 }

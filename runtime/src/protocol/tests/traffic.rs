@@ -60,7 +60,7 @@ fn random_puts_and_gets_of_blocks_in_both_directions_match_a_model() {
                     (1 - me, me, GOT)
                 } else {
                     end.put(end.extent(SOURCE, from, len), target(PUT_TO, to));
-                    end.submit(Step::Fence(Across::AllLanes));
+                    end.submit(Step::Fence(Across::AllDomains));
                     (me, 1 - me, PUT_TO)
                 };
                 for (from, to) in read.into_iter().zip(written) {
@@ -137,7 +137,7 @@ fn each_atomic_fetches_what_the_one_before_it_left() {
     let (fetched, word) = (ends[0].region(vec![0; 8 * 9]), ends[1].region(vec![0; 8]));
     for (index, atomic) in atomics.into_iter().enumerate() {
         ends[0].change(word, 0, atomic, Some(ends[0].extent(fetched, Cursor::dense(8 * index), 4)));
-        ends[0].submit(Step::Fence(Across::AllLanes));
+        ends[0].submit(Step::Fence(Across::AllDomains));
     }
     ends[0].change(word, 0, Add(1_u64 << 40), Some(ends[0].extent(fetched, Cursor::dense(8 * 8), 8)));
     flush(&mut ends);

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::tcp::TcpPipe;
 use super::verbs::VerbsPipe;
-use super::{Broken, Interface, Pipe};
+use super::{AnyPipe, Broken, Interface};
 use crate::bootstrap::{Channel, Directory, NoLink};
 use crate::transport::verbs::nic::Rails;
 use crate::{Settings, Transport};
@@ -42,16 +42,18 @@ pub(crate) fn negotiate(
     settings: &Settings,
     nic: Result<&Rails, &String>,
     interface: &Interface,
-) -> Result<Box<dyn Pipe>, NoLink> {
+) -> Result<AnyPipe, NoLink> {
     let mut negotiation = Negotiation { channel, directory, interface, peer };
     if negotiation.channel.is_local() {
-        return Ok(Box::new(negotiation.share_rings()?));
+        return Ok(AnyPipe::new(negotiation.share_rings()?));
     }
     match negotiation.connect_rdma(nic, settings) {
-        Ok((first, others)) => Ok(Box::new(VerbsPipe::new(first, others, negotiation.channel.into_socket()))),
+        Ok((first, others)) => {
+            Ok(AnyPipe::verbs(VerbsPipe::new(first, others, negotiation.channel.into_socket())))
+        }
         Err(Setback::Fatal(broken)) => Err(NoLink::Peer(broken.to_string())),
         Err(Setback::NoRdma(reason)) if negotiation.both_allow(Transport::Tcp) => {
-            Ok(Box::new(TcpPipe { socket: negotiation.channel.into_socket(), fallback_reason: reason }))
+            Ok(AnyPipe::new(TcpPipe { socket: negotiation.channel.into_socket(), fallback_reason: reason }))
         }
         Err(Setback::NoRdma(reason)) => Err(NoLink::Peer(format!(
             "no transport reaches it: it shares no memory with this rank, there is no RDMA ({reason}), and \

@@ -199,7 +199,22 @@ impl Rail {
         self.count_write(count, to)
     }
 
+    /// Notes the write before it is posted, so that nothing has to be kept across the call.
     #[inline(always)]
+    pub(super) fn write_plain(&mut self, bytes: Piece<'_>, to: RemoteAddress) -> verbs::Result<Inline> {
+        if !self.queue.takes_plain(bytes.len()) {
+            return Ok(Inline::Unsuited);
+        }
+        match to.memory {
+            RemoteMemory::Host | RemoteMemory::GetBuffer => self.wrote_host = true,
+            _ if self.wrote_gpu.is_some_and(|earlier| earlier.memory != to.memory) => {
+                return Ok(Inline::Unsuited);
+            }
+            RemoteMemory::Gpu(..) => self.wrote_gpu = Some(to),
+        }
+        self.queue.write_plain(bytes, to.into()).map(|()| Inline::Posted)
+    }
+
     pub(super) fn write_inline(&mut self, bytes: Piece<'_>, to: RemoteAddress) -> verbs::Result<Inline> {
         let outcome = self.queue.write_at_once(bytes, to.into())?;
         if outcome == Inline::Posted {

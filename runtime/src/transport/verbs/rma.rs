@@ -25,15 +25,17 @@ struct PackedKey {
 }
 
 impl VerbsPipe {
-    /// Only polling frees send slots, so a thread that does nothing but post has to poll when they run out.
-    #[cold]
-    #[inline(never)]
-    fn write_inline_after_poll(&mut self, bytes: Piece<'_>, to: RemoteAddress) -> Result<Inline, Broken> {
-        self.reap()?;
-        match self.first.write_inline(bytes, to)? {
-            Inline::Full if self.first.queue.holds_memory() => Ok(Inline::Unsuited),
-            outcome => Ok(outcome),
+    /// An inline write that needs no completion, fence, poll or choice of key.
+    #[inline(always)]
+    pub(in crate::transport) fn write_plain(
+        &mut self,
+        bytes: Piece<'_>,
+        to: RemoteAddress,
+    ) -> Result<Inline, Broken> {
+        if !self.stripes.is_plain(bytes.len()) {
+            return Ok(Inline::Unsuited);
         }
+        Ok(self.first.write_plain(bytes, to)?)
     }
 }
 
@@ -102,8 +104,12 @@ impl Rma for VerbsPipe {
         if !self.stripes.is_plain(bytes.len()) {
             return Ok(Inline::Unsuited);
         }
+        // Only polling frees send slots, so a thread that does nothing but post has to poll when they run out.
+        if !self.first.queue.has_room() {
+            self.reap()?;
+        }
         match self.first.write_inline(bytes, to)? {
-            Inline::Full => self.write_inline_after_poll(bytes, to),
+            Inline::Full if self.first.queue.holds_memory() => Ok(Inline::Unsuited),
             outcome => Ok(outcome),
         }
     }

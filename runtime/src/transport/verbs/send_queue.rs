@@ -47,6 +47,8 @@ pub(super) struct SendQueue {
     last_signalled: u64,
     completed: u64,
     fence_next: bool,
+    /// While `posted` is below this, a request has a slot, needs no flag and would overtake no batch.
+    plain_until: u64,
 }
 
 impl SendQueue {
@@ -69,6 +71,7 @@ impl SendQueue {
             last_signalled: 0,
             completed: 0,
             fence_next: false,
+            plain_until: 0,
         }
     }
 
@@ -85,7 +88,17 @@ impl SendQueue {
 
     #[inline]
     pub(super) fn ring(&mut self) -> verbs::Result<()> {
-        self.pair.verbs.ring()
+        self.pair.verbs.ring()?;
+        self.review_plain();
+        Ok(())
+    }
+
+    #[inline]
+    fn review_plain(&mut self) {
+        self.plain_until = match self.fence_next || self.pair.verbs.has_batch() {
+            true => 0,
+            false => (self.completed + self.capacity).min(self.last_signalled + self.signal_every - 1),
+        };
     }
 
     pub(super) fn nic(&self) -> usize {
@@ -112,6 +125,7 @@ impl SendQueue {
     /// Holds the next request, and so all after it, until earlier reads have returned.
     pub(super) fn fence_next(&mut self) {
         self.fence_next = true;
+        self.plain_until = 0;
     }
 
     /// Counts one more request, and says whether it is to give a completion.
@@ -131,18 +145,36 @@ impl SendQueue {
         let signalled = self.count_request(release);
         let fenced = std::mem::take(&mut self.fence_next);
         self.pair.verbs.push(Work { id: self.posted, action, payload, signalled, fenced });
+        self.plain_until = 0;
+    }
+
+    #[inline(always)]
+    fn fits_one_write(&self, len: usize) -> bool {
+        len.wrapping_sub(1) < self.pair.verbs.max_inline()
+    }
+
+    /// Whether [`Self::write_plain`] may be called.
+    #[inline(always)]
+    pub(super) fn takes_plain(&self, len: usize) -> bool {
+        self.fits_one_write(len) && self.posted < self.plain_until
+    }
+
+    #[inline(always)]
+    pub(super) fn write_plain(&mut self, bytes: Piece<'_>, to: Remote) -> verbs::Result<()> {
+        self.posted += 1;
+        self.pair.verbs.write_at_once(self.posted, bytes, to, false)
     }
 
     /// Hands the NIC an inline write, unless it has to wait or join a batch.
-    #[inline(always)]
     pub(super) fn write_at_once(&mut self, bytes: Piece<'_>, to: Remote) -> verbs::Result<Inline> {
-        if !self.pair.verbs.can_write_at_once(bytes.len()) || self.fence_next {
+        if !self.fits_one_write(bytes.len()) || self.fence_next || self.pair.verbs.has_batch() {
             return Ok(Inline::Unsuited);
         }
         if !self.has_room() {
             return Ok(Inline::Full);
         }
         let signalled = self.count_request(Release::Eventually);
+        self.review_plain();
         self.pair.verbs.write_at_once(self.posted, bytes, to, signalled).map(|()| Inline::Posted)
     }
 
@@ -151,6 +183,7 @@ impl SendQueue {
         let room = self.capacity.saturating_sub(self.posted - self.completed) as usize;
         let mut writes = &list.writes[next..list.writes.len().min(next + room)];
         let count = writes.len();
+        self.plain_until = 0;
         while !writes.is_empty() {
             let until_signal = self.last_signalled + self.signal_every - self.posted - 1;
             let (plain, rest) =
@@ -266,6 +299,7 @@ impl SendQueue {
             return Ok(false);
         }
         self.completed = self.pair.collect()?;
+        self.review_plain();
         while self.held.front().is_some_and(|(request, _)| *request <= self.completed) {
             self.held.pop_front();
         }

@@ -87,7 +87,7 @@ impl Stripes {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_plain(&self, len: usize) -> bool {
         len <= self.plain
     }

@@ -37,7 +37,8 @@ impl<E, B: Bell> Handover<E, B> {
 
     #[inline(always)]
     fn wake_thread<'a>(&self, mut guarded: MutexGuard<'a, Guarded<E>>) -> Guard<'a, E> {
-        if std::mem::take(&mut guarded.is_thread_asleep) {
+        if guarded.is_thread_asleep {
+            guarded.is_thread_asleep = false;
             self.bell.ring();
         }
         Guard(guarded)
@@ -80,12 +81,14 @@ impl<E, B: Bell> Handover<E, B> {
 impl<E> Deref for Guard<'_, E> {
     type Target = E;
 
+    #[inline(always)]
     fn deref(&self) -> &E {
         &self.0.worker
     }
 }
 
 impl<E> DerefMut for Guard<'_, E> {
+    #[inline(always)]
     fn deref_mut(&mut self) -> &mut E {
         &mut self.0.worker
     }

@@ -40,6 +40,7 @@ pub(crate) struct Progress {
 impl Deref for Progress {
     type Target = Handover<Worker, EventBell>;
 
+    #[inline(always)]
     fn deref(&self) -> &Self::Target {
         &self.handover
     }
@@ -60,6 +61,7 @@ impl Progress {
     }
 
     /// Makes the next wait go to the worker at once.
+    #[inline]
     pub(crate) fn expect_work(&self) {
         self.eager.store(true, Ordering::Relaxed);
     }

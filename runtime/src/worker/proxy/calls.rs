@@ -56,7 +56,7 @@ impl Worker {
             kind::FENCE => {
                 let has_room = queue.points.keys().all(|&rank| self.has_room(rank, FlowId::SHARED));
                 for &rank in queue.points.keys().filter(|_| has_room) {
-                    self.submit(rank, FlowId::SHARED, Operation::Other(Step::Fence(Across::AllLanes)));
+                    self.submit(rank, FlowId::SHARED, Operation::Other(Step::Fence(Across::AllDomains)));
                 }
                 Ok(has_room)
             }
