@@ -75,10 +75,11 @@ check-lab-endings:
 	@scripts/install-packages test
 	tests/scripts/lab-endings
 
-# The conformance suite with the tests that `make test` leaves out for their time.
+# The conformance suite with the tests that `make test` leaves out for their time. 256 ranks would starve the others.
 check-lab-full: doubles test-programs
 	@scripts/install-packages test
-	TEST_FULL=1 $(CARGO) test --workspace --locked --test conformance
+	TEST_FULL=1 $(CARGO) test --workspace --locked --test conformance -- --skip among_256
+	TEST_FULL=1 $(CARGO) test --workspace --locked --test conformance -- among_256
 
 # Every case of one verbs path and one TCP path, on a network that loses and delays packets.
 check-lossy: doubles test-programs

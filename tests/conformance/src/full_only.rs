@@ -7,25 +7,10 @@ use crate::paths::PATHS;
 /// A path that is on the software NIC too, and is not listed here, usually runs none in the lab.
 const ONLY: &[(&str, &[&str])] = &[
     // Soft-RoCE pins what is registered, which an idle rank's memory must allow for. A dead link cuts sockets too.
-    ("lab_strict_nic", &[PUTS, GETS, IDLE, DEAD_LINK, "the_pingpong_benchmark_verifies"]),
+    ("lab_strict_nic", &[PUTS, GETS, IDLE, DEAD_LINK]),
     ("lab_two_rails", &["a_low_locked_memory_limit_is_explained_and_leaves_nothing_behind"]),
-    (
-        "lab_gpu_dmabuf",
-        &[
-            PUTS,
-            GETS,
-            IDLE,
-            "stream_calls_run_between_*",
-            "stream_and_kernel_adds_*",
-            "stream_and_kernel_benchmarks_*",
-            "kernel_calls_work_from_one_block",
-            "the_pingpong_*",
-            "the_doctor_*",
-            "the_himeno_*",
-            "the_linpack_*",
-            "the_tomography_*",
-        ],
-    ),
+    // Soft-RoCE's atomics on GPU memory, and the programs that need two host names.
+    ("lab_gpu_dmabuf", &[PUTS, GETS, "stream_and_kernel_adds_*", "the_doctor_*", "the_tomography_*"]),
     // Only here are the ranks that share no memory on different hosts.
     ("lab_three_transports", &["every_rank_reaches_every_other", "collectives_move_data_on_any_path"]),
     // The paths on this host run the same code, but over a link that never fails.

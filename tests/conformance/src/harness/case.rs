@@ -79,7 +79,7 @@ impl Case {
         Self { variables, alone: true, ..self }
     }
 
-    /// Has a version that takes many minutes: see [`is_at_length`](super::is_at_length).
+    /// Has a version that takes many minutes, in the full run or [at length](super::is_at_length).
     pub const fn may_run_long(self) -> Self {
         Self { may_run_long: true, alone: true, ..self }
     }

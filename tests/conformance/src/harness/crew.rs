@@ -97,7 +97,8 @@ impl Site {
             if (0..self.nodes).any(|node| node != self.node && board.has(&format!("failed.{node}"))) {
                 break;
             }
-            let watchdog = if test.case.may_run_long && is_at_length() { 10 * WATCHDOG } else { WATCHDOG };
+            let is_long = test.case.may_run_long && (is_at_length() || is_set("TEST_FULL"));
+            let watchdog = if is_long { 10 * WATCHDOG } else { WATCHDOG };
             if started.elapsed() > watchdog {
                 let ranks: Vec<usize> = running.iter().map(|process| process.rank).collect();
                 return Err(format!("ranks {ranks:?} were still running after {watchdog:?}"));
