@@ -31,7 +31,7 @@ pub const CASES: &[Case] = &[
         .with(ONLY_VERBS),
     case!(links_that_wait_for_the_gpu_leave_the_shared_receives_to_the_others)
         .on(|path| path.is_on_software_nic() && path.name == "nic_gpu_staged_verbs")
-        .in_lab_at_least(CROWD)
+        .in_lab_at_least(16)
         .with(ONLY_VERBS),
 ];
 
@@ -115,9 +115,10 @@ fn a_stream_of_a_million_puts_stays_on_the_fast_path(rank: &Rank) -> Outcome {
     let region = rank.region(job, 8)?;
     let (handles, mut queue) = (job.exchange(&region)?, job.queue());
     if rank.me == 0 {
+        region.write(0, &payload(0, 0, 8))?;
         let before = nic_count("doorbells");
-        for value in 1..=PUTS {
-            queue.put_bytes(&value.to_le_bytes(), handles[1].at(0))?;
+        for _ in 0..PUTS {
+            queue.put(region.span(..), handles[1].at(0))?;
         }
         queue.flush()?;
         let doorbells = nic_count("doorbells") - before;
@@ -126,7 +127,7 @@ fn a_stream_of_a_million_puts_stays_on_the_fast_path(rank: &Rank) -> Outcome {
     }
     job.barrier()?;
     if rank.me == 1 {
-        assert_holds(&region, 0, &PUTS.to_le_bytes());
+        assert_holds(&region, 0, &payload(0, 0, 8));
     }
     Ok(())
 }
@@ -155,13 +156,13 @@ fn sends_that_find_no_shared_receive_arrive_later(rank: &Rank) -> Outcome {
 /// Each of the first puts takes all the buffers that one link may have.
 fn a_link_goes_on_while_others_hold_all_bounce_buffers(rank: &Rank) -> Outcome {
     let (Shared { region, handles, .. }, mut queue) = (rank.share(128 * KIB)?, rank.job().queue());
-    let bytes_for = |peer| payload(0, peer, if peer < 8 { 128 * KIB } else { KIB });
+    let bytes_for = |peer| payload(0, peer, if peer < 8 { 128 * KIB } else { 8 * KIB });
     if rank.me == 0 {
         let before = nic_count("inline_requests");
         rank.with_rail_delayed(0, Duration::from_secs(2), || {
             Ok(rank.others().try_for_each(|peer| queue.put_bytes(&bytes_for(peer), handles[peer].at(0)))?)
         })?;
-        assert!(nic_count("inline_requests") - before >= 16, "the last puts have not gone inline in pieces");
+        assert!(nic_count("inline_requests") - before >= 128, "the last puts have not gone inline in pieces");
         queue.flush()?;
     }
     rank.job().barrier()?;
@@ -171,6 +172,7 @@ fn a_link_goes_on_while_others_hold_all_bounce_buffers(rank: &Rank) -> Outcome {
     Ok(())
 }
 
+/// A blocked link has at least half a window of unread messages, so fourteen of them would fill the shared queue.
 fn links_that_wait_for_the_gpu_leave_the_shared_receives_to_the_others(rank: &Rank) -> Outcome {
     const LEN: usize = 2 * MIB;
     let Shared { region, handles, signals } = rank.share(rank.size * LEN)?;
