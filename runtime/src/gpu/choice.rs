@@ -5,23 +5,27 @@ use persica_kernel_shim::topology::{Location, Sysfs};
 
 use crate::{Error, Result, Settings};
 
-/// The setting's, or else the calling thread's current one. Failing both, a host's ranks take its GPUs in turn.
+/// The setting's first, or else the calling thread's current one. Failing both, a host's ranks take its GPUs in turn.
 fn among(count: usize, settings: &Settings, local_rank: usize) -> usize {
-    settings.gpu.or_else(|| cuda::current_ordinal().ok()?).unwrap_or(local_rank % count)
+    settings.gpus.first().copied().or_else(|| cuda::current_ordinal().ok()?).unwrap_or(local_rank % count)
 }
 
 pub(crate) fn local_ordinal(settings: &Settings, local_rank: usize) -> Result<usize> {
-    Ok(among(device_count(settings.gpu.unwrap_or(0))?, settings, local_rank))
+    Ok(among(device_count(settings.gpus.first().copied().unwrap_or(0))?, settings, local_rank))
 }
 
-/// Where that GPU is. This does not start CUDA, which the children of a later `fork` could then not use, unless
-/// the settings show that the rank will use a GPU.
-pub(crate) fn location(settings: &Settings, local_rank: usize) -> Option<Location> {
-    let address = match cuda::visible_pci_addresses().filter(|addresses| !addresses.is_empty()) {
-        Some(addresses) => addresses.get(among(addresses.len(), settings, local_rank))?.clone(),
-        None => cuda::properties(settings.gpu?).ok()?.pci_address,
+/// Where each GPU that the setting lists is, or else that one. This does not start CUDA, which the children of a later
+/// `fork` could then not use, unless the settings show that the rank will use a GPU.
+pub(crate) fn locations(settings: &Settings, local_rank: usize) -> Vec<Option<Location>> {
+    let visible = cuda::visible_pci_addresses().filter(|addresses| !addresses.is_empty());
+    let locate = |ordinal: usize| match &visible {
+        Some(addresses) => Sysfs::system().pci_location(addresses.get(ordinal)?),
+        None => Sysfs::system().pci_location(&cuda::properties(ordinal).ok()?.pci_address),
     };
-    Sysfs::system().pci_location(&address)
+    match &settings.gpus[..] {
+        [] => vec![visible.as_ref().and_then(|visible| locate(among(visible.len(), settings, local_rank)))],
+        listed => listed.iter().copied().map(locate).collect(),
+    }
 }
 
 /// How many GPUs there are, provided that `gpu` is one of them.

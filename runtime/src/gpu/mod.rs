@@ -15,7 +15,7 @@ mod staging;
 mod table;
 mod units;
 
-pub(crate) use choice::{local_ordinal, location};
+pub(crate) use choice::{local_ordinal, locations};
 pub(crate) use device::{Device, Purpose, STAGED_BY_SETTING, Width, flush_for};
 pub(crate) use job::Job;
 pub(crate) use mailbox::{Mailbox, Room, StreamRing};

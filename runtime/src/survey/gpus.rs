@@ -76,7 +76,7 @@ impl Gpu {
 
 fn neighbours(settings: &Settings, ordinal: usize, address: &str, ports: &[Port]) -> Vec<Neighbour> {
     let sysfs = Sysfs::system();
-    let taken = nic::choose_for_rank(&Settings { gpu: Some(ordinal), ..settings.clone() }, ordinal);
+    let taken = nic::choose_for_rank(&Settings { gpus: vec![ordinal], ..settings.clone() }, ordinal);
     let neighbour = |port: &Port| {
         let places = sysfs.pci_location(address).zip(sysfs.nic_location(&port.device));
         Neighbour {

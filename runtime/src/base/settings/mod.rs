@@ -107,10 +107,9 @@ settings! {
     "PERSICA_VERBS_LIBRARY" => verbs_library: Option<PathBuf> = None,
         |text| Ok(Some(text.into())), |path| shown(&path.as_ref()?.display());
 
-    /// The CUDA ordinal of this rank's GPU. Unset, it is the thread's current one, or else the local rank
-    /// modulo the number of GPUs.
-    "PERSICA_GPU" => gpu: Option<usize> = None,
-        |text| values::number(text, 0..=usize::from(u16::MAX)).map(Some), optional;
+    /// The CUDA ordinal of this rank's GPU, or several with commas between them. Unset, it is the thread's
+    /// current one, or else the local rank modulo the number of GPUs.
+    "PERSICA_GPU" => gpus: Vec<usize> = Vec::new(), values::gpus, |gpus| values::show_gpus(gpus);
 
     /// When to flush the NIC's writes to GPU memory before a signal: `auto`, where the GPU or its link
     /// to the host needs it, or `always`.
@@ -122,7 +121,7 @@ settings! {
     /// those nearest the GPU.
     "PERSICA_NIC" => nics: Vec<(String, Option<u8>)> = Vec::new(), values::nics, |nics| values::show_nics(nics);
 
-    /// The most RDMA ports that long transfers are spread over. Unset, it is all that `PERSICA_NIC` names, or 2.
+    /// The most RDMA ports that long transfers are spread over. Unset, it is all that `PERSICA_NIC` names, or 2 a GPU.
     "PERSICA_RAILS" => rails: Option<usize> = None,
         |text| values::number(text, 1..=super::limits::MAX_RAILS).map(Some), optional;
 

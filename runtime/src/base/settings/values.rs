@@ -149,6 +149,14 @@ pub(super) fn level(text: &str) -> Result<LevelFilter, String> {
     choice(if text.eq_ignore_ascii_case("warning") { "warn" } else { text }, &levels)
 }
 
+pub(super) fn gpus(text: &str) -> Result<Vec<usize>, String> {
+    text.split(',').map(|ordinal| number(ordinal.trim(), 0..=usize::from(u16::MAX))).collect()
+}
+
+pub(super) fn show_gpus(gpus: &[usize]) -> Option<String> {
+    (!gpus.is_empty()).then(|| Vec::from_iter(gpus.iter().map(usize::to_string)).join(","))
+}
+
 pub(super) fn nics(text: &str) -> Result<Vec<(String, Option<u8>)>, String> {
     let nics: Vec<_> = text.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
     if nics.is_empty() {

@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use persica_kernel_shim::verbs;
 
 use super::keys::Keys;
+use super::nic::MemoryRegions;
 use super::rail::{LONGEST_READ, Rail};
 use crate::memory::Extent;
 use crate::transport::{Release, RemoteAddress};
@@ -43,6 +44,13 @@ pub(super) struct Stripes {
     regions: BTreeMap<u32, (Keys, usize)>,
     /// Up to this length, the first rail and a region's first key are all that a transfer needs.
     plain: usize,
+}
+
+/// The rail whose turn it is, and how many take turns: those that are not far from the memory, if there are any.
+fn next_rail(given: &[u64], is_far: impl Fn(usize) -> bool) -> (usize, usize) {
+    // The first rail loses ties, since it gets the end of the transfer.
+    let next = (0..given.len()).rev().min_by_key(|&number| (is_far(number), given[number])).unwrap_or(0);
+    (next, (0..given.len()).filter(|&number| is_far(number) == is_far(next)).count())
 }
 
 impl Stripes {
@@ -150,9 +158,13 @@ impl Stripes {
         if matches!(self.state, Others::DrainWanted | Others::Draining) && !self.drain(first) {
             return 0;
         }
-        // The first rail loses ties, since it gets the end of the transfer.
-        let number = (0..self.given.len()).rev().min_by_key(|&number| self.given[number]).unwrap_or(0);
-        let share = (local.len() / self.given.len()).max(UNSTRIPED / 2);
+        let far_rails = MemoryRegions::of(local.storage()).map_or(0, |regions| regions.far_rails);
+        let is_far = |number: usize| {
+            far_rails >> number.checked_sub(1).map_or(&*first, |other| &self.others[other]).queue.nic() & 1
+                == 1
+        };
+        let (number, among) = next_rail(&self.given, is_far);
+        let share = (local.len() / among).max(UNSTRIPED / 2);
         let (remote, run) = self.locate(number, remote);
         let rail = number.checked_sub(1).map_or(first, |other| &mut self.others[other]);
         let count = post(rail, &mut local.clone().split_front(share), remote, run);
@@ -212,4 +224,11 @@ impl Stripes {
     pub(super) fn collect(&mut self) -> verbs::Result<bool> {
         self.others.iter_mut().try_fold(false, |any, rail| Ok(rail.queue.collect()? || any))
     }
+}
+
+#[test]
+fn the_rails_nearest_a_gpu_take_turns_at_its_transfers() {
+    assert_eq!(next_rail(&[0, 5, 9, 7], |_| false), (0, 4));
+    assert_eq!(next_rail(&[0, 5, 9, 7], |rail| rail < 2), (3, 2));
+    assert_eq!(next_rail(&[6, 5], |_| true), (1, 2));
 }

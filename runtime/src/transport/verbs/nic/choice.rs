@@ -33,11 +33,12 @@ pub(crate) fn choose_for_rank(settings: &Settings, local_rank: usize) -> Result<
         problems.iter().for_each(|problem| tracing::warn!("a rail is left out: {problem}"));
         usable.truncate(settings.rails.unwrap_or(MAX_RAILS));
     } else if usable.len() > 1 {
-        let (sysfs, gpu) = (Sysfs::system(), gpu::location(settings, local_rank));
-        let ports = usable.iter().map(|nic| (nic.device.name(), nic.port.number, nic.port.ethernet));
-        let mut chosen = nearest(&Vec::from_iter(ports), gpu.as_ref(), &own_cpus(), &sysfs).into_iter();
+        let gpus = gpu::locations(settings, local_rank);
+        let each = settings.rails.unwrap_or(USUAL_RAILS);
+        let mut chosen =
+            nearest_to_any(&ports_of(&usable), &gpus, each, &own_cpus(), &Sysfs::system()).into_iter();
         usable.retain(|_| chosen.next() == Some(true));
-        usable.truncate(settings.rails.unwrap_or(USUAL_RAILS));
+        usable.truncate(settings.rails.unwrap_or(MAX_RAILS));
     }
     Ok(Rails::new(usable, settings))
 }
@@ -106,6 +107,39 @@ fn partition(keys: &[u16], wanted: Option<u16>) -> Option<u16> {
     let allowed = |key: u16| name(key) != 0 && wanted.is_none_or(|wanted| name(wanted) == name(key));
     let candidates = (0..=u16::MAX).zip(keys).filter(|&(_, &key)| allowed(key));
     candidates.min_by_key(|&(_, key)| key & FULL_MEMBER == 0).map(|(index, _)| index)
+}
+
+fn ports_of(nics: &[Nic]) -> Vec<(&str, u8, bool)> {
+    nics.iter().map(|nic| (nic.device.name(), nic.port.number, nic.port.ethernet)).collect()
+}
+
+/// Says of each port whether it is one of the first `each` that are [`nearest`] to one of the GPUs.
+fn nearest_to_any(
+    ports: &[(&str, u8, bool)],
+    gpus: &[Option<Location>],
+    each: usize,
+    cpus: &[usize],
+    sysfs: &Sysfs,
+) -> Vec<bool> {
+    let mut chosen = vec![false; ports.len()];
+    for gpu in gpus {
+        let near = nearest(ports, gpu.as_ref(), cpus, sysfs);
+        for (is_chosen, _) in chosen.iter_mut().zip(near).filter(|&(_, is_near)| is_near).take(each) {
+            *is_chosen = true;
+        }
+    }
+    chosen
+}
+
+/// A bit for each of a rank's rails that is further from the GPU than another is. A rank of one GPU has none, since
+/// its rails were chosen for that GPU or named by the user.
+pub(super) fn far_rails(rails: &Rails, pci_address: &str) -> u8 {
+    let sysfs = Sysfs::system();
+    let Some(gpu) = sysfs.pci_location(pci_address).filter(|_| rails.settings.gpus.len() > 1) else {
+        return 0;
+    };
+    let near = nearest(&ports_of(rails), Some(&gpu), &[], &sysfs);
+    near.into_iter().enumerate().fold(0, |bits, (rail, is_near)| bits | u8::from(!is_near) << rail)
 }
 
 /// Says of each (device, port, is Ethernet) whether it is among the best. InfiniBand goes first, since a host
@@ -190,6 +224,15 @@ mod tests {
         assert_eq!(host.choice(&PORTS, "0000:03:00.0", &[1]), ["mlx5_0", "mlx5_1"]);
         assert_eq!(host.choice(&PORTS, "0000:83:00.0", &[0]), ["mlx5_2"]);
         assert_eq!(host.choice(&PORTS, "0000:41:00.0", &[1]), ["mlx5_0", "mlx5_1"]);
+    }
+
+    #[test]
+    fn a_rank_of_several_gpus_gets_the_nics_of_each() {
+        let host = Host::new();
+        let sysfs = Sysfs::at(host.0.path());
+        let gpus = ["0000:03:00.0", "0000:83:00.0"].map(|gpu| sysfs.pci_location(gpu));
+        assert_eq!(nearest_to_any(&PORTS, &gpus, 2, &[], &sysfs), [false, true, true, true]);
+        assert_eq!(nearest_to_any(&PORTS, &gpus, 1, &[], &sysfs), [false, true, false, true]);
     }
 
     #[test]

@@ -10,6 +10,7 @@ use persica_kernel_shim::topology::{Distance, Sysfs};
 use persica_kernel_shim::verbs::{self, Access, Atomics, Device, Options, Registration, Remote};
 
 use super::Rails;
+use super::choice::far_rails;
 use crate::memory::{Registrar, Storage, Usage};
 use crate::transport::verbs::keys::{Keys, Pieces};
 
@@ -18,6 +19,8 @@ pub(in crate::transport::verbs) struct MemoryRegions {
     pub(in crate::transport::verbs) local_keys: Keys,
     pub(in crate::transport::verbs) remote_keys: Keys,
     pub(in crate::transport::verbs) takes_atomics: bool,
+    /// A bit for each rail that long transfers avoid.
+    pub(in crate::transport::verbs) far_rails: u8,
     _registrations: Vec<Registration>,
 }
 
@@ -66,7 +69,8 @@ impl Registrar for Rails {
             },
         };
         self.check_reach_of_gpu(&regions, storage.address(), gpu.ordinal())?;
-        storage.set_registration(Box::new(regions));
+        let far_rails = far_rails(self, &gpu.properties().pci_address);
+        storage.set_registration(Box::new(MemoryRegions { far_rails, ..regions }));
         Ok(how)
     }
 }
@@ -130,6 +134,7 @@ impl Rails {
             local_keys: keys(Registration::lkey),
             remote_keys: keys(Registration::rkey),
             takes_atomics: options.atomics,
+            far_rails: 0,
             _registrations: all,
         })
     }
