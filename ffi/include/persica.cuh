@@ -10,7 +10,7 @@
 //         persica::flush<persica::Block>(stream);
 //     }
 //
-// Calls on one stream's twins form one queue, with the host's rules of order. A call sends what its scope wrote
+// Calls on one stream's twins form one queue, with the host's rules of order. A put sends what its scope wrote
 // before it. Once a wait or flush returns, its scope sees the data; others do after the usual barriers. Do not
 // read such data through `const __restrict__` pointers or `__ldg`, whose cache ignores fences.
 //
@@ -121,7 +121,7 @@ __device__ Status fetch_atomic(Stream stream, Remote word, T *old, Op op, typena
 template <class Scope = Thread> __device__ void start(Stream stream, Chain chain) {
     detail::Call call(stream, detail::start);
     call.request.local.id = chain.id;
-    detail::run_chain<Scope>(call, 0, 1, [] { return true; });
+    detail::run_chain<Scope>(call, 0, 1, [](detail::Way) { return detail::Turn::last; });
 }
 
 // Makes later puts, atomics and signals to each rank land after the earlier ones to that rank. It does not wait.

@@ -7,7 +7,8 @@ using namespace persica::detail;
 // What runtime/src/gpu/layout.rs counts on.
 static_assert(sizeof(Job) == 96 && sizeof(JobEntry) == 112 && sizeof(Cell) == 160 && sizeof(Ring) == 32896, "sizes");
 static_assert(offsetof(Mailbox, jobs_published) == 384 << 10 && offsetof(Mailbox, jobs) == (384 << 10) + 384, "mailbox");
-static_assert(offsetof(State, entries) == 128 << 10 && sizeof(Entry) == 64 && sizeof(StreamEntry) == 64, "state");
+static_assert(sizeof(State) == (128 + 4096 + 512) << 10, "state");
+static_assert(offsetof(State, entries) == 128 << 10 && sizeof(Entry) == 64 && sizeof(StreamEntry) == 64, "table");
 
 struct Drain {
     Word mailbox, state, first, jobs_a_block;
@@ -34,20 +35,31 @@ struct StreamCall {
     Request request;
     // The signals whose next round a chain's start goes on to wait for, unless the id is 0.
     persica::Local arrivals;
-    // Which of the state's counts its blocks use.
+    // Which of the state's counts its blocks use. No other launch that may run at the same time has it.
     Word count;
+    // Unless the number is 0, the launch leaves it in the stream's ring as it ends.
+    Word number, ring;
 };
 
-// True in the last block of the launch to get here, which has then seen what all the others stored.
-static __device__ bool is_last_block(const StreamCall &launch) {
-    if (gridDim.x == 1) return true;
-    unsigned before = 0;
-    if (threadIdx.x == 0)
-        asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2; // order: blocks_before_last"
+// The last block of the launch to get here has then seen what all the others stored.
+static __device__ Turn take_turn(const StreamCall &launch, Way way) {
+    if (gridDim.x == 1) return Turn::last;
+    // The high half counts the blocks that have not copied their share.
+    constexpr unsigned gap = 1 << 16;
+    Turn turn = Turn::early;
+    if (threadIdx.x == 0) {
+        unsigned *const count = &state_of(launch.stream).finished_blocks[launch.count];
+        unsigned before;
+        asm volatile("atom.acq_rel.gpu.add.u32 %0, [%1], %2; // order: blocks_before_last"
                      : "=r"(before)
-                     : "l"(&state_of(launch.stream).finished_blocks[launch.count % launch_count]), "r"(gridDim.x - 1)
+                     : "l"(count), "r"(way == Way::by_threads ? 1 : 1 + gap)
                      : "memory");
-    return Block::share(before) == gridDim.x - 1;
+        if (before % gap == gridDim.x - 1) {
+            atomicExch(count, 0u);
+            turn = before < gap ? Turn::last : Turn::last_with_gaps;
+        }
+    }
+    return Turn(Block::share(Word(turn)));
 }
 
 // Each block checks the whole transfer and copies its share. Returns whether this is the last.
@@ -60,8 +72,12 @@ static __device__ bool share_transfer(const StreamCall &launch, Call &call) {
         const Word skip = min(len, blockIdx.x * share);
         move_part<Block>(call, skip, min(share, len - skip));
     }
-    if (!is_last_block(launch)) return false;
-    if (way != Way::finished && threadIdx.x == 0) end_transfer(call);
+    const Turn turn = take_turn(launch, way);
+    if (turn == Turn::early) return false;
+    if (way != Way::finished && threadIdx.x == 0) {
+        if (way == Way::by_threads && turn == Turn::last_with_gaps) add_transfer(call);
+        end_transfer(call);
+    }
     return true;
 }
 
@@ -74,24 +90,21 @@ extern "C" __global__ void __launch_bounds__(256, 4) persica_stream_call(StreamC
         wait_the_long_way<Block>(call);
     } else {
         if (kind == start) {
-            if (!run_chain<Block>(call, blockIdx.x, gridDim.x, [&] { return is_last_block(launch); })) return;
+            if (!run_chain<Block>(call, blockIdx.x, gridDim.x, [&](Way way) { return take_turn(launch, way); })) return;
         } else if (has_data(kind) || has_signal(kind)) {
             if (!share_transfer(launch, call)) return;
         } else if (threadIdx.x == 0) {
             if (kind == atomic) change(call);
             if (kind == fence) order_writes(launch.stream);
         }
-        // A signal, an atomic and a fence have no source.
+        // Once the stream has gone on, the program may drop what the call names. So the proxy must have issued it.
         const Kind how_far = kind == flush ? flush : flush_local;
-        if ((kind == flush || kind == start || has_data(kind)) &&
-            Block::share(threadIdx.x == 0 && flush_needs_proxy(launch.stream, how_far)))
+        if (kind != fence && Block::share(threadIdx.x == 0 && flush_needs_proxy(launch.stream, how_far)))
             flush_by_proxy<Block>(call, how_far);
         if (launch.arrivals.id != 0) {
             call.request = {wait_next, 0, 0, call.request.launch, launch.arrivals};
             wait_the_long_way<Block>(call);
         }
     }
-    // The proxy stays awake until it has heard of a launch that it expects.
-    if (threadIdx.x == 0 && call.request.launch != 0 && is_healthy(launch.stream))
-        store(at<Ring>(load(entry_of(launch.stream).ring))->launched, call.request.launch);
+    if (threadIdx.x == 0 && launch.number != 0) store(at<Ring>(launch.ring)->ended, launch.number);
 }

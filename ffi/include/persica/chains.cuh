@@ -70,21 +70,23 @@ inline __device__ __noinline__ void end_chain(Call &call, Way way) {
     }
 }
 
-// Runs the share of one of `groups` scopes. `is_last` is called once by each, and is true for the last to call it.
-template <class Scope, class Last> __device__ bool run_chain(Call &call, unsigned group, unsigned groups, Last is_last) {
+// Runs the share of one of `groups` scopes. Each calls `take_turn` once, with its way. True in the last to do so.
+template <class Scope, class Count> __device__ bool run_chain(Call &call, unsigned group, unsigned groups, Count take_turn) {
     Scope::sync();
     Way way = Way::finished;
     if (Scope::index() == 0) way = begin_chain(call, Scope::longest_copy, group == 0);
     way = Way(Scope::share(Word(way)));
     const Job *const table = at<Job>(Scope::share(call.local.address));
     if (way == Way::by_threads) move_section<Scope>(table, group, groups);
-    const bool ends = is_last();
-    if (way == Way::by_threads && ends) finish_sections<Scope>(table);
+    const Turn turn = take_turn(way);
+    if (way == Way::by_threads && turn == Turn::last) finish_sections<Scope>(table);
     if (Scope::index() == 0) {
         if (way == Way::by_threads) unpin(call, call.request.local.id, call.local.facts);
-        if (ends) end_chain(call, way);
+        // No signal may follow a gap. The proxy finds out what has gone stale.
+        if (way == Way::by_threads && turn == Turn::last_with_gaps) way = Way::by_proxy;
+        if (turn != Turn::early) end_chain(call, way);
     }
-    return ends;
+    return turn != Turn::early;
 }
 
 } // namespace detail

@@ -17,7 +17,7 @@ namespace detail {
 using Word = unsigned long long;
 
 constexpr Word protocol = 2;
-constexpr unsigned job_count = 512, cell_count = 8192, unit_count = 2048, slot_count = 1 << 16, launch_count = 1024;
+constexpr unsigned job_count = 512, cell_count = 8192, unit_count = 2048, slot_count = 1 << 16;
 
 // A signal in GPU memory. Its value is the sum of two words, since a NIC's adds and a GPU's are not atomic with
 // each other. A set of them ends in `Rounds`.
@@ -95,8 +95,8 @@ struct Ring {
     // `alerts` has a bit for each set of senders whose waits have a reason to end. Sets from 63 on share the last.
     alignas(128) Word taken;
     Word alerts;
-    // The latest launch that the proxy expected and that has ended without asking anything.
-    Word launched;
+    // The latest launch that has ended, of those that the host has numbered.
+    Word ended;
     alignas(128) Unit units[unit_count];
 };
 
@@ -160,8 +160,9 @@ struct State {
     alignas(128) Word doorbells;
     alignas(128) Word claims[job_count];
     unsigned cell_in_use[cell_count];
-    unsigned finished_blocks[launch_count];
     alignas(64 << 10) Entry entries[slot_count];
+    // For launches of several blocks: a count for each stream's slot, and as many for launches that are captured.
+    unsigned finished_blocks[2 * slot_count];
 };
 
 template <class T> __device__ T *at(Word address) { return static_cast<T *>(__cvta_global_to_generic(address)); }

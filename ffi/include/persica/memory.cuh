@@ -49,6 +49,9 @@ inline __device__ Word observe(const Word &flag) {
 // Puts this thread's earlier stores in place, and those that it has seen at a barrier.
 inline __device__ void complete_stores() { PERSICA_FENCE(sys, stores_complete); }
 
+// Keeps a get from reading what this multiprocessor has cached of another rank's memory.
+inline __device__ void refresh_sources() { PERSICA_FENCE(sys, fresh_sources); }
+
 inline __device__ Word nanoseconds() {
     Word now;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
@@ -56,18 +59,14 @@ inline __device__ Word nanoseconds() {
 }
 
 inline __device__ void update_signal(Word address, bool adds, Word value) {
-    Signal &signal = *at<Signal>(address);
-    if (!adds) store(signal.by_nic, 0);
     PERSICA_FENCE(sys, puts_before_signal);
     if (adds) asm volatile("red.relaxed.sys.global.add.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
-    else store(signal.by_gpus, value);
+    else store_pair(at<Signal>(address), value, 0);
 }
 
 inline __device__ Word read_signal(Word address) {
     const Signal &signal = *at<Signal>(address);
-    // In this order, whoever sees a value that was set also sees the NIC's word cleared.
-    const Word by_gpus = observe(signal.by_gpus);
-    return by_gpus + observe(signal.by_nic);
+    return observe(signal.by_gpus) + observe(signal.by_nic);
 }
 
 template <class T> __device__ T apply(Word verb, T *word, T operand, T expected) {

@@ -46,7 +46,10 @@ inline __device__ __noinline__ bool write_units(Call &call) {
     if (call.ticket > load(entry_of(call.stream).taken) + unit_count) {
         const Word taken = load(at<Ring>(ring)->taken);
         atomicMax(&entry_of(call.stream).taken, taken);
-        if (call.ticket > taken + unit_count) return false;
+        if (call.ticket > taken + unit_count) {
+            store(mailbox_of(call.stream).has_waiter, 1);
+            return false;
+        }
     }
     PERSICA_FENCE(sys, sources_before_request);
 #pragma unroll 1

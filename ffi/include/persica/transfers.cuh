@@ -108,14 +108,22 @@ inline __device__ void post_and_note(Call &call, bool is_near_write, bool holds_
 
 enum class Way : Word { finished, by_proxy, by_threads };
 
+// How a group finds the others once it has done its share. One may have found a twin stale that another found sound.
+enum class Turn : Word { early, last, last_with_gaps };
+
 // The first step of a put, get or signal, for the first thread: chooses who moves the data.
 template <class Scope> __device__ __forceinline__ Way begin_transfer(Call &call) {
     if (resolve(call) != status_again) return Way::finished;
     const Request &request = call.request;
     if (!has_data(request.kind) || request.len == 0) return Way::by_proxy;
     if (call.local.address != 0 && call.remote.address != 0 && request.len <= Scope::longest_copy &&
-        may_store(call) && pin(call, request.remote.id, call.remote.facts))
-        return Way::by_threads;
+        may_store(call) && pin(call, request.remote.id, call.remote.facts)) {
+        if (pin(call, request.local.id, call.local.facts)) {
+            if (request.kind == get) refresh_sources();
+            return Way::by_threads;
+        }
+        unpin(call, request.remote.id, call.remote.facts);
+    }
     add_transfer(call);
     return Way::by_proxy;
 }
@@ -126,7 +134,9 @@ template <class Scope> __device__ void move_part(Call &call, Word skip, Word len
     const bool is_get = call.request.kind == get;
     move_dense<Scope>(is_get ? here : there, is_get ? there : here, len);
     Scope::sync();
-    if (Scope::index() == 0) unpin(call, call.request.remote.id, call.remote.facts);
+    if (Scope::index() != 0) return;
+    unpin(call, call.request.remote.id, call.remote.facts);
+    unpin(call, call.request.local.id, call.local.facts);
 }
 
 // The last, for the first thread: signals, and posts what is the proxy's to do.
@@ -197,6 +207,7 @@ __device__ void transfer(persica_stream_twin stream, persica_region_twin local, 
             here = mine.address() + local.offset;
             there = theirs.address() + remote.offset;
             if (kind == put_signal) owner = theirs.owner();
+            if (kind == get) refresh_sources();
         }
         if (kind == signal || kind == put_signal) {
             const Mapped signals(stream, word.id);
@@ -268,7 +279,7 @@ inline __device__ void order_writes(persica_stream_twin stream) {
 inline __device__ bool flush_needs_proxy(const persica_stream_twin &stream, Kind kind) {
     const StreamEntry &entry = entry_of(stream);
     if (kind == flush) complete_stores();
-    return !is_healthy(stream) || load(entry.tickets) > load(kind == flush ? entry.flushed : entry.flushed_locally);
+    return !is_healthy(stream) || load(entry.tickets) > observe(kind == flush ? entry.flushed : entry.flushed_locally);
 }
 
 template <class Scope> __device__ unsigned flush_by_proxy(Call &call, Kind kind) {

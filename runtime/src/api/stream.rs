@@ -16,7 +16,7 @@ use crate::api::transfer::{Direction, Method, Transfer};
 use crate::base::atomic::Change;
 use crate::base::twin::Tag;
 use crate::gpu::layout::{Request, kind};
-use crate::gpu::{Device, Width};
+use crate::gpu::{Device, StreamCall, Width};
 use crate::worker::StreamState;
 use crate::{Atomic, Error, Place, Region, Result, Span, Update, Wait, Word, twin};
 
@@ -59,10 +59,19 @@ pub struct Stream {
     device: Arc<Device>,
     twin: twin::Stream,
     state: Arc<StreamState>,
+    ring_address: u64,
     launches: AtomicU64,
     /// Whether the proxy may have had work from it, which a flush then has to ask about.
     has_used_proxy: AtomicBool,
     runtime: Arc<Runtime>,
+}
+
+/// CUDA could still queue a copy that is with the copy engines behind a kernel that waits for it.
+fn wait_for_copy(runtime: &Runtime, copy: u64) {
+    if copy > 0 {
+        let awaited = || "its GPU to finish earlier copies".into();
+        runtime.progress.wait_for(awaited, |worker| worker.has_copied(copy).then_some(()));
+    }
 }
 
 impl Stream {
@@ -70,17 +79,26 @@ impl Stream {
         let (mailbox, state) = (device.mailbox(), Arc::default());
         let ring =
             mailbox.take_ring().map_err(|error| Error::system("pin host memory for a stream", error))?;
+        let ring_address = ring.address();
         let (twin, last_plain_copy) =
             runtime.progress.enter().open_stream(mailbox.addresses(), ring, Arc::clone(&state))?;
-        let awaited = || "its GPU to finish earlier copies".into();
-        runtime.progress.wait_for(awaited, |worker| worker.has_copied(last_plain_copy).then_some(()));
+        wait_for_copy(runtime, last_plain_copy);
         let attachments = runtime.progress.peek().twinned_attachments();
         for attachment in attachments {
             runtime.map_for(&attachment, device.ordinal());
         }
         runtime.progress.wake_proxy();
         let (launches, has_used_proxy) = (AtomicU64::new(0), AtomicBool::new(false));
-        Ok(Self { cuda, device, twin, state, launches, has_used_proxy, runtime: Arc::clone(runtime) })
+        Ok(Self {
+            cuda,
+            device,
+            twin,
+            state,
+            ring_address,
+            launches,
+            has_used_proxy,
+            runtime: Arc::clone(runtime),
+        })
     }
 
     /// The `CUstream`, which is also a `cudaStream_t`.
@@ -218,19 +236,36 @@ impl Stream {
         self.check()?;
         // The proxy carries out a call whose twin has no slot, and would do so for every block.
         let ids = [request.local.id, request.remote.id, request.word.id];
-        let blocks = if ids.into_iter().all(|id| id == 0 || Tag::slot(id) != 0) { blocks } else { 1 };
+        let mut blocks = if ids.into_iter().all(|id| id == 0 || Tag::slot(id) != 0) { blocks } else { 1 };
+        let may_wait = needs_proxy || matches!(request.kind, kind::START | kind::WAIT | kind::WAIT_NEXT);
+        // What is captured runs at some other time, or never.
+        let is_captured = (may_wait || blocks > 1) && self.cuda.is_capturing() != Ok(false);
+        let mut count = u64::from(Tag::slot(self.twin.id));
+        if is_captured && blocks > 1 {
+            (count, blocks) = self.device.count_for_capture().map_or((count, 1), |count| (count, blocks));
+        }
+        let number =
+            if may_wait && !is_captured { self.launches.fetch_add(1, Ordering::Relaxed) + 1 } else { 0 };
+        if may_wait {
+            self.state
+                .may_wait_until
+                .fetch_max(if is_captured { u64::MAX } else { number }, Ordering::Relaxed);
+            let last_plain_copy = self.runtime.progress.peek().expect_launch(self.gpu());
+            wait_for_copy(&self.runtime, last_plain_copy);
+        }
         if needs_proxy {
+            request.launch = number;
             self.has_used_proxy.store(true, Ordering::Relaxed);
-            // What is captured runs at some other time, or never.
-            if self.cuda.is_capturing() == Ok(false) {
-                request.launch = self.launches.fetch_add(1, Ordering::Relaxed) + 1;
-            }
             self.runtime.progress.wake_proxy();
         }
         // A call that waits may have to carry out long copies meanwhile.
-        let may_wait = needs_proxy || matches!(request.kind, kind::START | kind::WAIT | kind::WAIT_NEXT);
         let width = if may_wait || request.len > BYTES_A_WARP { Width::Blocks(blocks) } else { Width::Warp };
-        self.device.enqueue(&self.cuda, self.twin, request, arrivals, width)?;
+        let (stream, arrivals, ring) = (self.twin, arrivals.unwrap_or_default(), self.ring_address);
+        self.device.enqueue(
+            &self.cuda,
+            &StreamCall { stream, request, arrivals, count, number, ring },
+            width,
+        )?;
         self.state.launched.fetch_max(request.launch, Ordering::Relaxed);
         Ok(())
     }

@@ -4,7 +4,8 @@
 //! copies, and not even those in the mailbox if that kernel is waiting for them.
 //!
 //! A copy cannot be taken back from the copy engines, and CUDA may queue it behind a kernel that is waiting for it.
-//! So while the GPU has streams, the engines get a copy only if they have just finished another, or else a probe.
+//! So while the GPU has streams, the engines get a copy only if no wait is known of, and if they have just finished
+//! another or else a probe.
 
 #![allow(unsafe_code)]
 
@@ -75,6 +76,8 @@ pub(super) struct Copier {
     pub(super) streams: usize,
     /// Whether a kernel is waiting for a reply, and so looking for jobs.
     pub(super) has_asker: bool,
+    /// Whether a call that may wait is enqueued on a stream. The program may have put a copy of its own behind it.
+    pub(super) has_launch: bool,
     /// When a kernel that waits for a signal in GPU memory last gave a sign, and when the engines last finished a
     /// copy. Each is forgotten once it is no longer fresh.
     watcher_seen: Option<Instant>,
@@ -117,6 +120,7 @@ impl Copier {
             thread: Some(thread.map_err(|error| refused(&error))?),
             streams: 0,
             has_asker: false,
+            has_launch: false,
             watcher_seen: None,
             engines_seen: None,
             probe: None,
@@ -134,7 +138,7 @@ impl Copier {
 
     /// `None` until a probe has come back, or a kernel has turned up that could be holding it.
     pub(super) fn lane(&mut self) -> Option<Lane> {
-        if self.streams > 0 && (self.is_serial || self.has_waiter()) {
+        if self.streams > 0 && (self.is_serial || self.has_launch || self.has_waiter()) {
             return Some(Lane::Kernels);
         }
         if self.streams == 0 || self.engines_seen.is_some() {
@@ -186,13 +190,11 @@ impl Copier {
         }
     }
 
-    /// Whether the job is done. Those of the kernels are collected in order.
+    /// Whether the job is done.
     pub(super) fn collect(&mut self, Receipt(lane, number): Receipt, now: Instant) -> bool {
         match lane {
             Lane::Engines if self.shared.plain().is_done(number) => self.engines_seen = Some(now),
-            Lane::Kernels if self.shared.mailbox.jobs().is_done(number) => {
-                self.shared.mailbox.count_done(number)
-            }
+            Lane::Kernels if self.shared.mailbox.jobs().is_done(number) => self.shared.mailbox.count_done(),
             _ => return false,
         }
         true

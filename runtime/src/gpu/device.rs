@@ -14,6 +14,7 @@ use super::copier::Copier;
 use super::layout::Request;
 use super::{Mailbox, Mapping, Staging, choice, sharing};
 use crate::base::settings::GpuPath;
+use crate::base::twin::Tag;
 use crate::memory::{Export, Extent, Flush, GpuFacts, Registrar, Storage, Usage};
 use crate::{Error, Result, Settings, twin};
 
@@ -42,7 +43,8 @@ pub(crate) struct Device {
     stream: Stream,
     mailbox: Arc<Mailbox>,
     stream_call: Kernel,
-    launches: AtomicU64,
+    /// How many launches of several blocks have been captured.
+    captured: AtomicU64,
     allocator: Allocator,
     /// Whether the NICs take memory from `cuMemMap` where they refuse that from `cuMemAlloc`, once that is known.
     nics_need_mapped: OnceLock<bool>,
@@ -50,11 +52,13 @@ pub(crate) struct Device {
 
 /// The parameter of `persica_stream_call`.
 #[repr(C)]
-struct StreamCall {
-    stream: twin::Stream,
-    request: Request,
-    arrivals: twin::Region,
-    count: u64,
+pub(crate) struct StreamCall {
+    pub(crate) stream: twin::Stream,
+    pub(crate) request: Request,
+    pub(crate) arrivals: twin::Region,
+    pub(crate) count: u64,
+    pub(crate) number: u64,
+    pub(crate) ring: u64,
 }
 
 impl Device {
@@ -87,7 +91,7 @@ impl Device {
             stream,
             mailbox,
             stream_call,
-            launches: AtomicU64::new(0),
+            captured: AtomicU64::new(0),
             allocator: Allocator::default(),
             nics_need_mapped: OnceLock::new(),
         };
@@ -114,25 +118,22 @@ impl Device {
         unsafe { Stream::borrowed(&self.gpu, raw) }
     }
 
-    /// Launches one call. It goes on to wait for the next round of `arrivals`, if any.
-    pub(crate) fn enqueue(
-        &self,
-        on: &Stream,
-        stream: twin::Stream,
-        request: Request,
-        arrivals: Option<twin::Region>,
-        width: Width,
-    ) -> Result<()> {
+    /// The count of finished blocks for a launch that is being captured, unless all are taken. A graph may run beside
+    /// its stream's other launches, and nobody says when it is destroyed.
+    pub(crate) fn count_for_capture(&self) -> Option<u64> {
+        let (taken, slots) = (self.captured.fetch_add(1, Ordering::Relaxed), Tag::SLOTS as u64);
+        (taken < slots).then_some(slots + taken)
+    }
+
+    pub(crate) fn enqueue(&self, on: &Stream, call: &StreamCall, width: Width) -> Result<()> {
         let most = BLOCKS_A_MULTIPROCESSOR * self.gpu.properties().multiprocessors.max(1) as usize;
         let (blocks, threads) = match width {
             Width::Warp => (1, 32),
             Width::Blocks(blocks) => (blocks.clamp(1, most) as u32, super::THREADS),
         };
-        let count = self.launches.fetch_add(1, Ordering::Relaxed);
-        let call = StreamCall { stream, request, arrivals: arrivals.unwrap_or_default(), count };
         // SAFETY: that is the kernel's parameter. It uses the mailbox, whose freeing waits for kernels, and what the
         // worker holds for the table's entries and for published jobs.
-        unsafe { self.stream_call.launch(on, blocks, threads, &call) }
+        unsafe { self.stream_call.launch(on, blocks, threads, call) }
             .map_err(|error| Error::system("enqueue work on a CUDA stream", error))
     }
 

@@ -37,13 +37,14 @@ const END: usize = CELLS + CELL_COUNT * Questions::CELL_WORDS;
 /// Where each part of the GPU memory starts, in bytes. It fills its blocks, so that CUDA IPC shares none of it.
 const ENTRIES: usize = 128 << 10;
 const ENTRY_LEN: usize = 64;
-const CHAIN_TABLES: usize = ENTRIES + Tag::SLOTS * ENTRY_LEN;
+const BLOCK_COUNTS: usize = ENTRIES + Tag::SLOTS * ENTRY_LEN;
+const CHAIN_TABLES: usize = BLOCK_COUNTS + 2 * Tag::SLOTS * size_of::<u32>();
 const STATE_LEN: usize = 3 * IPC_BLOCK;
 
 /// The words of a stream's ring.
 const TAKEN: usize = 0;
 const ALERTS: usize = 1;
-const LAUNCHED: usize = 2;
+const ENDED: usize = 2;
 const UNITS: usize = 16;
 const RING_WORDS: usize = UNITS + 2 * StreamRing::CAPACITY as usize;
 
@@ -93,9 +94,13 @@ impl Mailbox {
         JobRing { published: &self.words()[JOBS_PUBLISHED], entries: &self.words()[JOBS..DOORBELLS] }
     }
 
-    /// Spares kernels a look at the jobs up to this one.
-    pub(super) fn count_done(&self, job: u64) {
-        self.words()[JOBS_DONE].store(job, Ordering::Relaxed);
+    /// Spares kernels a look at the jobs before the first that is not done.
+    pub(super) fn count_done(&self) {
+        let (jobs, count) = (self.jobs(), &self.words()[JOBS_DONE]);
+        let later = count.load(Ordering::Relaxed) + 1..=jobs.count();
+        if let Some(done) = later.take_while(|&job| jobs.is_done(job)).last() {
+            count.store(done, Ordering::Relaxed);
+        }
     }
 
     /// Whether a kernel has been waiting for a signal in GPU memory since the last call.
@@ -231,9 +236,9 @@ impl StreamRing {
         self.words()[ALERTS].store(sets, Ordering::Relaxed);
     }
 
-    /// The latest launch that has ended without a question.
-    pub(crate) fn quiet_launch(&self) -> u64 {
-        self.words()[LAUNCHED].load(Ordering::Relaxed)
+    /// The number of the latest launch that has ended.
+    pub(crate) fn ended_launch(&self) -> u64 {
+        self.words()[ENDED].load(Ordering::Relaxed)
     }
 }
 

@@ -16,7 +16,7 @@ mod table;
 mod units;
 
 pub(crate) use choice::{local_ordinal, locations};
-pub(crate) use device::{Device, Purpose, STAGED_BY_SETTING, Width, flush_for};
+pub(crate) use device::{Device, Purpose, STAGED_BY_SETTING, StreamCall, Width, flush_for};
 pub(crate) use job::Job;
 pub(crate) use mailbox::{Mailbox, Room, StreamRing};
 pub(crate) use sharing::{Mapping, Rights};

@@ -162,8 +162,26 @@ impl Staging {
             copier.streams += 1;
             copier.streams == 1
         });
-        let on_engines = |job: &UnderWay| is_first && matches!(job.receipt, Some(Receipt(Lane::Engines, _)));
+        if is_first { self.last_on_engines(gpu) } else { 0 }
+    }
+
+    /// The same for a call on a stream that may wait, and is about to be enqueued.
+    pub(crate) fn expect_launch(&mut self, gpu: usize) -> u64 {
+        self.set_launch(gpu, true);
+        self.last_on_engines(gpu)
+    }
+
+    fn last_on_engines(&self, gpu: usize) -> u64 {
+        let on_engines =
+            |job: &UnderWay| job.gpu == gpu && matches!(job.receipt, Some(Receipt(Lane::Engines, _)));
         self.under_way.iter().rposition(on_engines).map_or(0, |index| self.done + index as u64 + 1)
+    }
+
+    /// Says whether such a call has yet to end.
+    pub(crate) fn set_launch(&mut self, gpu: usize, is_enqueued: bool) {
+        if let Some(copier) = copier_of(&mut self.copiers, gpu) {
+            copier.has_launch = is_enqueued;
+        }
     }
 
     pub(crate) fn remove_stream(&mut self, gpu: usize) {

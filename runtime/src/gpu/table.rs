@@ -165,8 +165,10 @@ impl Entry {
                 return Some(());
             }
             (Stage::Absent, _) => (Job::enter(address, description.words), Stage::Entered),
-            (Stage::Entered, _) if description.is_guarded => self.close(address, staging)?,
-            (Stage::Closed(users), _) if is_in_use(users) => self.close(address, staging)?,
+            (Stage::Entered, _) if description.is_guarded => {
+                close(address, staging.slot(Pool::Landing, size_of::<u64>())?)
+            }
+            (Stage::Closed(users), _) if is_in_use(users) => close(address, users.clone()),
             _ => (Job::erase(address, description.naming_words), Stage::Erased),
         };
         let held = if let Stage::Closed(users) = &stage { Some(users.clone()) } else { None };
@@ -174,13 +176,9 @@ impl Entry {
         self.stage = stage;
         Some(())
     }
+}
 
-    /// Lets no further call begin on guarded memory, and finds out how many have not ended.
-    fn close(&self, address: u64, staging: &mut Staging) -> Option<(Job, Stage)> {
-        let users = staging.slot(Pool::Landing, size_of::<u64>())?;
-        Some((
-            Job::change(address + USERS_AT, Atomic::Or(TOP_BIT).into(), users.address()),
-            Stage::Closed(users),
-        ))
-    }
+/// Lets no further call begin on guarded memory, and leaves in `users` how many have not ended.
+fn close(address: u64, users: Extent) -> (Job, Stage) {
+    (Job::change(address + USERS_AT, Atomic::Or(TOP_BIT).into(), users.address()), Stage::Closed(users))
 }

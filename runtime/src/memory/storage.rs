@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU64;
 use persica_kernel_shim::Window;
 use persica_kernel_shim::cuda::{DeviceMemory, PinnedMemory};
 
-use super::{GpuFacts, Registration, SharedPages};
+use super::{Export, GpuFacts, Registration, SharedPages, Sharing};
 
 /// Keeps memory allocated or mapped. Dropping the last one may call CUDA.
 pub(crate) type Owner = Arc<dyn Any + Send + Sync>;
@@ -96,6 +96,15 @@ impl Storage {
     }
 
     /// Whether it is a set of signals in GPU memory.
+    /// Whether data on a GPU may be used again or unmapped after its drop, with no wait for running kernels.
+    pub(crate) fn can_vanish_under_a_kernel(&self) -> bool {
+        let is_chunks =
+            |facts: &GpuFacts| matches!(facts.export, Ok((Export { sharing: Sharing::Chunks(_), .. }, _)));
+        self.facts
+            .as_ref()
+            .is_some_and(|facts| !facts.is_signals && (self.owner().is_none() || is_chunks(facts)))
+    }
+
     pub(crate) fn is_gpu_signals(&self) -> bool {
         self.facts.as_ref().is_some_and(|facts| facts.is_signals)
     }

@@ -8,7 +8,7 @@ using namespace persica;
 
 enum class Verb : uint64_t {
     next_round, fill, check, put, get, signal, put_signal, start, fence, flush, flush_local, wait, wait_next,
-    add, fetch_add, poll
+    add, fetch_add, poll, peek
 };
 
 struct Step {
@@ -81,6 +81,9 @@ template <class Scope> __device__ void follow(const Script &script, uint64_t act
         case Verb::add: atomic<Scope>(stream, remote, Op::add, uint64_t(1)); break;
         case Verb::fetch_add: status = fetch_atomic<Scope>(stream, remote, &value, Op::add, 1); break;
         case Verb::poll: poll(step.address + shift, round); break;
+        case Verb::peek:
+            while (*static_cast<volatile uint64_t *>(__cvta_global_to_generic(step.address + shift)) < round) {}
+            break;
         }
         if (status != Status::ok && takes_notes) {
             notes.failures = notes.failures + 1;

@@ -121,6 +121,8 @@ impl Worker {
         }
         for (&ordinal, gpu) in &mut self.proxy.gpus {
             self.staging.set_asker(ordinal, streams.askers.iter().any(|asker| asker.gpu == ordinal));
+            let may_wait = |queue: &Queue| queue.ring.gpu() == ordinal && queue.may_wait();
+            self.staging.set_launch(ordinal, streams.queues.values().any(may_wait));
             progress |= gpu.table.advance(&mut self.staging);
         }
         if progress {

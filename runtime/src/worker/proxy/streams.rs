@@ -18,6 +18,8 @@ pub(crate) struct StreamState {
     pub(crate) failure: OnceLock<Error>,
     /// The number of the latest launch that will need the proxy.
     pub(crate) launched: AtomicU64,
+    /// That of the latest that may wait. Once one has been captured, it is the largest there is.
+    pub(crate) may_wait_until: AtomicU64,
 }
 
 pub(super) struct Queue {
@@ -60,7 +62,11 @@ impl Queue {
 
     pub(super) fn awaits_launch(&self) -> bool {
         let launched = self.state.launched.load(Ordering::Relaxed);
-        launched > self.heard_of.max(self.ring.quiet_launch()) && self.failure().is_none()
+        launched > self.heard_of.max(self.ring.ended_launch()) && self.failure().is_none()
+    }
+
+    pub(super) fn may_wait(&self) -> bool {
+        self.state.may_wait_until.load(Ordering::Relaxed) > self.ring.ended_launch()
     }
 
     /// The ranks of a set that a twin names, or `None` for all.
@@ -115,6 +121,11 @@ impl Worker {
         gpus.sort_unstable();
         gpus.dedup();
         gpus
+    }
+
+    /// Returns the copy that has to be done before a call that may wait is enqueued on that GPU, or 0.
+    pub(crate) fn expect_launch(&mut self, gpu: usize) -> u64 {
+        self.staging.expect_launch(gpu)
     }
 
     pub(crate) fn has_copied(&self, copy: u64) -> bool {

@@ -125,7 +125,8 @@ impl Worker {
     pub(super) fn enter_region(&mut self, gpu: usize, twin: twin::Region) -> Result<()> {
         let (_, storage) = self.storage_of(twin)?;
         let mapped = (storage.gpu() == Some(gpu)).then(|| (storage.address(), Arc::clone(storage) as Owner));
-        let facts = fact::IS_REGION | fact::TAKES_ATOMICS;
+        let guard = if storage.can_vanish_under_a_kernel() { fact::IS_GUARDED } else { 0 };
+        let facts = fact::IS_REGION | fact::TAKES_ATOMICS | guard;
         let description =
             Description::new(twin.id, (self.me, storage.is_gpu_signals()), storage.len(), facts, mapped);
         self.proxy.enter(gpu, twin.id, description);

@@ -11,7 +11,7 @@ use super::script::{Cast, ONE_BLOCK, ONE_THREAD, Step, load};
 use super::{gpu_paths, signal_memories};
 use crate::case;
 use crate::cases::support::{A_WHILE, KIB, MIB, assert_holds};
-use crate::harness::{Case, Outcome, Rank};
+use crate::harness::{Case, Outcome, Rank, Shared};
 use crate::paths::{Path, Variables};
 
 /// Each for the simulated driver and for a real one.
@@ -26,6 +26,9 @@ pub const CASES: &[Case] = &[
         .with(BLOCKING_TOO),
     case!(stream_and_kernel_waits_survive_the_first_launch_of_a_kernel).on(local_gpu_paths),
     case!(stream_and_kernel_waits_survive_thousands_of_queued_launches).on(local_gpu_paths).with(ONE_QUEUE),
+    case!(stream_waits_amid_staged_puts_survive_a_shared_queue)
+        .on(|path| path.name == "gpu_staged_shm")
+        .with(&[("SIM_GPU_ONE_QUEUE", "1")]),
 ];
 
 /// More than a pool of staging slots holds.
@@ -107,11 +110,42 @@ fn transfer_from_the_gpu(rank: &Rank, (waiter, signals): (Option<Cast>, Memory),
 
 fn transfer_both_ways(rank: &Rank) -> Outcome {
     for waiter in waiters(rank)? {
-        let len = rank.scaled(LONG, 300 * KIB);
+        // One simulated thread is slow to copy.
+        let len = if matches!(waiter.0, Some(Cast::Threads(..))) {
+            300 * KIB
+        } else {
+            rank.scaled(LONG, 300 * KIB)
+        };
         transfer_behind_a_wait(rank, waiter, len, |_, _| Ok(()))?;
         transfer_from_the_gpu(rank, waiter, len)?;
     }
     Ok(())
+}
+
+/// No setting tells Persica that copies may be queued behind its waits, and the copy engines are busy as each comes.
+fn stream_waits_amid_staged_puts_survive_a_shared_queue(rank: &Rank) -> Outcome {
+    const ROUNDS: usize = 20;
+    let (job, Shared { region, handles, signals }) = (rank.job(), rank.share(MIB)?);
+    let (stream, mut queue) = (job.stream()?, job.queue());
+    for round in 1..=ROUNDS as u64 {
+        if rank.me == 0 {
+            for index in 0..2 {
+                queue.put_signal(
+                    region.span(..),
+                    handles[1].at(0),
+                    signals.on(1, index)?,
+                    Update::Set(round),
+                )?;
+            }
+            queue.flush()?;
+        } else {
+            signals.get(0)?.wait(Until::AtLeast(round))?;
+            signals.get(1)?.wait_on(Until::AtLeast(round), &stream)?;
+            stream.synchronize()?;
+        }
+    }
+    assert_eq!(signals.get(1)?.value(), (rank.me * ROUNDS) as u64);
+    Ok(job.barrier()?)
 }
 
 fn stream_and_kernel_waits_survive_one_hardware_queue(rank: &Rank) -> Outcome {

@@ -17,6 +17,7 @@ pub const CASES: &[Case] = &[
     case!(kernel_puts_land_before_their_signal_on_the_host).on(paths),
     case!(kernel_puts_land_before_what_follows_a_fence).on(paths),
     case!(kernel_puts_land_before_what_follows_a_flush).on(paths),
+    case!(kernel_gets_read_what_is_there_now).on(within_a_host),
     case!(stream_puts_of_many_blocks_land_before_their_signal).on(within_a_host),
 ];
 
@@ -30,11 +31,12 @@ fn paths(path: &Path) -> bool {
 }
 
 /// Rank 0 follows `send` and rank 1 `receive`, in one launch each.
-fn send_in_rounds(rank: &Rank, ring: &Ring<'_>, send: &[Step<'_>], receive: Step<'_>) -> Outcome {
+fn send_in_rounds(rank: &Rank, ring: &Ring<'_>, send: &[Step<'_>], receive: &[Step<'_>]) -> Outcome {
     let (stream, [next_round, fill]) = (rank.job().stream()?, ring.produce());
     let steps = match rank.me {
         0 => [&[next_round, fill], send, &[Step::Wait(ring.ready.get(0)?.twin())]].concat(),
-        _ => vec![next_round, receive, ring.consume()[0], Step::Signal(ring.ready.on(0, 0)?.twin()?)],
+        _ => [&[next_round], receive, &[ring.consume()[0], Step::Signal(ring.ready.on(0, 0)?.twin()?)]]
+            .concat(),
     };
     ring.actors.repeat(&stream, ROUNDS, &steps)?;
     finish(rank, ring, &stream, ROUNDS)
@@ -50,7 +52,7 @@ fn put_with_signal(rank: &Rank, signals: Memory) -> Outcome {
     let ring = Ring::new(rank, ONE_THREAD, LEN, signals)?;
     let (inbox, arrived) = (ring.next().at(LEN).twin()?, ring.arrived.on(rank.next(), 0)?.twin()?);
     let send = Step::PutSignal(ring.region.twin(0), inbox, LEN, arrived);
-    send_in_rounds(rank, &ring, &[send], Step::Wait(ring.arrived.get(0)?.twin()))
+    send_in_rounds(rank, &ring, &[send], &[Step::Wait(ring.arrived.get(0)?.twin())])
 }
 
 fn kernel_puts_land_before_their_signal(rank: &Rank) -> Outcome {
@@ -67,7 +69,7 @@ fn put_and_count(rank: &Rank, order: Step<'_>) -> Outcome {
     let put = Step::Put(ring.region.twin(0), ring.next().at(LEN).twin()?, LEN);
     let count = Step::Add(ring.next().at(3 * LEN).twin()?);
     // A kernel that only polls carries out no copies, which is no harm on a GPU that has room for another.
-    send_in_rounds(rank, &ring, &[put, order, count], Step::Poll(&ring.region, 3 * LEN))
+    send_in_rounds(rank, &ring, &[put, order, count], &[Step::Poll(&ring.region, 3 * LEN)])
 }
 
 fn kernel_puts_land_before_what_follows_a_fence(rank: &Rank) -> Outcome {
@@ -76,6 +78,18 @@ fn kernel_puts_land_before_what_follows_a_fence(rank: &Rank) -> Outcome {
 
 fn kernel_puts_land_before_what_follows_a_flush(rank: &Rank) -> Outcome {
     put_and_count(rank, Step::Flush)
+}
+
+fn kernel_gets_read_what_is_there_now(rank: &Rank) -> Outcome {
+    let ring = Ring::new(rank, ONE_THREAD, LEN, on_gpu(rank)?)?;
+    let count = Step::Add(ring.next().at(3 * LEN).twin()?);
+    let get = Step::Get(ring.previous().at(0).twin()?, ring.region.twin(LEN), LEN);
+    send_in_rounds(
+        rank,
+        &ring,
+        &[Step::Fence, count],
+        &[Step::Peek(&ring.region, 3 * LEN), get, Step::FlushLocal],
+    )
 }
 
 fn stream_puts_of_many_blocks_land_before_their_signal(rank: &Rank) -> Outcome {

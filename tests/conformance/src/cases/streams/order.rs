@@ -18,6 +18,7 @@ pub const CASES: &[Case] = &[
     case!(stream_calls_run_on_the_callers_own_stream).on(direct_and_staged),
     case!(stream_graphs_replay_any_number_of_times).on(gpu_paths),
     case!(stream_flush_completes_puts_at_their_target).on(gpu_paths),
+    case!(stream_signals_outlive_their_handles).on(|path| path.name == "gpu_staged_tcp"),
     case!(stream_calls_move_host_memory_too).on(|path| path.name == "gpu_and_host"),
 ];
 
@@ -121,6 +122,21 @@ fn stream_flush_completes_puts_at_their_target(rank: &Rank) -> Outcome {
     rank.meet();
     assert_holds(&ring.region, ring.len, &pattern(rank.previous(), 1, 0, ring.len));
     Ok(rank.job().barrier()?)
+}
+
+/// The host waits with CUDA's own call, which does none of the proxy's work.
+fn stream_signals_outlive_their_handles(rank: &Rank) -> Outcome {
+    let (job, ring) = (rank.job(), Ring::new(rank, ONE_BLOCK, 8, Memory::Host)?);
+    let (words, stream) = (job.alloc(8, Memory::Host)?, job.stream()?);
+    let theirs = rank.gather(&words.handle()).swap_remove(rank.next());
+    for _ in 0..20 {
+        let handle = job.attach(&theirs)?;
+        stream.signal(handle.at(0), Update::Add(1))?;
+        ring.actors.under(&stream).synchronize()?;
+    }
+    stream.synchronize()?;
+    words.signal(0)?.wait(Until::Equal(20))?;
+    Ok(job.barrier()?)
 }
 
 fn stream_calls_move_host_memory_too(rank: &Rank) -> Outcome {

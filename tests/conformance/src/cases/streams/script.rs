@@ -67,6 +67,8 @@ pub enum Step<'a> {
     FetchAdd(twin::Handle),
     /// Spins, with no call, until the word at an offset is at least the round.
     Poll(&'a Region, usize),
+    /// The same, with loads that acquire nothing.
+    Peek(&'a Region, usize),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -103,6 +105,7 @@ impl From<Step<'_>> for RawStep {
             Step::Add(remote) => Self { remote, ..verb(13) },
             Step::FetchAdd(remote) => Self { remote, ..verb(14) },
             Step::Poll(on, offset) => Self { address: at(on, offset), ..verb(15) },
+            Step::Peek(on, offset) => Self { address: at(on, offset), ..verb(16) },
         }
     }
 }
