@@ -97,6 +97,18 @@ inline __device__ __noinline__ void unpin(const Call &call, Word id, Word facts)
     atomicAdd(&entry_of(call.stream, id).users, ~Word(0));
 }
 
+inline __device__ __noinline__ bool pin_both_ends(const Call &call) {
+    if (!pin(call, call.request.remote.id, call.remote.facts)) return false;
+    if (pin(call, call.request.local.id, call.local.facts)) return true;
+    unpin(call, call.request.remote.id, call.remote.facts);
+    return false;
+}
+
+inline __device__ __noinline__ void unpin_both_ends(const Call &call) {
+    unpin(call, call.request.remote.id, call.remote.facts);
+    unpin(call, call.request.local.id, call.local.facts);
+}
+
 // Posts the call's units, if it has any. The flags say whether this GPU's own stores could overtake them, and
 // whether they must not even without a fence.
 inline __device__ void post_and_note(Call &call, bool is_near_write, bool holds_stores) {
@@ -117,12 +129,9 @@ template <class Scope> __device__ __forceinline__ Way begin_transfer(Call &call)
     const Request &request = call.request;
     if (!has_data(request.kind) || request.len == 0) return Way::by_proxy;
     if (call.local.address != 0 && call.remote.address != 0 && request.len <= Scope::longest_copy &&
-        may_store(call) && pin(call, request.remote.id, call.remote.facts)) {
-        if (pin(call, request.local.id, call.local.facts)) {
-            if (request.kind == get) refresh_sources();
-            return Way::by_threads;
-        }
-        unpin(call, request.remote.id, call.remote.facts);
+        may_store(call) && pin_both_ends(call)) {
+        if (request.kind == get) refresh_sources();
+        return Way::by_threads;
     }
     add_transfer(call);
     return Way::by_proxy;
@@ -134,9 +143,7 @@ template <class Scope> __device__ void move_part(Call &call, Word skip, Word len
     const bool is_get = call.request.kind == get;
     move_dense<Scope>(is_get ? here : there, is_get ? there : here, len);
     Scope::sync();
-    if (Scope::index() != 0) return;
-    unpin(call, call.request.remote.id, call.remote.facts);
-    unpin(call, call.request.local.id, call.local.facts);
+    if (Scope::index() == 0) unpin_both_ends(call);
 }
 
 // The last, for the first thread: signals, and posts what is the proxy's to do.

@@ -14,6 +14,9 @@ pub(crate) const MAX_RAILS: usize = 8;
 /// The entries of a chain.
 pub(crate) const MAX_CHAIN_ENTRIES: usize = 1 << 20;
 
+/// The calls of one GPU that wait for the proxy's reply at once.
+pub(crate) const MAX_QUESTIONS: usize = 8192;
+
 /// The bytes that one frame carries, so that replies and heartbeats get a turn inside a long transfer.
 pub(crate) const MAX_PAYLOAD: usize = 1 << 20;
 
@@ -28,6 +31,7 @@ mod tests {
     use persica_kernel_shim::limits::Size;
 
     use super::*;
+    use crate::base::twin::Tag;
     use crate::{Chain, Error, Job, Memory, Settings};
 
     fn alone() -> Job {
@@ -39,9 +43,13 @@ mod tests {
         let page =
             std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/limits.md")).unwrap();
         let rows = page.lines().filter_map(|line| line.split('|').nth(2)).skip(2);
-        let counts = [MAX_RANKS, MAX_REGIONS, MAX_CHAIN_ENTRIES].map(|count| count.to_string());
+        let counts = [MAX_RANKS, MAX_REGIONS, MAX_CHAIN_ENTRIES, Tag::SLOTS - 1, MAX_QUESTIONS];
+        let counts = counts.map(|count| count.to_string());
         let sizes = [MAX_PAYLOAD, MAX_GET, MAX_MESSAGE].map(|bytes| Size(bytes as u64).to_string());
-        assert_eq!(Vec::from_iter(rows.map(|cell| cell.trim().replace(',', ""))), [counts, sizes].concat());
+        assert_eq!(
+            Vec::from_iter(rows.map(|cell| cell.trim().replace(',', ""))),
+            [&counts[..], &sizes].concat()
+        );
     }
 
     #[test]

@@ -17,7 +17,7 @@ use crate::memory::ledger::{Ledger, Taken};
 use crate::memory::{Cursor, Extent, Storage};
 
 pub(super) const JOB_COUNT: usize = 512;
-const CELL_COUNT: usize = 8192;
+const CELL_COUNT: usize = crate::base::limits::MAX_QUESTIONS;
 
 type Jobs<'a> = JobRing<'a, { Job::WORDS }>;
 type Questions<'a> = Cells<'a, { size_of::<Question>() / size_of::<u64>() }>;

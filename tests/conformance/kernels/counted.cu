@@ -13,7 +13,7 @@ struct Ends {
 // registers: at most 32
 extern "C" __global__ void put_once(Ends ends) { put(ends.stream, ends.from, ends.to, ends.len); }
 
-// registers: at most 32
+// registers: at most 34
 extern "C" __global__ void put_signal_once(Ends ends) {
     put_signal(ends.stream, ends.from, ends.to, ends.len, ends.word, add(1));
 }

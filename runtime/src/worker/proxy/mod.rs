@@ -139,6 +139,10 @@ impl Worker {
                 queue.state.failure.get_or_init(|| Error::Version { what, theirs, ours: PROTOCOL });
             }
         };
-        self.proxy.gpus.values().fold(false, |any, gpu| gpu.mailbox.turn_away_stranger(refuse) || any)
+        let mut progress = false;
+        for gpu in self.proxy.gpus.values() {
+            progress |= gpu.mailbox.turn_away_stranger(refuse);
+        }
+        progress
     }
 }
