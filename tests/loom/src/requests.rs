@@ -12,15 +12,15 @@ struct Stream {
     link: StreamLink,
     /// What each of the calls sends.
     sources: [Plain; 4],
-    /// loom never lets a load see a later store, as hardware may. So the proxy marks one of these as it reads a unit,
-    /// and a kernel that overwrites the unit too early shows as a race.
-    with_unit: [Plain; UNITS],
+    /// loom never lets a load see a later store, as hardware may. So as the proxy reads a unit, it marks the ticket that
+    /// has the place next, and a kernel that overwrites the unit too early shows as a race.
+    is_vacated: [Plain; 5 + UNITS],
 }
 
 impl Stream {
     fn post(&self, call: u64) -> Option<(u64, u64)> {
         self.sources[call as usize].set(10 * call);
-        let ticket = self.link.post(call, |ticket| _ = self.with_unit[ticket as usize % UNITS].get())?;
+        let ticket = self.link.post(call, |ticket| _ = self.is_vacated[ticket as usize].get())?;
         Some((ticket, call))
     }
 
@@ -28,7 +28,7 @@ impl Stream {
         let (ticket, words) = (self.link.engine().taken() + 1, self.link.engine().peek()?);
         let [call, again] = words.map(|word| word << 1 >> 1);
         assert_eq!((again, self.sources[call as usize].get()), (call, 10 * call));
-        self.with_unit[ticket as usize % UNITS].set(call);
+        self.is_vacated[ticket as usize + UNITS].set(1);
         self.link.engine().take();
         Some((ticket, call))
     }
@@ -36,8 +36,8 @@ impl Stream {
 
 /// The ring starts full, so both kernels wait for room.
 fn units_of_several_kernels_are_taken_whole_and_in_order() {
-    let (sources, with_unit) = Default::default();
-    let stream = Arc::new(Stream { link: StreamLink::new(UNITS), sources, with_unit });
+    let (sources, is_vacated) = Default::default();
+    let stream = Arc::new(Stream { link: StreamLink::new(UNITS), sources, is_vacated });
     let mut posted = Vec::from_iter([0, 1].map(|call| stream.post(call).unwrap()));
     let kernels = [2, 3].map(|call| spawn(&stream, move |stream| stream.post(call)));
     let mut taken = Vec::from_iter(std::iter::from_fn(|| look_for(|| stream.take())).take(4));
