@@ -80,7 +80,12 @@ int main(int count, char **arguments) {
     // PE 1 ends the job, while PE 0 is in a call and PE 2 is not.
     if (IS("global_exit")) printf("unflushed %d\n", me);
     shmem_barrier_all();
+    static volatile long is_past_barrier;
+    is_past_barrier = 1;
     if (me == 1) {
+        for (int pe = 0; pe < shmem_n_pes(); pe++) {
+            while (!shmem_long_g((long *)&is_past_barrier, pe)) usleep(100);
+        }
         if (IS("global_exit")) shmem_global_exit(atoi(arguments[2]));
         if (IS("killed")) raise(SIGKILL);
         misuse(arguments);
