@@ -17,5 +17,5 @@ crowd: build
 # The tests do not run the peers, so this is all that keeps the probes compiling.
 check-probes:
 	@scripts/install-packages install test
-	$(CC) -fsyntax-only -Wall -Wextra -Werror -I shmem/include $$(pkg-config --cflags mpich) bench/compare/probes/*.c
+	$(CC) -fsyntax-only -Wall -Wextra -Werror -I ffi/include -I shmem/include $$(pkg-config --cflags mpich) bench/compare/probes/*.c
 	$(CC) -fsyntax-only -Wall -Wextra -Werror -I ffi/include bench/count/probe.c bench/crowd/probe.c

@@ -40,8 +40,14 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    execute(Cli::parse().command).unwrap_or_else(|error| {
-        eprintln!("persica: {error:#}");
+    execute(Cli::parse_from(run::respell(std::env::args_os())).command).unwrap_or_else(|error| {
+        // The library's errors already say what their sources would.
+        let shown =
+            error.chain().position(|cause| cause.is::<persica::Error>()).map_or(usize::MAX, |at| at + 1);
+        eprintln!(
+            "persica: {}",
+            Vec::from_iter(error.chain().take(shown).map(ToString::to_string)).join(": ")
+        );
         ExitCode::FAILURE
     })
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdout, Command, Output, Stdio};
 use std::thread;
@@ -95,6 +95,37 @@ fn each_rank_learns_its_place_and_each_job_has_its_own_secret() {
 fn options_after_the_program_are_its_own() {
     let output = persica(&["-n1", "printf", "%s ", "-n", "--bind", "--help", "--"]).output().unwrap();
     assert_eq!(output.stdout, b"-n --bind --help -- ");
+}
+
+#[test]
+fn np_is_n_before_the_program_and_its_own_after() {
+    for options in [&["-np", "2"][..], &["--np", "2"], &["--bind", "none", "-np", "2", "--"]] {
+        let output = persica(&[options, &["printf", "%s\\n", "-np"]].concat()).output().unwrap();
+        assert_eq!(output.stdout, b"-np\n-np\n", "{options:?}");
+    }
+}
+
+#[test]
+fn a_prompt_shows_before_it_is_answered() {
+    let script = "if [ $PERSICA_RANK = 0 ]; then printf 'Size? '; read size; echo $size; fi";
+    let mut job = Job::start(shell(2, script).stdin(Stdio::piped()));
+    let mut prompt = [0; 6];
+    job.stdout.read_exact(&mut prompt).unwrap();
+    job.launcher.stdin.take().unwrap().write_all(b"8\n").unwrap();
+    assert_eq!((&prompt, job.lines(1)), (b"Size? ", vec!["8".into()]));
+    assert!(job.finish().status.success());
+}
+
+/// Rank 0 writes as a full buffer of C's does, and goes on only after rank 1 has spoken.
+#[test]
+fn a_line_that_a_full_buffer_has_cut_stays_whole_however_long_the_rest_takes() {
+    let script = r#"if [ $PERSICA_RANK = 1 ]; then sleep 0.5; echo other; exit; fi
+                    printf '%4091s\nhalf' '' | dd bs=4096 iflag=fullblock status=none; read go; echo way"#;
+    let mut job = Job::start(shell(2, script).stdin(Stdio::piped()));
+    let mut lines = job.lines(2);
+    drop(job.launcher.stdin.take());
+    lines.extend(job.lines(1));
+    assert_eq!(lines[2], "halfway");
 }
 
 #[test]

@@ -6,10 +6,14 @@ use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::slice;
 
+use smallvec::SmallVec;
 use zerocopy::TryFromBytes;
 
 use crate::error::persica_status::{PERSICA_ERROR_NO_SUCH_RANK, PERSICA_ERROR_VERSION};
 use crate::error::{Failed, Result, fail, invalid};
+
+/// A stencil's 26 neighbours need no allocation.
+pub(crate) type Ranks = SmallVec<[usize; 32]>;
 
 /// No struct will grow this far, so a larger size is garbage.
 const LARGEST_STRUCT: usize = 4096;
@@ -91,6 +95,13 @@ pub(crate) unsafe fn array_mut<'a, T>(
 ) -> Result<&'a mut [T]> {
     // SAFETY: the pointer and count are checked, and the caller vouches for the rest.
     Ok(unsafe { slice::from_raw_parts_mut(array_start(start, count, what)?.as_ptr(), count) })
+}
+
+/// # Safety
+/// As for [`array`].
+pub(crate) unsafe fn rank_list(ranks: *const c_int, count: usize) -> Result<Ranks> {
+    // SAFETY: the caller's promise is passed on.
+    unsafe { array(ranks, count, "ranks") }?.iter().map(|&number| rank(number)).collect()
 }
 
 /// # Safety

@@ -73,6 +73,7 @@ thread_local! {
     static CAUSE: Cell<persica_status> = const { Cell::new(PERSICA_OK) };
     static RANK: Cell<c_int> = const { Cell::new(NONE) };
     static ENTRY: Cell<c_int> = const { Cell::new(NONE) };
+    static OS_CODE: Cell<c_int> = const { Cell::new(0) };
 }
 
 #[cold]
@@ -85,6 +86,7 @@ pub(crate) fn fail(status: persica_status, message: impl Display) -> Failed {
     CAUSE.set(status);
     RANK.set(NONE);
     ENTRY.set(NONE);
+    OS_CODE.set(0);
     Failed(status)
 }
 
@@ -97,11 +99,12 @@ pub(crate) fn invalid(message: impl Display) -> Failed {
 impl Failed {
     /// Blames the failure on an entry of a chain, as the runtime does for those that it finds.
     pub(crate) fn in_entry(self, entry: usize) -> Self {
-        let (message, rank) = (MESSAGE.get(), RANK.get());
+        let (message, rank, os_code) = (MESSAGE.get(), RANK.get(), OS_CODE.get());
         let cause = String::from_utf8_lossy(message.split(|&byte| byte == 0).next().unwrap_or_default());
         let failed = fail(PERSICA_ERROR_BAD_ENTRY, format_args!("entry {entry} of the chain: {cause}"));
         CAUSE.set(self.0);
         RANK.set(rank);
+        OS_CODE.set(os_code);
         ENTRY.set(entry.try_into().unwrap_or(NONE));
         failed
     }
@@ -135,7 +138,8 @@ impl From<Error> for Failed {
             // tests/header.rs fails while a variant lacks its code.
             _ => (PERSICA_ERROR_INTERNAL, None),
         };
-        let failed = fail(status, error);
+        let failed = fail(status, &error);
+        OS_CODE.set(error.raw_os_error().unwrap_or(0));
         RANK.set(rank.and_then(|rank| rank.try_into().ok()).unwrap_or(NONE));
         failed
     }
@@ -165,6 +169,14 @@ pub extern "C" fn persica_error_rank() -> c_int {
 #[unsafe(no_mangle)]
 pub extern "C" fn persica_error_entry() -> c_int {
     ENTRY.get()
+}
+
+/// The `errno` of the system call behind this thread's last failure, or 0. It is `EINTR` if Ctrl-C has ended a join.
+///
+/// Order: none. Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn persica_error_os_code() -> c_int {
+    OS_CODE.get()
 }
 
 /// The status of this thread's last failure. After `PERSICA_ERROR_BAD_ENTRY`, what is wrong with the entry.

@@ -126,8 +126,16 @@ pub extern "C" fn persica_handle_len(handle: Option<&persica_handle>) -> usize {
     query(0, || Ok(given(handle, "handle")?.0.len()))
 }
 
-/// Gives the region's first byte in this process if it is host memory that is mapped here, and otherwise null. The
-/// pointer is valid while the handle lives.
+/// Whether operations through the handle may only read its region.
+///
+/// Order: none. Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn persica_handle_is_read_only(handle: Option<&persica_handle>) -> bool {
+    query(false, || Ok(given(handle, "handle")?.0.is_read_only()))
+}
+
+/// Gives the region's first byte in this process if it is host memory that is mapped here and not read-only, and
+/// otherwise null. The pointer is valid while the handle lives.
 ///
 /// Order: attaches the handle, if this is its first use. Stores through the pointer are not ordered with relayed
 /// operations. Threads: any.

@@ -10,7 +10,9 @@ use crate::boundary::{call, create, destroy, query};
 use crate::error::{Result, persica_status};
 use crate::handle::persica_handle;
 use crate::job::persica_job;
+use crate::limits::{Limits, persica_limits};
 use crate::region::{persica_memory, persica_region};
+use crate::team::persica_team;
 
 /// A region on every rank, in which a block has the same offset everywhere.
 ///
@@ -39,6 +41,35 @@ pub extern "C" fn persica_heap_create(
     heap: Option<&mut MaybeUninit<*mut persica_heap>>,
 ) -> persica_status {
     create(heap, || Ok(persica_heap(given(job, "job")?.0.heap(len, memory.check()?)?)))
+}
+
+/// Like `persica_heap_create`, among the members and by their numbers in the team. Signals in it are expected from the
+/// members. It may outlive the team.
+///
+/// Order: collective on `team`. Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn persica_team_heap(
+    team: Option<&persica_team>,
+    len: usize,
+    memory: persica_memory,
+    heap: Option<&mut MaybeUninit<*mut persica_heap>>,
+) -> persica_status {
+    create(heap, || Ok(persica_heap(given(team, "team")?.0.heap(len, memory.check()?)?)))
+}
+
+/// Like `persica_team_limit_waits`, for each meeting of the ranks. A call that clears or moves a block meets twice.
+///
+/// Order: none. Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn persica_heap_limit_waits(
+    heap: Option<&persica_heap>,
+    limits: *const persica_limits,
+) -> persica_status {
+    call(|| {
+        let heap = &given(heap, "heap")?.0;
+        // SAFETY: the header's rule for pointers.
+        unsafe { Limits::set(limits, |wait| heap.limit_waits(wait)) }
+    })
 }
 
 /// This rank's part, which lives as long as `heap`.

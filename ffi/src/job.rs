@@ -164,6 +164,24 @@ pub unsafe extern "C" fn persica_job_barrier(
     })
 }
 
+/// Sets the time limit of each later collective call, and of attaching a handle: by `persica_handle_attach` or at its
+/// first use. A team or heap may have its own. Null lifts it. After a timeout, attaching and `persica_job_barrier` may
+/// be tried again. Any other collective call has failed for all ranks, and so do the later ones of that job, team or
+/// heap.
+///
+/// Order: none. Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn persica_job_limit_waits(
+    job: Option<&persica_job>,
+    limits: *const persica_limits,
+) -> persica_status {
+    call(|| {
+        let job = &given(job, "job")?.0;
+        // SAFETY: the header's rule for pointers.
+        unsafe { Limits::set(limits, |wait| job.limit_waits(wait)) }
+    })
+}
+
 /// Frees the job. The rank leaves once everything made from the job has been destroyed too.
 ///
 /// Order: leaving completes this rank's operations, and does not wait for what other ranks have yet to do.

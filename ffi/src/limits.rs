@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 
 use persica::Wait;
 use rustix::time::{ClockId, clock_gettime};
-use smallvec::SmallVec;
 
-use crate::arguments::{Growing, array, rank};
+use crate::arguments::{Growing, Ranks, array, rank};
 use crate::error::Result;
 
 /// A timeout that never passes.
 pub const PERSICA_FOREVER: u64 = 0xFFFF_FFFF_FFFF_FFFF;
 
-/// Limits on a wait. Start from `persica_timeout`. Wherever a call takes limits, null means none.
+/// Limits on a wait. Start from `persica_timeout`. Wherever a call takes limits, null means none. A thread's wait
+/// during which the process is stopped goes on afterwards for about the time that it had left.
 #[repr(C)]
 pub struct persica_limits {
     /// `sizeof(persica_limits)`.
@@ -39,8 +39,7 @@ unsafe impl Growing for persica_limits {
 pub(crate) struct Limits {
     timeout: Option<Duration>,
     deadline: Option<Instant>,
-    /// A stencil's 26 neighbours need no allocation.
-    senders: Option<SmallVec<[usize; 32]>>,
+    senders: Option<Ranks>,
 }
 
 impl Limits {
@@ -70,6 +69,19 @@ impl Limits {
         let Self { timeout, deadline, .. } = unsafe { Self::read(limits) }?;
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         Ok(timeout.into_iter().chain(left).min())
+    }
+
+    /// For limits that are kept for later calls.
+    ///
+    /// # Safety
+    /// As for [`timeout`](Self::timeout).
+    pub(crate) unsafe fn set(limits: *const persica_limits, set: impl FnOnce(Wait<'_>)) -> Result {
+        let set = |wait: Wait<'_>| {
+            set(wait);
+            Ok(())
+        };
+        // SAFETY: the caller's promise is passed on.
+        unsafe { Self::with(limits, set) }
     }
 
     /// For a wait for signals.

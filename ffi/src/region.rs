@@ -63,8 +63,22 @@ pub extern "C" fn persica_region_alloc(
     create(region, || Ok(persica_region(given(job, "job")?.0.alloc(len, memory.check()?)?)))
 }
 
+/// Like `persica_region_alloc`, for a region that handles can only read. This rank writes it as any other.
+///
+/// Order: on a GPU, CUDA may wait for running kernels. Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn persica_region_alloc_read_only(
+    job: Option<&persica_job>,
+    len: usize,
+    memory: persica_memory,
+    region: Option<&mut MaybeUninit<*mut persica_region>>,
+) -> persica_status {
+    create(region, || Ok(persica_region(given(job, "job")?.0.alloc_read_only(len, memory.check()?)?)))
+}
+
 /// Makes a region of the caller's `len` bytes at `start`, which on a GPU is the device pointer. They stay
-/// readable and writable until `persica_region_destroy` has returned.
+/// readable and writable until `persica_region_destroy` has returned. Memory that is not of the kind named, or host
+/// memory that is read-only, is refused.
 ///
 /// Order: none. Threads: any.
 #[unsafe(no_mangle)]
@@ -79,6 +93,25 @@ pub unsafe extern "C" fn persica_region_register(
         let (job, memory) = (given(job, "job")?, memory.check()?);
         // SAFETY: the caller's promise is passed on.
         Ok(persica_region(unsafe { job.0.register_raw(start.cast(), len, memory) }?))
+    })
+}
+
+/// Like `persica_region_register`, for memory that no call of any rank may write, such as a file that is mapped
+/// read-only.
+///
+/// Order: none. Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn persica_region_register_read_only(
+    job: Option<&persica_job>,
+    start: *const c_void,
+    len: usize,
+    memory: persica_memory,
+    region: Option<&mut MaybeUninit<*mut persica_region>>,
+) -> persica_status {
+    create(region, || {
+        let (job, memory) = (given(job, "job")?, memory.check()?);
+        // SAFETY: the caller's promise is passed on.
+        Ok(persica_region(unsafe { job.0.register_read_only(start.cast(), len, memory) }?))
     })
 }
 

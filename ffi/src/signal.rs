@@ -8,7 +8,7 @@ use zerocopy::TryFromBytes;
 
 use self::persica_until_kind::*;
 use self::persica_update_kind::*;
-use crate::arguments::{given, known, offer};
+use crate::arguments::{given, known, offer, rank_list};
 use crate::boundary::{call, create, destroy};
 use crate::error::{Result, persica_status};
 use crate::job::persica_job;
@@ -188,14 +188,38 @@ pub extern "C" fn persica_signal_test(
     done: Option<&mut MaybeUninit<bool>>,
     value: Option<&mut MaybeUninit<u64>>,
 ) -> persica_status {
-    call(|| {
-        let done = given(done, "answer")?.write(false);
-        if let Some(found) = signal.signal()?.test(until.check()?)? {
-            *done = true;
-            offer(value, found);
-        }
-        Ok(())
-    })
+    call(|| answer(done, value, || Ok(signal.signal()?.test(until.check()?)?)))
+}
+
+/// Like `persica_signal_test`, for a signal that is expected from the `count` ranks `senders`. The loss of another rank
+/// is no error.
+///
+/// Order: if it is as wanted, as `persica_signal_wait`. Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn persica_signal_test_from(
+    signal: persica_local,
+    until: persica_until,
+    senders: *const c_int,
+    count: usize,
+    done: Option<&mut MaybeUninit<bool>>,
+    value: Option<&mut MaybeUninit<u64>>,
+) -> persica_status {
+    // SAFETY: the header's rule for pointers.
+    let senders = || unsafe { rank_list(senders, count) };
+    call(|| answer(done, value, || Ok(signal.signal()?.test_from(until.check()?, &senders()?)?)))
+}
+
+fn answer(
+    done: Option<&mut MaybeUninit<bool>>,
+    value: Option<&mut MaybeUninit<u64>>,
+    test: impl FnOnce() -> Result<Option<u64>>,
+) -> Result {
+    let done = given(done, "answer")?.write(false);
+    if let Some(found) = test()? {
+        *done = true;
+        offer(value, found);
+    }
+    Ok(())
 }
 
 /// Gives a signal's value now.
@@ -240,4 +264,17 @@ pub unsafe extern "C" fn persica_job_wait_for(
 #[unsafe(no_mangle)]
 pub extern "C" fn persica_job_poll(job: Option<&persica_job>) -> persica_status {
     call(|| Ok(given(job, "job")?.0.poll()?))
+}
+
+/// Like `persica_job_poll`, but fails only if one of the `count` ranks `senders` is lost, or all of them have left.
+///
+/// Order: none. Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn persica_job_poll_from(
+    job: Option<&persica_job>,
+    senders: *const c_int,
+    count: usize,
+) -> persica_status {
+    // SAFETY: the header's rule for pointers.
+    call(|| Ok(given(job, "job")?.0.poll_from(&unsafe { rank_list(senders, count) }?)?))
 }

@@ -5,12 +5,14 @@ use std::mem::MaybeUninit;
 
 use persica::Team;
 
-use crate::arguments::{self, array, given, int, natural};
+use crate::arguments::{self, given, int, natural, rank_list};
 use crate::boundary::{call, create, destroy, query};
-use crate::error::{Result, persica_status};
+use crate::error::persica_status;
 use crate::handle::{persica_handle, persica_handles};
 use crate::job::persica_job;
-use crate::region::persica_region;
+use crate::limits::{Limits, persica_limits};
+use crate::region::{persica_memory, persica_region};
+use crate::signal::persica_signals;
 
 /// Some of a job's ranks, numbered from 0, that make collective calls together.
 ///
@@ -19,13 +21,6 @@ use crate::region::persica_region;
 /// output undefined and the team broken: later calls give the same error.
 #[cfg_attr(true, repr(transparent))] // Out of cbindgen's sight, which would then not keep the type opaque.
 pub struct persica_team(pub(crate) Team);
-
-/// # Safety
-/// As for [`array`].
-unsafe fn rank_list(ranks: *const c_int, count: usize) -> Result<Vec<usize>> {
-    // SAFETY: the caller's promise is passed on.
-    unsafe { array(ranks, count, "ranks") }?.iter().map(|&rank| arguments::rank(rank)).collect()
-}
 
 /// The team of all ranks, which lives as long as `job`.
 ///
@@ -132,6 +127,36 @@ pub extern "C" fn persica_team_exchange(
     create(handles, || {
         let handles = given(team, "team")?.0.exchange(&given(region, "region")?.0)?;
         Ok(persica_handles(handles.into_iter().map(persica_handle).collect()))
+    })
+}
+
+/// Like `persica_signals_create_in`, among the members and by their numbers in the team. A thread that waits for one
+/// expects it from the members, so the loss of another rank does not end the wait.
+///
+/// Order: collective on `team`. Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn persica_team_signals(
+    team: Option<&persica_team>,
+    count: usize,
+    memory: persica_memory,
+    signals: Option<&mut MaybeUninit<*mut persica_signals>>,
+) -> persica_status {
+    create(signals, || Ok(persica_signals(given(team, "team")?.0.signals(count, memory.check()?)?)))
+}
+
+/// Sets the time limit of each later collective call on `team`, in place of the job's. Null goes back to the job's. A
+/// call that reaches it breaks the team for all members.
+///
+/// Order: none. Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn persica_team_limit_waits(
+    team: Option<&persica_team>,
+    limits: *const persica_limits,
+) -> persica_status {
+    call(|| {
+        let team = &given(team, "team")?.0;
+        // SAFETY: the header's rule for pointers.
+        unsafe { Limits::set(limits, |wait| team.limit_waits(wait)) }
     })
 }
 

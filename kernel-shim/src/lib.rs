@@ -3,11 +3,15 @@
 #![allow(unsafe_code)]
 
 pub mod cuda;
+pub mod fork;
+pub mod interrupt;
 pub mod limits;
 pub mod memory;
 pub mod pmix;
 mod prefetch;
 pub mod process;
+pub mod protection;
+pub mod quota;
 mod rows;
 pub mod socket;
 pub mod topology;

@@ -33,19 +33,70 @@ pub(crate) fn open_files_advice() -> String {
     format!("the open-file limit is {limit} and one more file is needed. Raise it with `ulimit -n`")
 }
 
-/// An error in words, with the limit and the remedy if files ran out.
+/// An error in words, with the limit or sandbox that may lie behind it, and the remedy.
 pub fn describe(cause: &io::Error) -> String {
-    match cause.raw_os_error() {
+    let limit = |resource, name: &str, flag: char| {
+        let bytes = getrlimit(resource).current?;
+        Some(format!("the {name} limit is {} (`ulimit -{flag}`)", Size(bytes)))
+    };
+    let memory = || [limit(Resource::As, "address-space", 'v'), limit(Resource::Data, "data", 'd')];
+    let suspects: Vec<_> = match cause.raw_os_error() {
         // The same limit bounds the descriptors that a user has on their way through Unix sockets.
-        Some(libc::EMFILE | libc::ETOOMANYREFS) => open_files_advice(),
-        _ => cause.to_string(),
-    }
+        Some(libc::EMFILE | libc::ETOOMANYREFS) => return open_files_advice(),
+        Some(libc::EFBIG) => vec![limit(Resource::Fsize, "file-size", 'f')],
+        Some(libc::ENOMEM) => memory().into(),
+        // No call of ours fails for having to wait, so this is a thread that was refused, or its stack.
+        Some(libc::EAGAIN) => [Some(threads_advice())].into_iter().chain(memory()).collect(),
+        Some(libc::EPERM | libc::EACCES | libc::ENOSYS | libc::EAFNOSUPPORT) => {
+            let is_filtered = status("Seccomp:").is_some_and(|mode| mode != 0);
+            vec![is_filtered.then(|| "a seccomp filter is in force, and may forbid the call".into())]
+        }
+        _ => Vec::new(),
+    };
+    Vec::from_iter([cause.to_string()].into_iter().chain(suspects.into_iter().flatten())).join("; ")
 }
 
-/// Says what was `tried`, keeping the error's kind, and adds the remedy if files ran out.
-pub(crate) fn explain(tried: impl fmt::Display, cause: impl Into<io::Error>) -> io::Error {
+fn threads_advice() -> String {
+    let limit = getrlimit(Resource::Nproc).current.map_or("unlimited".into(), |limit| limit.to_string());
+    format!("the limit on threads is {limit} (`ulimit -u`), and a control group's pids.max may be lower")
+}
+
+/// Whether a sandbox or a limit rules the call out for good, so that only another way can help.
+pub fn is_forbidden(cause: &io::Error) -> bool {
+    matches!(os_code(cause), Some(libc::EPERM | libc::EACCES | libc::ENOSYS | libc::EFBIG))
+}
+
+/// The operating system's code in `error`, or in any error that caused it.
+pub fn os_code(error: &(dyn std::error::Error + 'static)) -> Option<i32> {
+    std::iter::successors(Some(error), |error| error.source())
+        .find_map(|error| error.downcast_ref::<io::Error>()?.raw_os_error())
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct Reworded {
+    message: String,
+    source: io::Error,
+}
+
+/// An error with other words, and with the kind and code of `source`.
+pub fn reword(message: String, source: impl Into<io::Error>) -> io::Error {
+    let source = source.into();
+    io::Error::new(source.kind(), Reworded { message, source })
+}
+
+/// Says what was `tried`, and [describes](describe) the cause.
+pub fn explain(tried: impl fmt::Display, cause: impl Into<io::Error>) -> io::Error {
     let cause = cause.into();
-    io::Error::new(cause.kind(), format!("cannot {tried}: {}", describe(&cause)))
+    reword(format!("cannot {tried}: {}", describe(&cause)), cause)
+}
+
+/// Fails as making a file of `len` bytes would, but without the `SIGXFSZ` that ends the process.
+pub fn check_file_size(len: u64) -> io::Result<()> {
+    match getrlimit(Resource::Fsize).current {
+        Some(limit) if len > limit => Err(io::Error::from_raw_os_error(libc::EFBIG)),
+        _ => Ok(()),
+    }
 }
 
 /// Names the locked-memory limit, its use, what is `needed` and the remedy.
@@ -61,9 +112,13 @@ pub(crate) fn locked_memory_advice(limit: u64, needed: u64) -> String {
 
 /// What the kernel's RDMA core counts against the locked-memory limit.
 fn pinned_bytes() -> Option<u64> {
+    status("VmPin:")?.checked_mul(1024)
+}
+
+/// The number after `field` in the kernel's account of this process.
+pub(crate) fn status(field: &str) -> Option<u64> {
     let status = fs::read_to_string("/proc/self/status").ok()?;
-    let value = status.lines().find_map(|line| line.strip_prefix("VmPin:"))?;
-    value.trim().strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024)
+    status.lines().find_map(|line| line.strip_prefix(field))?.split_whitespace().next()?.parse().ok()
 }
 
 /// Shows a byte count in the largest binary unit that it reaches.
@@ -93,7 +148,9 @@ mod tests {
     #[test]
     fn running_out_of_files_names_the_limit_and_the_remedy() {
         for code in [libc::EMFILE, libc::ETOOMANYREFS] {
-            let message = explain("open it", io::Error::from_raw_os_error(code)).to_string();
+            let error = explain("start", explain("open it", io::Error::from_raw_os_error(code)));
+            assert_eq!(os_code(&error), Some(code));
+            let message = error.to_string();
             assert!(message.contains(&format!("limit is {}", open_files().unwrap())), "{message}");
             assert!(message.contains("ulimit -n"), "{message}");
         }

@@ -1,13 +1,17 @@
 //! Host memory: private mappings, and sealed memory files that processes of one host can share.
 
-use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+mod room;
 
-use memmap2::{MmapOptions, MmapRaw};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::{io, ptr};
+
 use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 
+pub use self::room::Need;
+use self::room::Place;
 use crate::Window;
-use crate::limits::{Size, explain};
+use crate::limits::{Size, check_file_size, explain, reword};
+use crate::process::off_standard_streams;
 
 /// The size of the host's pages, in bytes.
 pub fn page_size() -> usize {
@@ -34,68 +38,135 @@ pub fn use_huge_pages(memory: Window<'_>) {
 /// Page-aligned memory that is unmapped on drop.
 #[derive(Debug)]
 pub struct Mapping {
-    /// The bytes, and any slack that was needed to align them.
-    whole: MmapRaw,
-    offset: usize,
+    address: usize,
     len: usize,
+    _place: Place,
+}
+
+/// Where a mapping is to lie: with its page number `page` at a multiple of `bytes`, rounded up to a power of two.
+#[derive(Clone, Copy, Default)]
+pub struct Alignment {
+    /// The page that is aligned, counted from 0.
+    pub page: usize,
+    /// To how many bytes.
+    pub bytes: usize,
 }
 
 impl Mapping {
     /// Maps `len` zeroed bytes that no other process sees.
     pub fn private(len: usize) -> io::Result<Self> {
+        Self::private_aligned(len, Alignment::default())
+    }
+
+    /// Like [`private`](Self::private), at a chosen alignment.
+    pub fn private_aligned(len: usize, alignment: Alignment) -> io::Result<Self> {
         check_fits_in_memory(len)?;
-        let map = MmapOptions::new().len(len).map_anon();
-        map.map(|map| Self { whole: map.into(), offset: 0, len }).map_err(|cause| cannot_map(len, cause))
+        Self::new(None, len, alignment, Need::Required).map_err(|cause| cannot_map(len, cause))
     }
 
     /// Maps the first `len` bytes of a [`SharedFile`], ours or another process's. `fd` may then be closed.
     ///
     /// A file that is too short, or could become so, is refused: touching it would raise `SIGBUS`.
     pub fn shared(fd: BorrowedFd<'_>, len: usize) -> io::Result<Self> {
-        Self::shared_with_slack(fd, len, 0)
+        Self::shared_aligned(fd, len, Alignment::default(), Need::Required)
     }
 
-    /// Like [`shared`](Self::shared), with the file's page number `page` at a multiple of `alignment`, which is
-    /// rounded up to a power of two.
-    pub fn shared_aligned(fd: BorrowedFd<'_>, len: usize, page: usize, alignment: usize) -> io::Result<Self> {
-        let alignment =
-            alignment.max(page_size()).checked_next_power_of_two().ok_or(io::ErrorKind::OutOfMemory)?;
-        let mut mapping = Self::shared_with_slack(fd, len, alignment - page_size())?;
-        let address = mapping.whole.as_ptr().addr().wrapping_add(page.wrapping_mul(page_size()));
-        mapping.offset = address.wrapping_neg() % alignment;
-        if mapping.offset > 0 && len > 0 {
-            let (start, access) = (mapping.window().as_ptr().cast(), libc::PROT_READ | libc::PROT_WRITE);
-            // SAFETY: it replaces only pages of `whole`, which nothing has seen and whose drop unmaps them.
-            let placed = unsafe {
-                libc::mmap(start, len, access, libc::MAP_SHARED | libc::MAP_FIXED, fd.as_raw_fd(), 0)
-            };
-            if placed == libc::MAP_FAILED {
-                return Err(cannot_map(len, io::Error::last_os_error()));
-            }
-        }
-        Ok(mapping)
-    }
-
-    fn shared_with_slack(fd: BorrowedFd<'_>, len: usize, slack: usize) -> io::Result<Self> {
+    /// Like [`shared`](Self::shared), at a chosen alignment.
+    pub fn shared_aligned(
+        fd: BorrowedFd<'_>,
+        len: usize,
+        alignment: Alignment,
+        need: Need,
+    ) -> io::Result<Self> {
         let refuse = |reason| cannot_map(len, io::Error::new(io::ErrorKind::InvalidInput, reason));
         if !fs::fcntl_get_seals(fd).is_ok_and(|seals| seals.contains(SealFlags::SHRINK)) {
             return Err(refuse("the file is not sealed against shrinking".into()));
         }
         let size = fs::fstat(fd).map_err(|cause| cannot_map(len, cause.into()))?.st_size;
-        if usize::try_from(size).is_ok_and(|size| size >= len) {
-            let whole = MmapOptions::new().len(len.saturating_add(slack)).map_raw(&fd);
-            whole.map(|whole| Self { whole, offset: 0, len }).map_err(|cause| cannot_map(len, cause))
-        } else {
-            Err(refuse(format!("the file holds only {size} bytes")))
+        if !usize::try_from(size).is_ok_and(|size| size >= len) {
+            return Err(refuse(format!("the file holds only {size} bytes")));
         }
+        Self::new(Some(fd), len, alignment, need).map_err(|cause| cannot_map(len, cause))
+    }
+
+    fn new(file: Option<BorrowedFd<'_>>, len: usize, alignment: Alignment, need: Need) -> io::Result<Self> {
+        const PRIVATE: libc::c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        let too_large = || io::Error::from_raw_os_error(libc::ENOMEM);
+        let multiple = alignment.bytes.max(page_size()).checked_next_power_of_two().ok_or_else(too_large)?;
+        let pages = len.max(1).checked_next_multiple_of(page_size()).ok_or_else(too_large)?;
+        let slack = multiple - page_size();
+        let reserved = pages.checked_add(slack).ok_or_else(too_large)?;
+        let place = Place::take(pages, need, file.is_none())?;
+        let (flags, fd) = file.map_or((PRIVATE, -1), |file| (libc::MAP_SHARED, file.as_raw_fd()));
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: each call makes a new mapping, or replaces or unmaps a part of one that nothing else has seen.
+        let address = unsafe {
+            if slack == 0 {
+                map(0, pages, access, flags, fd)?
+            } else {
+                let start = map(0, reserved, libc::PROT_NONE, PRIVATE, -1)?;
+                let before = start.wrapping_add(alignment.page * page_size()).wrapping_neg() % multiple;
+                let placed = map(start + before, pages, access, flags | libc::MAP_FIXED, fd);
+                let address = placed.inspect_err(|_| unmap(start, reserved))?;
+                unmap(start, before);
+                unmap(address + pages, slack - before);
+                address
+            }
+        };
+        Ok(Self { address, len, _place: place })
+    }
+
+    /// Keeps the bytes out of this process's core file, which would hold every page, touched or not.
+    pub fn leave_out_of_cores(&self) {
+        self.advise(libc::MADV_DONTDUMP);
+    }
+
+    /// Keeps a child of `fork` from having the mapping.
+    ///
+    /// # Safety
+    /// No such child uses or drops this value.
+    pub unsafe fn leave_out_of_children(&self) {
+        self.advise(libc::MADV_DONTFORK);
+    }
+
+    /// Nothing depends on it, so a sandbox may refuse it.
+    fn advise(&self, advice: libc::c_int) {
+        // SAFETY: the range is this mapping, and no advice that is given here changes what it holds.
+        unsafe { libc::madvise(ptr::with_exposed_provenance_mut(self.address), self.len, advice) };
     }
 
     /// The mapped bytes.
     #[inline]
     pub fn window(&self) -> Window<'_> {
-        // SAFETY: the bytes stay mapped, readable and writable, until `self` is dropped, and a raw map
-        // hands out no reference to them.
-        unsafe { Window::from_raw(self.whole.as_mut_ptr().add(self.offset), self.len) }
+        // SAFETY: the bytes stay mapped, readable and writable, until `self` is dropped, and nothing
+        // hands out a reference to them.
+        unsafe { Window::from_raw(ptr::with_exposed_provenance_mut(self.address), self.len) }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: no window outlives `self`.
+        unsafe { unmap(self.address, self.len.max(1)) };
+    }
+}
+
+/// # Safety
+/// With `MAP_FIXED`, nothing uses the range.
+unsafe fn map(at: usize, len: usize, access: i32, flags: i32, fd: i32) -> io::Result<usize> {
+    // SAFETY: the caller's promise.
+    match unsafe { libc::mmap(ptr::with_exposed_provenance_mut(at), len, access, flags, fd, 0) } {
+        libc::MAP_FAILED => Err(io::Error::last_os_error()),
+        start => Ok(start.expose_provenance()),
+    }
+}
+
+/// # Safety
+/// Nothing uses the range.
+unsafe fn unmap(at: usize, len: usize) {
+    if len > 0 {
+        // SAFETY: the caller's promise.
+        unsafe { libc::munmap(ptr::with_exposed_provenance_mut(at), len) };
     }
 }
 
@@ -107,13 +178,19 @@ impl SharedFile {
     /// Creates a file of `len` bytes. `name` only labels it in `/proc`.
     pub fn create(name: &str, len: usize) -> io::Result<Self> {
         check_fits_in_memory(len)?;
-        let create = || -> rustix::io::Result<Self> {
-            let fd = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-            fs::ftruncate(&fd, len as u64)?;
-            fs::fcntl_add_seals(&fd, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-            Ok(Self(fd))
+        let failed = |call: &str, cause: io::Error| {
+            explain(format_args!("create {} of shared memory: {call}", Size(len as u64)), cause)
         };
-        create().map_err(|cause| explain(format_args!("create {} of shared memory", Size(len as u64)), cause))
+        check_file_size(len as u64).map_err(|cause| failed("ftruncate", cause))?;
+        let fd = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING);
+        let fd = fd
+            .map_err(Into::into)
+            .and_then(off_standard_streams)
+            .map_err(|cause| failed("memfd_create", cause))?;
+        fs::ftruncate(&fd, len as u64).map_err(|cause| failed("ftruncate", cause.into()))?;
+        fs::fcntl_add_seals(&fd, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)
+            .map_err(|cause| failed("fcntl", cause.into()))?;
+        Ok(Self(fd))
     }
 
     /// Gives a range's pages back to the system. Every mapping of them stays valid, and reads zeros.
@@ -139,14 +216,18 @@ fn cannot_map(len: usize, cause: io::Error) -> io::Error {
 
 /// Pages are found only when first touched, and a shortage then kills the process.
 fn check_fits_in_memory(len: usize) -> io::Result<()> {
-    let system = rustix::system::sysinfo();
+    // SAFETY: all zeros is a valid `sysinfo`, and the call only fills it.
+    let (status, system) = unsafe {
+        let mut system: libc::sysinfo = std::mem::zeroed();
+        (libc::sysinfo(&raw mut system), system)
+    };
     let total = u64::saturating_add(system.totalram, system.totalswap).saturating_mul(system.mem_unit.into());
-    if len as u64 <= total {
+    if status != 0 || len as u64 <= total {
         return Ok(());
     }
     let (len, total) = (Size(len as u64), Size(total));
     let message = format!("cannot allocate {len}: this host has {total} of memory and swap");
-    Err(io::Error::new(io::ErrorKind::OutOfMemory, message))
+    Err(reword(message, rustix::io::Errno::NOMEM))
 }
 
 #[cfg(test)]
@@ -187,7 +268,8 @@ mod tests {
         let file = SharedFile::create("test", 3 * page).unwrap();
         let bytes = Vec::from_iter((0..3 * page).map(|index| (index % 251) as u8));
         Mapping::shared(file.as_fd(), 3 * page).unwrap().window().write(&bytes);
-        let mapping = Mapping::shared_aligned(file.as_fd(), 3 * page, 1, alignment).unwrap();
+        let wish = Alignment { page: 1, bytes: alignment };
+        let mapping = Mapping::shared_aligned(file.as_fd(), 3 * page, wish, Need::Required).unwrap();
         assert_eq!((mapping.window().as_ptr().addr() + page) % alignment, 0);
         assert_eq!(contents(mapping.window()), bytes);
     }

@@ -1,14 +1,18 @@
 //! What a launcher and its ranks need of processes and signals, beyond the standard library.
 
 use std::ffi::c_int;
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::{io, mem, ptr};
 
 use libloading::os::unix::Library;
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
+
+/// The lowest descriptor that is not stdin, stdout or stderr.
+const FIRST_OTHER: RawFd = 3;
 
 /// Has the kernel kill the process that `command` starts when the thread that started it ends.
 pub fn die_with_parent(command: &mut Command) {
@@ -62,11 +66,32 @@ pub fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
 /// A copy of a descriptor that this process was started with. The original stays open.
 pub fn copy_inherited(fd: RawFd) -> io::Result<OwnedFd> {
     // SAFETY: the call accepts any number, and leaves the descriptor of that number as it is.
-    match unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 0) } {
+    match unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, FIRST_OTHER) } {
         -1 => Err(io::Error::last_os_error()),
         // SAFETY: the copy is new, so nobody else owns it.
         copy => Ok(unsafe { OwnedFd::from_raw_fd(copy) }),
     }
+}
+
+/// A descriptor that acts as a closed one does: reads and writes fail with `EBADF`, and `exec` does not pass it on.
+pub(crate) fn open_placeholder() -> io::Result<OwnedFd> {
+    Ok(rustix::fs::open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
+}
+
+/// Takes for good the numbers of any standard streams that are closed.
+///
+/// Otherwise a descriptor of ours or of a driver would get one, and with it all that the program prints.
+pub fn hold_closed_standard_streams() {
+    while let Some(placeholder) = open_placeholder().ok().filter(|fd| fd.as_raw_fd() < FIRST_OTHER) {
+        mem::forget(placeholder);
+    }
+}
+
+/// Moves a new descriptor that has got the number of a standard stream, which the program has closed since it joined.
+pub fn off_standard_streams<T: Into<OwnedFd> + From<OwnedFd>>(new: T) -> io::Result<T> {
+    let fd: OwnedFd = new.into();
+    Ok(if fd.as_raw_fd() < FIRST_OTHER { rustix::io::fcntl_dupfd_cloexec(fd, FIRST_OTHER)? } else { fd }
+        .into())
 }
 
 /// Whether this process holds an MPI library, and has called `MPI_Init`.

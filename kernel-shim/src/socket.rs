@@ -9,12 +9,13 @@ use std::mem::{self, MaybeUninit};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
 use libc::{c_long, c_void};
-use rustix::io::retry_on_intr;
+use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 
+use crate::process::off_standard_streams;
 use crate::{Window, limits};
 
 /// The most pieces that one [`send`] takes.
@@ -114,6 +115,7 @@ pub fn receive_byte(fd: BorrowedFd<'_>) -> io::Result<Option<(u8, Option<OwnedFd
         RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
         _ => None,
     });
+    let attached = attached.map(off_standard_streams).transpose()?;
     Ok((message.bytes > 0).then_some((byte[0], attached)))
 }
 
@@ -144,13 +146,13 @@ pub fn receive_files(fd: BorrowedFd<'_>, files: &mut impl Extend<io::Result<Owne
         _ => None,
     });
     let mut arrived = rights.flatten();
-    files.extend((0..count[0]).map(|_| arrived.next().ok_or_else(dropped_descriptor)));
+    files.extend((0..count[0]).map(|_| off_standard_streams(arrived.next().ok_or_else(dropped_descriptor)?)));
     Ok(message.bytes > 0)
 }
 
 /// The kernel drops a descriptor that it cannot install.
 fn dropped_descriptor() -> io::Error {
-    io::Error::other(format!("cannot receive a file descriptor: {}", limits::open_files_advice()))
+    limits::explain("receive a file descriptor", Errno::MFILE)
 }
 
 #[inline]

@@ -8,6 +8,7 @@ use persica_kernel_shim::cuda;
 
 use crate::api::runtime::Runtime;
 use crate::collective::team::JobTeam;
+use crate::memory::Writers;
 use crate::{
     Chain, ChainBuilder, Counters, CpuWork, Error, Handle, Heap, JobId, Memory, Queue, QueueOptions, Region,
     Result, Settings, Signals, Stream, Team, Wait,
@@ -19,8 +20,10 @@ use crate::{
 /// operations, but does not wait for what other ranks have yet to do: meet at a [barrier](Self::barrier)
 /// first if they still need this rank's regions.
 ///
+/// In a child of `fork`, calls on the job and on all that was made from it are refused, and drops do nothing.
+///
 /// Every rank makes the *collective* calls ([`exchange`](Self::exchange), [`signals`](Self::signals),
-/// [`heap`](Self::heap) and [`barrier`](Self::barrier)) in the same order.
+/// [`heap`](Self::heap) and [`barrier`](Self::barrier)) in the same order, or else gets an [`Error::Mismatch`].
 pub struct Job {
     world: Team,
     collectives: JobTeam,
@@ -70,7 +73,8 @@ impl Job {
         all_gather: impl FnMut(&[u8], &mut [u8]) -> io::Result<()>,
     ) -> Result<Self> {
         let settings = settings.with_rank(rank, size)?;
-        Self::join_by_id(settings, &JobId::by_all_gather(rank, size, all_gather)?, rank, size)
+        let id = JobId::by_all_gather(&settings, rank, size, all_gather)?;
+        Self::join_by_id(settings, &id, rank, size)
     }
 
     /// This rank's number, from 0.
@@ -102,12 +106,19 @@ impl Job {
         Region::allocate(&self.runtime, len, memory)
     }
 
+    /// Like [`alloc`](Self::alloc), for a region that handles can only read. This rank writes it as any other.
+    pub fn alloc_read_only(&self, len: usize, memory: Memory) -> Result<Region> {
+        Region::allocate_with(&self.runtime, len, memory, 1, Writers::Owner)
+    }
+
     /// Makes a region of `bytes`, where they are. Ranks of the same host reach it through a ring.
     pub fn register(&self, bytes: Vec<u8>) -> Result<Region> {
         Region::adopt(&self.runtime, bytes)
     }
 
     /// Makes a region of memory that the caller keeps. For GPU memory, `start` is the device pointer.
+    ///
+    /// Memory that is not of the kind named, or host memory that is read-only, is refused.
     ///
     /// # Safety
     /// The `len` bytes at `start` are of the kind named, and stay readable and writable until the region
@@ -119,11 +130,19 @@ impl Job {
     /// it is freed, which the ranks of this host that have used it do in [`close_mappings`](Self::close_mappings).
     #[allow(unsafe_code)]
     pub unsafe fn register_raw(&self, start: *mut u8, len: usize, memory: Memory) -> Result<Region> {
-        if start.is_null() || start.addr().checked_add(len).is_none() {
-            return Err(Error::invalid(format!("{len} bytes at {start:p} cannot be memory")));
-        }
         // SAFETY: the caller's promise is passed on.
-        unsafe { Region::borrow(&self.runtime, start.expose_provenance() as u64, len, memory) }
+        unsafe { Region::borrow(&self.runtime, start, len, memory, Writers::AnyRank) }
+    }
+
+    /// Like [`register_raw`](Self::register_raw), for memory that no call of any rank may write, such as a file that is
+    /// mapped read-only.
+    ///
+    /// # Safety
+    /// As for [`register_raw`](Self::register_raw), except that the bytes need not be writable.
+    #[allow(unsafe_code)]
+    pub unsafe fn register_read_only(&self, start: *const u8, len: usize, memory: Memory) -> Result<Region> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { Region::borrow(&self.runtime, start, len, memory, Writers::Nobody) }
     }
 
     /// Attaches the region that `bytes`, from [`Region::handle`] on any rank, name.
@@ -135,7 +154,7 @@ impl Job {
     ///
     /// Each handle is attached when it is first used, so ranks that never talk cost nothing.
     pub fn exchange(&self, region: &Region) -> Result<Vec<Handle>> {
-        self.collectives.exchange(region)
+        self.collectives.call(|team| team.exchange(region))
     }
 
     /// Collective: makes `count` signals on this rank, all zero, and learns where the other ranks' are.
@@ -149,7 +168,7 @@ impl Job {
     /// them, with no CPU in between. A thread can wait for one too, slowly. They take no atomics, and a
     /// [set](crate::Update::Set) must not race with another rank's update.
     pub fn signals_in(&self, count: usize, memory: Memory) -> Result<Signals> {
-        Signals::new(&self.runtime, count, memory, |region| self.exchange(region))
+        self.collectives.call(|team| team.signals(count, memory))
     }
 
     /// The team of all ranks. Its calls are ordered among themselves, and not with the job's own.
@@ -168,7 +187,8 @@ impl Job {
 
     /// Collective: makes a symmetric heap of `len` zeros on every rank. All give the same length.
     pub fn heap(&self, len: usize, memory: Memory) -> Result<Heap> {
-        Heap::new(&self.runtime, self.world.of_all("heap"), len, memory)
+        let team = self.collectives.call(|team| team.for_heap())?;
+        Heap::new(team, len, memory)
     }
 
     /// Makes a queue. It is cheap, so each thread can have its own: it takes a small region only once it fetches
@@ -231,9 +251,17 @@ impl Job {
 
     /// Does any pending work once, for loops that poll memory. Fails if any rank is lost, or all others have left.
     pub fn poll(&self) -> Result<()> {
-        let progress = &self.runtime.progress;
-        let sender_error = progress.look(|worker| worker.sender_error(None));
-        progress.give_way_if_crowded();
+        self.poll_with(Wait::new())
+    }
+
+    /// Like [`poll`](Self::poll), but fails only if one of `senders` is lost, or all of them have left.
+    pub fn poll_from(&self, senders: &[usize]) -> Result<()> {
+        self.poll_with(Wait::new().senders(senders))
+    }
+
+    fn poll_with(&self, wait: Wait<'_>) -> Result<()> {
+        let sender_error = wait.poll(&self.runtime)?;
+        self.runtime.progress.give_way_if_crowded();
         sender_error.map_or(Ok(()), Err)
     }
 
@@ -246,7 +274,19 @@ impl Job {
 
     /// What this rank's CPU has done so far for its GPUs and for other ranks.
     pub fn cpu_work(&self) -> CpuWork {
+        if self.runtime.is_inherited() {
+            return CpuWork { host_requests: 0, target_cpu_operations: 0 };
+        }
         self.runtime.progress.peek().cpu_work()
+    }
+
+    /// Sets the time limit of each later collective call, and of attaching a handle: by [`attach`](Self::attach) or at its
+    /// first use. A [team](Team::limit_waits) or heap may have its own. `Wait::new()` lifts it, and senders are ignored.
+    ///
+    /// After [`Error::TimedOut`], attaching and the job's [`barrier`](Self::barrier) may be tried again. Any other
+    /// collective call has failed for all ranks, and so do the later ones of that job, team or heap.
+    pub fn limit_waits(&self, wait: Wait<'_>) {
+        self.runtime.limit.set(wait);
     }
 
     /// Collective: returns once every rank has called it.

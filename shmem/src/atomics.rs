@@ -130,7 +130,7 @@ unsafe fn perform_slowly<B: Bits>(
         call.not_null("fetch", fetch);
         on_gpu = target.world.on_gpu(fetch, len, call);
     }
-    if matches!(atomic, Atomic::Fetch) && on_gpu.is_none() && target.world.is_constant(dest, len) {
+    if matches!(atomic, Atomic::Fetch) && on_gpu.is_none() && target.is_constant(dest, len) {
         // SAFETY: the constant has been checked, and the program's buffer holds a word.
         return unsafe { keep(dest.cast::<B>().read(), old) };
     }

@@ -104,6 +104,7 @@ impl Remote {
 impl Target {
     #[inline]
     pub(crate) fn locate(self, address: *mut u8, len: usize) -> Remote {
+        self.world.check_exists_on(self.pe, address, self.call);
         let (segment, offset) = self.world.symmetric(address, len, self.call);
         let start = self.call.check(segment.map(self.pe));
         let mapped = start.filter(|_| !self.context.is_fenced.load(Ordering::Acquire));
@@ -117,7 +118,13 @@ impl Target {
     /// The same for bytes that are only read, which may be constants.
     #[inline]
     pub(crate) fn locate_source(self, address: *mut u8, len: usize) -> Result<Remote, *mut u8> {
-        if self.world.is_constant(address, len) { Err(address) } else { Ok(self.locate(address, len)) }
+        if self.is_constant(address, len) { Err(address) } else { Ok(self.locate(address, len)) }
+    }
+
+    /// Whether this PE's own copy of the bytes will do.
+    #[inline]
+    pub(crate) fn is_constant(self, address: *mut u8, len: usize) -> bool {
+        self.world.is_constant(address, len) && !self.world.executables.differs_on(self.pe)
     }
 
     #[inline]
@@ -213,7 +220,7 @@ pub(crate) fn create_in(handle: TeamHandle, options: i64, ctx: Out<'_, Ctx>, cal
 }
 
 pub(crate) fn destroy(ctx: Ctx, call: Call) {
-    if ctx != Ctx::INVALID {
+    if ctx != Ctx::INVALID && !crate::life::is_child() {
         let context = call.world().contexts.made.lock().remove(&ctx.0.addr());
         let unknown = || call.fail(format_args!("context {:p} is predefined, or destroyed already", ctx.0));
         context.unwrap_or_else(unknown).quiet(call);

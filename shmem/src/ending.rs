@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use persica::{Atomic, Job, Result, Signals, Until};
+use persica_kernel_shim::limits::explain;
 use persica_kernel_shim::process::without_signals;
 
 use crate::call::Call;
@@ -124,7 +125,7 @@ impl Watcher {
         let (alive, stopped) = mpsc::channel();
         let builder = thread::Builder::new().name("shmem-watcher".into());
         let thread = without_signals(|| builder.spawn(move || watch(&stopped)));
-        let thread = thread.unwrap_or_else(|error| call.fail(format_args!("cannot start a thread: {error}")));
+        let thread = thread.unwrap_or_else(|error| call.fail(explain("start a thread", error)));
         *WATCHER.lock() = Some(Self { alive, thread });
     }
 

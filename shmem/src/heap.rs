@@ -129,7 +129,7 @@ pub(crate) fn realloc(block: *mut u8, size: usize, call: Call) -> *mut u8 {
 }
 
 pub(crate) fn free(block: *mut u8, call: Call) {
-    if !block.is_null() {
+    if !block.is_null() && !life::is_child() {
         change_block(block, call, |heap, offset| heap.free(offset).map(|()| offset));
     }
 }

@@ -20,6 +20,7 @@ mod collectives;
 mod context;
 mod ending;
 mod heap;
+mod image;
 mod lane;
 mod life;
 mod lock;

@@ -25,10 +25,15 @@ pub(crate) fn identity() -> Option<(i32, i32)> {
     IDENTITY.get().copied()
 }
 
+/// Whether this process comes of a PE's `fork`. Its exit handlers may free what the PE has made, which does nothing.
+pub(crate) fn is_child() -> bool {
+    IS_CHILD.load(Ordering::Relaxed)
+}
+
 pub(crate) fn why_not_running() -> &'static str {
     match identity() {
         None => "called before shmem_init",
-        Some(_) if IS_CHILD.load(Ordering::Relaxed) => "called in a child of fork, which is not a PE",
+        Some(_) if is_child() => "called in a child of fork, which is not a PE",
         Some(_) => "called after shmem_finalize",
     }
 }

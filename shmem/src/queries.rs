@@ -24,7 +24,8 @@ pub(crate) fn pe_accessible(pe: i32, call: Call) -> i32 {
 
 pub(crate) fn addr_accessible(address: *mut u8, pe: i32, call: Call) -> i32 {
     let world = call.world();
-    pe_accessible(pe, call) & i32::from(world.find(address, 1).is_some() || world.is_constant(address, 1))
+    let is_symmetric = world.find(address, 1).is_some() || world.is_constant(address, 1);
+    pe_accessible(pe, call) & i32::from(is_symmetric && !world.is_lacking_on(pe as usize, address))
 }
 
 pub(crate) fn ptr(address: *mut u8, pe: i32, call: Call) -> *mut u8 {
@@ -36,6 +37,7 @@ pub(crate) fn team_ptr(team: TeamHandle, address: *mut u8, pe: i32, call: Call) 
     let mapped = || {
         let pe = team.get(call)?.members.job_rank(pe as usize).filter(|&pe| world.job.is_local(pe))?;
         match world.find(address, 1) {
+            _ if world.is_lacking_on(pe, address) => None,
             Some(_) if pe == world.job.rank() => Some(address),
             Some((segment, offset)) => Some(call.check(segment.map(pe))?.wrapping_add(offset)),
             None => world.is_constant(address, 1).then_some(address),

@@ -1,9 +1,8 @@
 //! A stretch of symmetric memory: a heap, or some of the program's static data.
 
-use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::sync::atomic::{AtomicPtr, Ordering};
-use std::{fmt, ptr, slice};
+use std::{fmt, ptr};
 
 use persica::{Handle, Heap, Job, Memory, Region, Result, Span};
 
@@ -25,7 +24,7 @@ impl Segment {
         Self::new(job, Backing::Heap(heap.into()))
     }
 
-    /// Collective: exposes one of the writable ranges of [`Image`].
+    /// Collective: exposes one of the writable ranges of [`Image`](crate::image::Image).
     pub(crate) fn of_data(job: &Job, range: &Range<usize>) -> Result<Self> {
         let start = ptr::with_exposed_provenance_mut(range.start);
         // SAFETY: the program's writable data lasts as long as the process.
@@ -110,49 +109,5 @@ impl fmt::Display for Segment {
             Backing::Data { .. } => "static data",
         };
         write!(f, "{name} is {:p} to {:p}", self.start, self.at(self.len - 1))
-    }
-}
-
-/// The addresses of the executable, whose variables are symmetric. Those of shared libraries are not.
-#[derive(Default)]
-pub(crate) struct Image {
-    pub(crate) writable: Vec<Range<usize>>,
-    pub(crate) constant: Vec<Range<usize>>,
-}
-
-impl Image {
-    pub(crate) fn of_program() -> Self {
-        unsafe extern "C" fn read_first(
-            object: *mut libc::dl_phdr_info,
-            _: usize,
-            image: *mut c_void,
-        ) -> c_int {
-            // SAFETY: the loader describes an object and its headers, and passes on the pointer given below.
-            unsafe {
-                let headers = slice::from_raw_parts((*object).dlpi_phdr, (*object).dlpi_phnum.into());
-                *image.cast::<Image>() = Image::read((*object).dlpi_addr, headers);
-            }
-            1
-        }
-        let mut image = Self::default();
-        // SAFETY: the callback is given the type that it expects.
-        unsafe { libc::dl_iterate_phdr(Some(read_first), (&raw mut image).cast()) };
-        image
-    }
-
-    fn read(base: u64, headers: &[libc::Elf64_Phdr]) -> Self {
-        let range =
-            |it: &libc::Elf64_Phdr| (base + it.p_vaddr) as usize..(base + it.p_vaddr + it.p_memsz) as usize;
-        // The loader makes this start of a writable segment read-only once it has relocated it.
-        let sealed = headers.iter().find(|header| header.p_type == libc::PT_GNU_RELRO).map_or(0..0, range);
-        let mut image = Self { writable: Vec::new(), constant: vec![sealed.clone()] };
-        for header in headers.iter().filter(|header| header.p_type == libc::PT_LOAD) {
-            let Range { start, end } = range(header);
-            let start = if sealed.contains(&start) { sealed.end } else { start };
-            let list =
-                if header.p_flags & libc::PF_W != 0 { &mut image.writable } else { &mut image.constant };
-            list.extend((start < end).then_some(start..end));
-        }
-        image
     }
 }

@@ -164,7 +164,7 @@ pub(crate) fn split_2d(
 }
 
 pub(crate) fn destroy(team: TeamHandle, call: Call) {
-    if team != TeamHandle::INVALID {
+    if team != TeamHandle::INVALID && !crate::life::is_child() {
         let doomed = call.world().teams.made.lock().remove(&team.0.addr());
         if doomed.is_none() {
             call.fail(format_args!("team {:p} is predefined, or destroyed already", team.0));

@@ -11,7 +11,8 @@ use crate::active_sets::ActiveSets;
 use crate::call::Call;
 use crate::context::Contexts;
 use crate::ending::Notices;
-use crate::segment::{Image, Segment};
+use crate::image::{Image, Likeness};
+use crate::segment::Segment;
 use crate::teams::Teams;
 
 static WORLD: AtomicPtr<World> = AtomicPtr::new(ptr::null_mut());
@@ -25,6 +26,7 @@ pub(crate) struct World {
     pub(crate) gpu_heap: OnceLock<Segment>,
     data: Vec<Segment>,
     constants: Vec<Range<usize>>,
+    pub(crate) executables: Likeness,
     pub(crate) notices: Notices,
     pub(crate) thread_level: i32,
     pub(crate) job: Job,
@@ -34,11 +36,28 @@ impl World {
     pub(crate) fn join(job: Job, heap_len: usize, thread_level: i32) -> Result<Self> {
         let (notices, image) = (Notices::new(&job)?, Image::of_program());
         let heap = Segment::of_heap(&job, job.heap(heap_len, Memory::Host)?);
+        let executables = image.compare(&job)?;
         let data = image.writable.iter().map(|range| Segment::of_data(&job, range)).collect::<Result<_>>()?;
+        // Another executable may have more ranges, and each exchange takes every PE.
+        for _ in image.writable.len()..executables.most_ranges {
+            job.world().exchange(&job.register(Vec::new())?)?;
+        }
         let active_sets = ActiveSets::new(job.world().allreduce_one(thread_level, Operator::Max)?);
         let (contexts, teams, gpu_heap) = (Contexts::new(&job), Teams::new(&job)?, OnceLock::new());
         let constants = image.constant;
-        Ok(Self { contexts, teams, active_sets, heap, gpu_heap, data, constants, notices, thread_level, job })
+        Ok(Self {
+            contexts,
+            teams,
+            active_sets,
+            heap,
+            gpu_heap,
+            data,
+            constants,
+            executables,
+            notices,
+            thread_level,
+            job,
+        })
     }
 
     pub(crate) fn publish(self) -> &'static Self {
@@ -86,6 +105,24 @@ impl World {
         }
     }
 
+    /// Whether `address` is in the executable, and so means nothing on a PE that has another.
+    #[inline]
+    pub(crate) fn is_lacking_on(&self, pe: usize, address: *mut u8) -> bool {
+        self.executables.differs_on(pe)
+            && (self.is_constant(address, 1)
+                || self.data.iter().any(|data| data.offset(address, 1).is_some()))
+    }
+
+    #[inline]
+    pub(crate) fn check_exists_on(&self, pe: usize, address: *mut u8, call: Call) {
+        if self.is_lacking_on(pe, address) {
+            call.fail(format_args!(
+                "address {address:p} is static data, and PE {pe} runs another executable. Give every PE the same \
+                 build, or keep the variable in the heap"
+            ))
+        }
+    }
+
     /// Checks a variable that this PE's CPU is to watch.
     #[inline(always)]
     pub(crate) fn watchable(&self, address: *mut u8, len: usize, width: usize, call: Call) {
@@ -102,7 +139,7 @@ impl World {
         Vec::from_iter(self.segments().map(Segment::to_string)).join(", ")
     }
 
-    /// Whether these are read-only bytes of the executable. Every PE has the same, so they are read here.
+    /// Whether these are read-only bytes of the executable. Every PE that runs it has the same, so they are read here.
     pub(crate) fn is_constant(&self, address: *mut u8, len: usize) -> bool {
         self.constants
             .iter()

@@ -42,7 +42,8 @@ fn machine(host: &Host) -> String {
     format!("Linux {}, {machine}{}", host.kernel, container.unwrap_or_default())
 }
 
-fn write_host(page: &mut Page, Survey { host, pci, settings, .. }: &Survey) {
+fn write_host(page: &mut Page, Survey { host, network, pci, settings, .. }: &Survey) {
+    let addresses = some_of(network.addresses.iter().map(|it| format!("{} ({})", it.interface, it.ip)));
     let locked = match host.max_locked_bytes.map(Size) {
         None => "unlimited".into(),
         Some(limit) if host.may_lock_more => format!("{limit}, but this user is exempt"),
@@ -52,6 +53,7 @@ fn write_host(page: &mut Page, Survey { host, pci, settings, .. }: &Survey) {
         ("System", machine(host)),
         ("Locked memory", locked),
         ("Open files", host.max_open_files.map_or("unlimited".into(), |files| files.to_string())),
+        ("TCP tries", if addresses.is_empty() { "no address".into() } else { addresses }),
     ];
     if pci.iter().any(|device| device.kind != Kind::Efa) {
         fields.extend([("IOMMU", iommu(pci)), ("ACS", acs(host, pci))]);

@@ -1,6 +1,6 @@
 //! A job's report, as text whose length does not grow with a large job.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 use std::iter::once;
 
@@ -30,6 +30,7 @@ pub fn render(report: &Report) -> String {
             write_absentees(&mut page, &absent);
         }
     }
+    write_interfaces(&mut page, &report.trials.pairs);
     write_advice(&mut page, &report.hosts);
     write_verdict(&mut page, report);
     page.0
@@ -115,6 +116,17 @@ fn write_pairs(page: &mut Page, pairs: &[&Pair], ranks: usize) {
     }
 }
 
+fn write_interfaces(page: &mut Page, pairs: &[Pair]) {
+    let interfaces = grouped(pairs.iter().filter_map(|pair| Some((pair.interface.as_ref()?, pair.from))));
+    if !interfaces.is_empty() {
+        page.heading("TCP (PERSICA_INTERFACE chooses the interface)");
+    }
+    write_reasons(page, "", interfaces, |interface, ranks| {
+        let ranks = Vec::from_iter(BTreeSet::from_iter(ranks.iter().copied()));
+        format!("on {interface}: {}", name_ranks(&ranks))
+    });
+}
+
 fn write_absentees(page: &mut Page, absent: &[&Absentee]) {
     for (failed, absent) in grouped(absent.iter().map(|absentee| (absentee.failed, absentee))) {
         let reasons = grouped(absent.iter().map(|absentee| (&absentee.reason, absentee.rank)));
@@ -166,6 +178,7 @@ fn a_thousand_ranks_with_a_thousand_reasons_fit_on_a_page() {
             transport,
             mechanism,
             reason,
+            interface: Some("eth0".into()),
             problem,
         });
         report.hosts.push(Host {

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use persica::{Error, Handle, Job, Memory, Path, Region};
+use persica::survey::interface_to;
+use persica::{Error, Handle, Job, Memory, Path, Region, Transport};
 use serde::{Deserialize, Serialize};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
@@ -35,6 +36,8 @@ pub struct Pair {
     pub transport: Option<String>,
     pub mechanism: Option<String>,
     pub reason: Option<String>,
+    /// The one by which it leaves `from`, if the transport is TCP.
+    pub interface: Option<String>,
     pub problem: Option<String>,
 }
 
@@ -144,7 +147,9 @@ pub fn run(
                 transfer(job, &region, &handles[to], Direction::Get, patience)?;
                 check(&region, to, "get")
             });
-            trials.pairs.push(Pair::new(me, to, kind, path.ok(), moved));
+            let is_tcp = path.as_ref().is_ok_and(|path| path.transport == Transport::Tcp);
+            let interface = is_tcp.then(|| interface_to(job, to)).flatten();
+            trials.pairs.push(Pair { interface, ..Pair::new(me, to, kind, path.ok(), moved) });
         }
         job.barrier()?;
         if let Some(pair) = trials.pairs.last_mut().filter(|pair| both_have(to) && pair.problem.is_none()) {
@@ -176,6 +181,7 @@ impl Pair {
             transport: path.as_ref().map(|path| path.transport.to_string()),
             mechanism: path.as_ref().map(|path| path.mechanism.to_string()),
             reason: path.map(|path| path.reason),
+            interface: None,
             problem: outcome.unwrap_or_else(|error| Some(error.to_string())),
         }
     }

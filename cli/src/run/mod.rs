@@ -28,8 +28,8 @@ pub use supervisor::Supervise;
 /// A job to start.
 #[derive(Args)]
 pub struct Launch {
-    /// The number of ranks
-    #[arg(short = 'n', long, value_name = "N", value_parser = job_size)]
+    /// The number of ranks. `-np` is the same
+    #[arg(short = 'n', long, alias = "np", value_name = "N", value_parser = job_size)]
     ranks: u32,
 
     /// Where each rank may run
@@ -48,6 +48,27 @@ enum Bind {
     Cores,
     /// On any allowed core
     None,
+}
+
+/// Makes mpirun's `-np` into `-n` among the options of `persica run`. The parser would take the `p` for a number.
+pub fn respell(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
+    let mut arguments = Vec::from_iter(arguments);
+    if let [_, command, options @ ..] = &mut arguments[..]
+        && command == "run"
+    {
+        let mut options = options.iter_mut();
+        while let Some(option) =
+            options.next().filter(|it| *it != "--" && it.as_encoded_bytes().starts_with(b"-"))
+        {
+            if option == "-np" {
+                *option = "-n".into();
+            }
+            if ["-n", "--np", "--ranks", "--bind"].iter().any(|takes_value| option == takes_value) {
+                options.next();
+            }
+        }
+    }
+    arguments
 }
 
 /// The library knows how many ranks a job may have.

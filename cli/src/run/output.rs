@@ -1,10 +1,11 @@
-//! Copying the ranks' output to ours, a whole line at a time.
+//! Copying the ranks' output to ours, a whole line at a time. Only a prompt or a progress bar goes unfinished.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 
 /// A line that is longer than this is passed on in pieces, so that memory stays bounded.
@@ -12,6 +13,12 @@ const LONGEST_LINE: usize = 16 << 20;
 
 /// What a pipe holds by default.
 const READ_SIZE: usize = 64 << 10;
+
+/// How long a line may stay unfinished before it is taken for a prompt, and shown.
+const PROMPT_AFTER: Duration = Duration::from_millis(100);
+
+/// C's streams write to a pipe in multiples of this, when a buffer fills. Such a write can end anywhere in a line.
+const STDIO_BLOCK: usize = 4096;
 
 /// One of our two outputs.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,6 +39,9 @@ struct Source {
     stream: Stream,
     /// The start of a line whose end has not arrived.
     held: Vec<u8>,
+    held_since: Instant,
+    /// How much has been read since nothing was held.
+    run_len: usize,
 }
 
 impl Output {
@@ -41,6 +51,8 @@ impl Output {
             pipe: pipe.into().into(),
             stream,
             held: Vec::new(),
+            held_since: Instant::now(),
+            run_len: 0,
         });
     }
 
@@ -59,10 +71,17 @@ impl Output {
         while self.sources.last().is_some_and(|last| last.id == notices_id) {
             let mut fds: Vec<_> =
                 self.sources.iter().map(|source| PollFd::new(&source.pipe, PollFlags::IN)).collect();
-            retry_on_intr(|| poll(&mut fds, None))?;
+            let due = self.sources.iter().filter_map(Source::prompt_due).min();
+            let left =
+                due.and_then(|due| Timespec::try_from(due.saturating_duration_since(Instant::now())).ok());
+            retry_on_intr(|| poll(&mut fds, left.as_ref()))?;
             let mut ready = fds.iter().map(|fd| !fd.revents().is_empty()).collect::<Vec<_>>().into_iter();
             self.sources.retain_mut(|source| {
-                let open = ready.next() != Some(true) || source.advance(&mut buffer, &mut sinks) > 0;
+                let has_more = ready.next() == Some(true);
+                if !has_more && source.prompt_due().is_some_and(|due| due <= Instant::now()) {
+                    source.release(source.held.len(), &mut sinks);
+                }
+                let open = !has_more || source.advance(&mut buffer, &mut sinks) > 0;
                 open && (sinks.works(source.stream) || source.id == notices_id)
             });
         }
@@ -85,6 +104,13 @@ impl Source {
         let count = self.pipe.read(buffer).unwrap_or(0);
         let fresh = &buffer[..count];
         let complete = fresh.iter().rposition(|&byte| byte == b'\n').map(|last| self.held.len() + last + 1);
+        if self.held.is_empty() {
+            self.run_len = 0;
+        }
+        if self.held.is_empty() || complete.is_some() {
+            self.held_since = Instant::now();
+        }
+        self.run_len += count;
         self.held.extend_from_slice(fresh);
         match complete {
             Some(len) => self.release(len, sinks),
@@ -92,6 +118,14 @@ impl Source {
             None => {}
         }
         count
+    }
+
+    /// When to show what is held, if the rank has meant it to be seen.
+    fn prompt_due(&self) -> Option<Instant> {
+        let is_short =
+            self.held.len() < STDIO_BLOCK || self.held[self.held.len() - STDIO_BLOCK..].contains(&b'\r');
+        let is_meant = !self.held.is_empty() && is_short && !self.run_len.is_multiple_of(STDIO_BLOCK);
+        is_meant.then(|| self.held_since + PROMPT_AFTER)
     }
 
     fn release(&mut self, len: usize, sinks: &mut Sinks<'_>) {

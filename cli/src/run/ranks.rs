@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
+use persica_kernel_shim::limits;
 use rustix::io::Errno;
 use rustix::process::Pid;
 use rustix::rand::{GetRandomFlags, getrandom};
@@ -98,13 +99,15 @@ fn explain(launch: &Launch, rank: u32, error: &io::Error) -> NotStarted {
     let (message, exit_code) = match Errno::from_io_error(error) {
         Some(Errno::NOENT) => (format!("cannot run {program}: command not found"), 127),
         Some(Errno::MFILE) => {
-            let limit = persica_kernel_shim::limits::open_files().unwrap_or(u64::MAX);
+            let limit = limits::open_files().unwrap_or(u64::MAX);
             let need = 2 * launch.ranks + 32;
             let remedy =
                 format!("{} ranks need about {need}. Raise it with `ulimit -n {need}`.", launch.ranks);
             (format!("cannot start rank {rank}: the limit on open files is {limit}, and {remedy}"), 1)
         }
-        Some(Errno::AGAIN | Errno::NOMEM | Errno::NFILE) => (format!("cannot start rank {rank}: {error}"), 1),
+        Some(Errno::AGAIN | Errno::NOMEM | Errno::NFILE) => {
+            (format!("cannot start rank {rank}: {}", limits::describe(error)), 1)
+        }
         _ => (format!("cannot run {program}: {error}"), 126),
     };
     NotStarted { message, exit_code }

@@ -93,6 +93,11 @@ impl Stream {
         self.gpu.in_context(|| unsafe { call!(cuStreamSynchronize(self.raw)) })
     }
 
+    /// Keeps the drop from calling the driver, which a child of `fork` may not.
+    pub fn disown(&mut self) {
+        self.is_ours = false;
+    }
+
     pub(super) fn gpu(&self) -> &Arc<Gpu> {
         &self.gpu
     }

@@ -18,6 +18,8 @@ pub enum Access {
     Local,
     /// Also peers that know the remote key, to read and write.
     Remote,
+    /// Our own work requests and peers, only to read. The kernel then pins pages that are not writable too.
+    ReadOnly,
 }
 
 /// How memory is registered. An [`Access`] converts into one with no atomics and with strict ordering.
@@ -41,10 +43,13 @@ impl From<Access> for Options {
 
 impl Options {
     pub(super) fn flags(self) -> u32 {
-        let mut flags = sys::IBV_ACCESS_LOCAL_WRITE;
-        if self.access == Access::Remote {
-            flags |= sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_REMOTE_WRITE;
-        }
+        let mut flags = match self.access {
+            Access::Local => sys::IBV_ACCESS_LOCAL_WRITE,
+            Access::Remote => {
+                sys::IBV_ACCESS_LOCAL_WRITE | sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_REMOTE_WRITE
+            }
+            Access::ReadOnly => sys::IBV_ACCESS_REMOTE_READ,
+        };
         if self.atomics {
             flags |= sys::IBV_ACCESS_REMOTE_ATOMIC;
         }

@@ -1,10 +1,11 @@
 //! The host's view of signals in GPU memory. It reads them through copies, which a waiting kernel cannot hold up.
 
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::gpus::PATIENCE;
 use crate::base::atomic::Change;
+use crate::base::clock::Instant;
 use crate::gpu::layout::{ROUNDS_LEN, SIGNAL_LEN};
 use crate::memory::{Cursor, Extent};
 use crate::{Atomic, Error, Region, Result, Until, Wait};

@@ -31,11 +31,13 @@ impl Runtime {
     }
 
     pub(crate) fn local_gpu(&self) -> Result<usize> {
+        self.check_process()?;
         self.first_gpu().map_or_else(|| gpu::local_ordinal(&self.settings, self.directory.local_rank()), Ok)
     }
 
     /// Opens it on first use.
     pub(crate) fn gpu(&self, ordinal: usize) -> Result<Arc<Device>> {
+        self.check_process()?;
         let find = || self.gpus.open.read().iter().find(|device| device.ordinal() == ordinal).cloned();
         if let Some(device) = find() {
             return Ok(device);
@@ -98,6 +100,9 @@ impl Runtime {
 
     /// Closes the mappings that this rank no longer uses, and frees what others have unmapped. That may wait for kernels.
     pub(crate) fn close_mappings(&self) {
+        if self.is_inherited() {
+            return;
+        }
         let awaited = || "its GPUs to let go of other ranks' memory".into();
         self.progress.wait(Some(PATIENCE), awaited, |worker| (!worker.is_giving_up_mappings()).then_some(()));
         self.close_idle_mappings();
@@ -135,6 +140,9 @@ impl Runtime {
 
     /// Makes a twin's id under the worker's lock. Its first use on a GPU will need the proxy.
     pub(crate) fn name_twin(&self, name: impl FnOnce(&mut Worker) -> u64) -> u64 {
+        if self.is_inherited() {
+            return 0;
+        }
         let id = name(&mut self.progress.peek());
         self.progress.wake_proxy();
         id

@@ -2,6 +2,7 @@
 
 pub(crate) mod block;
 pub(crate) mod chain;
+mod fork;
 mod gpu_signal;
 mod gpus;
 pub(crate) mod handle;
@@ -9,6 +10,7 @@ pub(crate) mod queue;
 pub(crate) mod region;
 pub(crate) mod runtime;
 pub(crate) mod signal;
+pub(crate) mod standing_limit;
 pub(crate) mod stream;
 pub(crate) mod transfer;
 mod workers;

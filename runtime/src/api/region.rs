@@ -5,14 +5,15 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use persica_kernel_shim::Window;
+use persica_kernel_shim::protection::{self, Protection};
+use persica_kernel_shim::{Window, cuda};
 
 use super::gpus::PATIENCE;
 use crate::api::handle;
 use crate::api::runtime::Runtime;
 use crate::control::RegionName;
 use crate::gpu::{Device, Purpose};
-use crate::memory::{Cursor, Extent, Registrar, SharedPages, Storage, Usage};
+use crate::memory::{Cursor, Extent, Registrar, SharedPages, Storage, Usage, Writers};
 use crate::{Block, Error, Handle, LocalBlock, Result, Signal, twin};
 
 /// Where a region lives.
@@ -36,6 +37,8 @@ pub struct Region {
     // Before the lease, whose drop waits until nothing holds the storage.
     storage: Arc<Storage>,
     memory: Memory,
+    /// For the signals and heaps of a team: the other members, from which waits expect their signals.
+    pub(crate) senders: Option<Box<[usize]>>,
     lease: Lease,
 }
 
@@ -56,25 +59,28 @@ pub struct Span<'a> {
 
 impl Region {
     pub(crate) fn allocate(runtime: &Arc<Runtime>, len: usize, memory: Memory) -> Result<Self> {
-        Self::allocate_aligned(runtime, len, memory, 1)
+        Self::allocate_with(runtime, len, memory, 1, Writers::AnyRank)
     }
 
     /// The `alignment` is only a wish on a GPU, whose driver chooses.
-    pub(crate) fn allocate_aligned(
+    pub(crate) fn allocate_with(
         runtime: &Arc<Runtime>,
         len: usize,
         memory: Memory,
         alignment: usize,
+        writers: Writers,
     ) -> Result<Self> {
+        runtime.check_process()?;
         let overdue = runtime.progress.peek().reclaim_overdue();
         drop(overdue);
-        let storage = match memory {
+        let mut storage = match memory {
             Memory::Gpu(ordinal) => runtime.allocate_on_gpu(ordinal, len, Purpose::Data)?,
             Memory::Host => Storage::shared(
                 SharedPages::zeroed(len, alignment)
-                    .map_err(|error| Error::system(format!("allocate {len} bytes of host memory"), error))?,
+                    .map_err(|error| Error::io(format!("allocate {len} bytes of host memory"), &error))?,
             ),
         };
+        storage.writers = writers;
         Self::new(runtime, storage, memory, Some(PATIENCE))
     }
 
@@ -96,13 +102,22 @@ impl Region {
     #[allow(unsafe_code)]
     pub(crate) unsafe fn borrow(
         runtime: &Arc<Runtime>,
-        address: u64,
+        start: *const u8,
         len: usize,
         memory: Memory,
+        writers: Writers,
     ) -> Result<Self> {
+        if start.is_null() || start.addr().checked_add(len).is_none() {
+            return Err(Error::invalid(format!("{len} bytes at {start:p} cannot be memory")));
+        }
+        if memory == Memory::Host {
+            check_host_memory(start, len, writers)?;
+        }
+        let address = start.expose_provenance() as u64;
         let gpu = if let Memory::Gpu(ordinal) = memory { Some(ordinal) } else { None };
         // SAFETY: with no limit on its patience, the region's drop outlasts the storage.
         let mut storage = unsafe { Storage::borrowed(address, len, gpu) };
+        storage.writers = writers;
         if let Some(gpu) = gpu {
             runtime.gpu(gpu)?.expose(&mut storage, runtime.nic.as_ref(), &runtime.settings)?;
         }
@@ -115,16 +130,19 @@ impl Region {
         memory: Memory,
         patience: Option<Duration>,
     ) -> Result<Self> {
+        runtime.check_process()?;
         // Whether an empty range can be registered depends on the NIC, and no byte needs it.
         if let (Memory::Host, Ok(nic), 1..) = (memory, &runtime.nic, storage.len()) {
             let action = format!("register {} bytes with {nic}", storage.len());
-            nic.register_host(&mut storage, Usage::Data).map_err(|cause| Error::system(action, cause))?;
+            let usage = if storage.is_writable() { Usage::Data } else { Usage::Constant };
+            nic.register_host(&mut storage, usage).map_err(|cause| Error::system(action, cause))?;
         }
         let storage = Arc::new(storage);
         let number = runtime.progress.peek().add_region(&storage)?;
         Ok(Self {
             storage,
             memory,
+            senders: None,
             lease: Lease { runtime: Arc::clone(runtime), number, patience, twin: OnceLock::new() },
         })
     }
@@ -186,6 +204,7 @@ impl Region {
 
     /// Copies the bytes at `offset` into `into`.
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
+        self.runtime().check_process()?;
         let span = Span { region: self, offset, len: into.len() };
         let Some(window) = span.window()? else {
             return self.device()?.read(&span.extent()?, into);
@@ -196,6 +215,8 @@ impl Region {
 
     /// Copies `bytes` to `offset`. They are in place when this returns.
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.runtime().check_process()?;
+        self.check_writable()?;
         let span = Span { region: self, offset, len: bytes.len() };
         let Some(window) = span.window()? else {
             return self.device()?.write(bytes, &span.extent()?);
@@ -207,6 +228,7 @@ impl Region {
     /// An atomic view of the aligned 64-bit word at `offset` of a host region.
     #[inline]
     pub fn word(&self, offset: usize) -> Result<&AtomicU64> {
+        self.check_writable()?;
         let window = Span { region: self, offset, len: size_of::<u64>() }.window()?;
         window
             .ok_or_else(Error::word_on_gpu)?
@@ -244,10 +266,36 @@ impl Region {
         &self.lease.runtime
     }
 
+    /// For a call of this rank that writes the region.
+    #[inline]
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        match self.storage.is_writable() {
+            true => Ok(()),
+            false => Err(self.name().refuse_write(self.runtime().directory.rank())),
+        }
+    }
+
     #[inline]
     pub(crate) fn check_job(&self, runtime: &Arc<Runtime>) -> Result<()> {
+        runtime.check_process()?;
         if Arc::ptr_eq(self.runtime(), runtime) { Ok(()) } else { Err(Error::of_another_job("region")) }
     }
+}
+
+/// Another rank's first operation on memory that is not what its owner says would crash the owner.
+fn check_host_memory(start: *const u8, len: usize, writers: Writers) -> Result<()> {
+    let needed = if writers == Writers::Nobody { Protection::Read } else { Protection::Write };
+    let Some((address, found)) = protection::first_lacking(start.addr(), len, needed) else { return Ok(()) };
+    let gpu =
+        cuda::is_initialised().then(|| cuda::ordinal_of_address(address as u64).ok()).flatten().flatten();
+    let problem = match (gpu, found) {
+        (Some(gpu), _) => format!("is memory of GPU {gpu}. Register it as that"),
+        (None, Protection::Read) => "is read-only. Register it as that".into(),
+        (None, _) => "is not mapped, or cannot be read".into(),
+    };
+    Err(Error::invalid(format!(
+        "cannot register {len} bytes at {start:p} as host memory: the byte at {address:#x} {problem}"
+    )))
 }
 
 impl<'a> Span<'a> {
@@ -273,6 +321,9 @@ impl<'a> Span<'a> {
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        if self.runtime.is_inherited() {
+            return;
+        }
         let progress = &self.runtime.progress;
         progress.enter().retire(self.number);
         if let Some(&twin) = self.twin.get() {

@@ -1,12 +1,15 @@
 //! This rank's place in a job. Every public object holds it, and the rank leaves when the last one goes.
 
 use std::io::Write;
+use std::mem::{forget, take};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
+use persica_kernel_shim::fork::Origin;
 
 use super::gpus::Gpus;
+use super::standing_limit::StandingLimit;
 use super::workers::{self, DedicatedWorkers};
 use crate::base::counters::Ledger;
 use crate::bootstrap::{self, Channel, ConnectionHandler, ConnectionManager, Directory, Listeners, NoLink};
@@ -27,8 +30,11 @@ pub(crate) struct Core {
 
 pub(crate) struct Runtime {
     core: Arc<Core>,
+    pub(super) origin: Origin,
     /// How many collective calls have finished here.
     pub(crate) collectives: AtomicU64,
+    /// That of attaching, and of collective calls that have no other.
+    pub(crate) limit: StandingLimit,
     pub(crate) stores: Mutex<Ledger>,
     pub(super) gpus: Gpus,
     pub(super) dedicated: DedicatedWorkers,
@@ -59,7 +65,9 @@ impl Runtime {
         let core = Arc::new(Core { progress, settings, directory: Arc::new(directory), nic, interface });
         let runtime = Self {
             core,
+            origin: Origin::here(),
             collectives: AtomicU64::new(0),
+            limit: StandingLimit::default(),
             stores: Mutex::default(),
             gpus: Gpus::default(),
             dedicated: DedicatedWorkers::default(),
@@ -89,6 +97,9 @@ impl Runtime {
     }
 
     pub(crate) fn counters(&self) -> Vec<Counters> {
+        if self.is_inherited() {
+            return Vec::new();
+        }
         let mut totals = self.stores.lock().totals();
         self.progress.peek().count_into(&mut totals);
         for progress in self.dedicated.all() {
@@ -114,15 +125,20 @@ fn open_nic(settings: &Settings, directory: &Directory) -> Result<Result<Rails, 
         return Ok(Err("all ranks are on one host".into()));
     }
     match nic::choose_for_rank(settings, directory.local_rank()) {
-        Err(reason) if nic::is_demanded(settings) => Err(Error::Join {
-            problem: format!("the settings call for RDMA, but {reason}. See `persica doctor`."),
-        }),
+        Err(reason) if nic::is_demanded(settings) => {
+            Err(Error::join(format!("the settings call for RDMA, but {reason}. See `persica doctor`.")))
+        }
         nic => Ok(nic),
     }
 }
 
 impl Drop for Runtime {
     fn drop(&mut self) {
+        if self.is_inherited() {
+            // The workers hold every region's memory, and every queue and socket.
+            let workers = (Arc::clone(&self.core), self.progress_thread.take(), take(&mut self.dedicated));
+            return forget((workers, take(&mut self.gpus)));
+        }
         if std::thread::panicking() {
             let error = Error::PeerLeft { rank: self.directory.rank() };
             self.progress.enter().abandon("it panicked".into(), error);
@@ -151,6 +167,7 @@ impl Core {
         channel: Channel,
         interface: &Interface,
     ) -> Result<AnyPipe, NoLink> {
+        self.directory.note_route(peer, &channel);
         transport::negotiate(peer, channel, &self.directory, &self.settings, self.nic.as_ref(), interface)
     }
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::gpu_signal;
 use super::stream::Launch;
 use crate::api::runtime::Runtime;
+use crate::base::clock::Deadline;
 use crate::base::signal::SPACING;
 use crate::gpu::layout::{ROUNDS_LEN, Request, kind};
 use crate::worker::Worker;
@@ -14,6 +15,8 @@ use crate::worker::progress::name_ranks;
 use crate::{Atomic, Error, Handle, Memory, Place, Region, Result, Stream, Until, twin};
 
 /// Limits on a wait. By default it has no deadline, and any rank may be the sender.
+///
+/// A wait during which the process is stopped goes on afterwards for about the time that it had left.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Wait<'a> {
     pub(crate) timeout: Option<Duration>,
@@ -47,7 +50,14 @@ impl<'a> Wait<'a> {
 
     #[inline]
     pub(crate) fn check(&self, runtime: &Runtime) -> Result<()> {
+        runtime.check_process()?;
         self.senders.into_iter().flatten().try_for_each(|&rank| runtime.check_rank(rank))
+    }
+
+    /// Does any pending work once, and says why a signal from the senders may never come.
+    pub(crate) fn poll(&self, runtime: &Runtime) -> Result<Option<Error>> {
+        self.check(runtime)?;
+        Ok(runtime.progress.poll(|worker| worker.sender_error(self.senders)))
     }
 
     /// Waits for `condition`, which `describe` names if the time runs out.
@@ -113,7 +123,8 @@ impl<'a> Signal<'a> {
 
     /// Waits until the value is as wanted, and returns it.
     ///
-    /// Fails if any rank is lost, or once all the others have left.
+    /// Fails if any rank is lost, or once all the others have left. For the signals and heaps of a
+    /// [team](crate::Team::signals), only its members count.
     #[inline]
     pub fn wait(self, until: Until) -> Result<u64> {
         self.wait_with(until, Wait::new())
@@ -122,6 +133,7 @@ impl<'a> Signal<'a> {
     /// Like [`wait`](Self::wait), within limits. Fails if a sender is lost, or once all senders have left.
     #[inline]
     pub fn wait_with(self, until: Until, wait: Wait<'_>) -> Result<u64> {
+        let wait = Wait { senders: wait.senders.or(self.region.senders.as_deref()), ..wait };
         let Some(word) = self.word else { return gpu_signal::wait(self.region, self.offset, until, wait) };
         let value = || word.load(Ordering::Acquire);
         let arrived = || Some(value()).filter(|&value| until.holds(value));
@@ -142,7 +154,16 @@ impl<'a> Signal<'a> {
 
     /// Does any pending work once, and returns the value if it is as wanted. For loops that poll.
     pub fn test(self, until: Until) -> Result<Option<u64>> {
-        let sender_error = self.region.runtime().progress.look(|worker| worker.sender_error(None));
+        self.test_with(until, Wait { senders: self.region.senders.as_deref(), ..Wait::new() })
+    }
+
+    /// Like [`test`](Self::test), for a signal that is expected from `senders`. The loss of another rank is no error.
+    pub fn test_from(self, until: Until, senders: &[usize]) -> Result<Option<u64>> {
+        self.test_with(until, Wait::new().senders(senders))
+    }
+
+    fn test_with(self, until: Until, wait: Wait<'_>) -> Result<Option<u64>> {
+        let sender_error = wait.poll(self.region.runtime())?;
         match (self.read()?, sender_error) {
             (value, _) if until.holds(value) => Ok(Some(value)),
             (_, sender_error) => sender_error.map_or(Ok(None), Err),
@@ -156,7 +177,8 @@ impl std::fmt::Debug for Signal<'_> {
     }
 }
 
-/// Some signals on every rank, from [`Job::signals`](crate::Job::signals) or [`Job::signals_in`](crate::Job::signals_in).
+/// Some signals on every rank, from [`Job::signals`](crate::Job::signals) or [`Job::signals_in`](crate::Job::signals_in),
+/// or on every member of a [team](crate::Team::signals).
 #[derive(Debug)]
 pub struct Signals {
     handles: Vec<Handle>,
@@ -164,18 +186,17 @@ pub struct Signals {
 }
 
 impl Signals {
-    pub(crate) fn new(
-        runtime: &Arc<Runtime>,
-        count: usize,
-        memory: Memory,
-        exchange: impl FnOnce(&Region) -> Result<Vec<Handle>>,
-    ) -> Result<Self> {
+    pub(crate) fn new(region: Region, handles: Vec<Handle>) -> Self {
+        Self { handles, region }
+    }
+
+    /// The region for one rank's signals.
+    pub(crate) fn allocate(runtime: &Arc<Runtime>, count: usize, memory: Memory) -> Result<Region> {
         let len = count.saturating_mul(SPACING);
-        let region = match memory {
-            Memory::Host => Region::allocate(runtime, len, memory)?,
-            Memory::Gpu(gpu) => Region::of_gpu_signals(runtime, len.saturating_add(ROUNDS_LEN), gpu)?,
-        };
-        Ok(Self { handles: exchange(&region)?, region })
+        match memory {
+            Memory::Host => Region::allocate(runtime, len, memory),
+            Memory::Gpu(gpu) => Region::of_gpu_signals(runtime, len.saturating_add(ROUNDS_LEN), gpu),
+        }
     }
 
     /// This rank's signal `index`, to wait on.
@@ -192,7 +213,7 @@ impl Signals {
     #[inline]
     pub fn on(&self, rank: usize, index: usize) -> Result<Place<'_>> {
         let handle = self.handles.get(rank).ok_or(Error::NoSuchRank { rank, size: self.handles.len() })?;
-        Ok(handle.at(offset(index, handle.len(), rank)?))
+        Ok(handle.at(offset(index, handle.len(), handle.rank())?))
     }
 
     /// Waits for the next round: the nth such wait returns n, once all this rank's signals are n or more.
@@ -205,13 +226,13 @@ impl Signals {
     /// Like [`wait_next`](Self::wait_next), within limits. A wait that fails here does not count.
     pub fn wait_next_with(&self, wait: Wait<'_>) -> Result<u64> {
         // One timeout holds for all of them together.
-        let deadline = wait.limit().and_then(|limit| Instant::now().checked_add(limit));
-        let wait = Wait { timeout: None, deadline, ..wait };
+        let deadline = wait.limit().map(Deadline::after);
         // A round is counted only once it has come, since one that was taken could not be given back after later ones.
         let mut counted = self.count_rounds(Atomic::Fetch)?;
         loop {
             let round = counted + 1;
             for index in 0..self.region.len() / SPACING {
+                let wait = Wait { timeout: deadline.map(Deadline::left), deadline: None, ..wait };
                 self.get(index)?.wait_with(Until::AtLeast(round), wait)?;
             }
             let found = self.count_rounds(Atomic::CompareSwap { expected: counted, new: round })?;

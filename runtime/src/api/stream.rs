@@ -161,12 +161,15 @@ impl Stream {
     /// The twin through which kernels communicate. They may run on any stream of this GPU.
     pub fn twin(&self) -> twin::Stream {
         self.has_used_proxy.store(true, Ordering::Relaxed);
-        self.runtime.progress.wake_proxy();
+        if !self.runtime.is_inherited() {
+            self.runtime.progress.wake_proxy();
+        }
         self.twin
     }
 
     /// The stream's failure so far, if it has one. It does not wait.
     pub fn check(&self) -> Result<()> {
+        self.runtime.check_process()?;
         self.state.failure.get().cloned().map_or(Ok(()), Err)
     }
 
@@ -174,6 +177,7 @@ impl Stream {
     ///
     /// Unlike CUDA's own call, this one keeps communication going, so it needs no second core.
     pub fn synchronize(&self) -> Result<()> {
+        self.runtime.check_process()?;
         let (started, failed) = (Instant::now(), |error| Error::system("wait for a CUDA stream", error));
         while started.elapsed() < DRIVE_FOR && !self.cuda.is_idle().map_err(failed)? {
             self.runtime.progress.poll_once();
@@ -193,7 +197,9 @@ impl Stream {
         remote: Place<'_>,
     ) -> Result<Launch> {
         let (method, _) = Transfer::check(&self.runtime, direction, local.into(), remote.into())?.method()?;
-        let is_direct = method == Method::GpuCopy && local.region.storage().gpu() == Some(self.gpu());
+        let is_guarded = remote.handle.is_read_only() || !local.region.storage().is_writable();
+        let is_direct =
+            method == Method::GpuCopy && local.region.storage().gpu() == Some(self.gpu()) && !is_guarded;
         let (len, here, there) = (local.len as u64, local.region.twin(local.offset), remote.twin()?);
         let request = Request { kind, local: here, remote: there, len, ..Request::default() };
         let blocks = if is_direct { local.len.div_ceil(BYTES_A_BLOCK) } else { 1 };
@@ -226,6 +232,7 @@ impl Stream {
     }
 
     pub(crate) fn check_job(&self, runtime: &Arc<Runtime>) -> Result<()> {
+        runtime.check_process()?;
         if Arc::ptr_eq(&self.runtime, runtime) { Ok(()) } else { Err(Error::of_another_job("stream")) }
     }
 
@@ -280,6 +287,9 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
+        if self.runtime.is_inherited() {
+            return self.cuda.disown();
+        }
         let (progress, id) = (&self.runtime.progress, self.twin.id);
         progress.enter().end_waits(id);
         // A stream that is being captured has nothing of that to run, and asking it would spoil the capture.

@@ -77,6 +77,10 @@ impl<'a> Transfer<'a> {
         let (region, handle) = (local.region, remote.handle);
         region.check_job(runtime)?;
         handle.check_job(runtime)?;
+        match direction {
+            Direction::Put => handle.name().check_writable(handle.rank())?,
+            Direction::Get => region.check_writable()?,
+        }
         let (local, len) = locate(local.block, runtime.directory.rank(), region.len())?;
         let block = remote.block.unwrap_or_else(|offset| Block::new(offset, len));
         let (remote, remote_len) = locate(block, handle.rank(), handle.len())?;

@@ -22,8 +22,9 @@ pub(super) fn start(
     settings: &Settings,
     interface: &Interface,
 ) -> io::Result<(Arc<Progress>, ProgressThread)> {
+    persica_kernel_shim::process::hold_closed_standard_streams();
     let worker = Worker::new(directory, settings, Tag::fresh(), interface.clone())?;
-    let crowded = directory.local_size() > directory.cores_nearby();
+    let crowded = directory.is_crowded();
     let progress = Arc::new(Progress::new(worker, crowded, Patience::new(directory.rank(), settings)));
     let thread = ProgressThread::start(&progress)?;
     Ok((progress, thread))
@@ -71,6 +72,7 @@ impl DedicatedWorker {
 
 impl DedicatedWorkers {
     pub(super) fn take(&self, runtime: &Runtime) -> Result<DedicatedWorker> {
+        runtime.check_process()?;
         if let Some(idle) = self.idle.lock().pop() {
             return Ok(idle);
         }

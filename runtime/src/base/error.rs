@@ -1,6 +1,12 @@
 //! What can go wrong. Each message says what was tried, what happened and, where it can, what to do.
 
+use std::io;
+use std::ops::Deref;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
+
+use persica_kernel_shim::limits;
 
 /// The result of a Persica call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -206,6 +212,8 @@ pub enum Error {
     Join {
         /// What happened, and what to do.
         problem: String,
+        #[doc(hidden)]
+        source: Option<OsError>,
     },
 
     /// The operating system, the NIC or the GPU refused or failed.
@@ -216,10 +224,60 @@ pub enum Error {
         action: String,
         /// What happened, and what to do.
         cause: String,
+        #[doc(hidden)]
+        source: Option<OsError>,
     },
 }
 
+/// An [`io::Error`] that is only a code, and so can be cloned and compared.
+#[derive(Clone, Debug)]
+pub struct OsError(Arc<AssertUnwindSafe<io::Error>>);
+
+impl OsError {
+    fn behind(cause: &io::Error) -> Option<Self> {
+        Some(Self(Arc::new(AssertUnwindSafe(io::Error::from_raw_os_error(limits::os_code(cause)?)))))
+    }
+}
+
+/// This makes the [`io::Error`] itself the source.
+impl Deref for OsError {
+    type Target = io::Error;
+
+    fn deref(&self) -> &io::Error {
+        &self.0
+    }
+}
+
+impl PartialEq for OsError {
+    fn eq(&self, other: &Self) -> bool {
+        self.raw_os_error() == other.raw_os_error()
+    }
+}
+
+impl Eq for OsError {}
+
 impl Error {
+    /// The `errno` of the system call that has failed, if that is the cause. The error's
+    /// [`source`](std::error::Error::source) is then an [`io::Error`] with that code.
+    pub fn raw_os_error(&self) -> Option<i32> {
+        match self {
+            Self::BadEntry { cause, .. } => cause.raw_os_error(),
+            _ => limits::os_code(self),
+        }
+    }
+
+    /// Gives a failure to join, or one of the system, the code of `cause`.
+    pub(crate) fn caused_by(mut self, cause: &io::Error) -> Self {
+        if let Self::Join { source, .. } | Self::System { source, .. } = &mut self {
+            *source = OsError::behind(cause);
+        }
+        self
+    }
+
+    pub(crate) fn join(problem: impl Into<String>) -> Self {
+        Self::Join { problem: problem.into(), source: None }
+    }
+
     pub(crate) fn invalid(problem: impl Into<String>) -> Self {
         Self::Invalid { problem: problem.into() }
     }
@@ -257,11 +315,24 @@ impl Error {
         Self::invalid(format!("the data goes to rank {data}, but its signal to rank {signal}"))
     }
 
-    pub(crate) fn io(action: impl Into<String>, cause: &std::io::Error) -> Self {
-        Self::system(action, persica_kernel_shim::limits::describe(cause))
+    pub(crate) fn io(action: impl Into<String>, cause: &io::Error) -> Self {
+        Self::system(action, limits::describe(cause)).caused_by(cause)
     }
 
     pub(crate) fn system(action: impl Into<String>, cause: impl ToString) -> Self {
-        Self::System { action: action.into(), cause: cause.to_string() }
+        Self::System { action: action.into(), cause: cause.to_string(), source: None }
     }
+}
+
+#[test]
+fn an_error_keeps_the_code_of_the_system_call_behind_it() {
+    use std::error::Error as _;
+
+    let cause = limits::explain("open it", rustix::io::Errno::MFILE);
+    for error in [Error::io("start", &cause), Error::join("no files").caused_by(&cause)] {
+        let source = error.source().and_then(|source| source.downcast_ref::<io::Error>());
+        assert_eq!(source.and_then(io::Error::raw_os_error), Some(24));
+        assert_eq!(Error::BadEntry { entry: 0, cause: error.into() }.raw_os_error(), Some(24));
+    }
+    assert!(Error::io("start", &io::Error::other("no call")).source().is_none());
 }

@@ -1,6 +1,7 @@
 //! Errors, settings, ids and plain values.
 
 pub(crate) mod atomic;
+pub(crate) mod clock;
 pub(crate) mod counters;
 pub(crate) mod error;
 pub(crate) mod limits;

@@ -8,9 +8,11 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use socket2::{Socket, Type};
+use persica_kernel_shim::limits;
+use socket2::Socket;
 
 use super::handshake::{Callee, Failure, Identity};
+use super::listeners::Listener;
 use super::wire;
 
 /// Room for strangers, beyond a place for each rank.
@@ -20,7 +22,7 @@ pub(super) const SPARE_PLACES: usize = 64;
 const BATCH: usize = 16;
 
 pub(super) struct Acceptor {
-    listeners: Vec<Socket>,
+    listeners: Vec<Listener>,
     me: Identity,
     capacity: usize,
     patience: Duration,
@@ -32,6 +34,7 @@ struct Incoming {
     socket: Socket,
     handshake: Callee,
     expires: Instant,
+    is_latecomer: bool,
 }
 
 /// What happened during one [`Acceptor::wait`].
@@ -43,20 +46,23 @@ pub(super) struct News {
 }
 
 impl Acceptor {
-    pub(super) fn new(listeners: Vec<Socket>, me: Identity, ranks: usize, patience: Duration) -> Self {
+    pub(super) fn new(listeners: Vec<Listener>, me: Identity, ranks: usize, patience: Duration) -> Self {
         Self { listeners, me, capacity: ranks + SPARE_PLACES, patience, pending: VecDeque::new() }
     }
 
     /// Sleeps until something happens here or on one of `others`, or until the deadline, and deals with it.
     pub(super) fn wait(&mut self, others: &[BorrowedFd<'_>], deadline: Option<Instant>) -> io::Result<News> {
         let next_expiry = self.pending.front().map(|incoming| incoming.expires);
-        let sockets = self.listeners.iter().chain(self.pending.iter().map(|incoming| &incoming.socket));
+        let listeners = self.listeners.iter().map(|listener| &listener.socket);
+        let sockets = listeners.chain(self.pending.iter().map(|incoming| &incoming.socket));
         let fds = others.iter().copied().chain(sockets.map(AsFd::as_fd));
         let mut readable = wire::readable(fds, deadline.into_iter().chain(next_expiry).min())?;
         let mut knocked = readable.split_off(others.len());
         let spoke = knocked.split_off(self.listeners.len());
 
         let admitted = self.hear_visitors(&spoke);
+        // The listener for latecomers is the last, and may have just gone.
+        knocked.truncate(self.listeners.len());
         // Those just admitted may be about to give their descriptors back, and must not be lost to an error.
         if admitted.is_empty() {
             for listener in (0..knocked.len()).filter(|&listener| knocked[listener]) {
@@ -64,6 +70,11 @@ impl Acceptor {
             }
         }
         Ok(News { admitted, readable })
+    }
+
+    /// Drops those who are still waiting, and gives back the last listener with its queue.
+    pub(super) fn into_listener(mut self) -> Option<Socket> {
+        self.listeners.pop().map(|listener| listener.socket)
     }
 
     fn hear_visitors(&mut self, spoke: &[bool]) -> Vec<(usize, Socket)> {
@@ -74,6 +85,9 @@ impl Acceptor {
                 Ok(Some(rank)) => admitted.push((rank, incoming.socket)),
                 Ok(None) if now < incoming.expires => self.pending.push_back(incoming),
                 Ok(None) => tracing::debug!("dropped a silent connection from {}", incoming.origin()),
+                Err(Failure::Successor) if incoming.is_latecomer && incoming.is_from_this_host() => {
+                    self.listeners.pop_if(|listener| listener.is_for_latecomers).inspect(stop_listening);
+                }
                 Err(failure @ (Failure::Secret | Failure::Version(_))) => {
                     tracing::warn!("refused a connection from {}: {failure}", incoming.origin());
                 }
@@ -84,14 +98,16 @@ impl Acceptor {
     }
 
     fn open_door(&mut self, listener: usize) -> io::Result<()> {
-        // Socket types and the flags of accept4 share their bits.
-        let flags = Type::from(0).nonblocking().cloexec().into();
         for accepted in 0..BATCH {
-            let socket = match self.listeners[listener].accept4(flags) {
-                Ok((socket, _)) => socket,
+            let socket = match wire::accept(&self.listeners[listener].socket) {
+                Ok(socket) => socket,
                 // Accept reports a shortage even if nobody is waiting, and only the first is known to be.
                 Err(error) if accepted == 0 && wire::is_shortage(&error) => {
                     return self.pending.pop_front().map(drop).ok_or(error);
+                }
+                // A sandbox that refuses the call leaves the listener readable for ever.
+                Err(error) if limits::is_forbidden(&error) => {
+                    return Err(limits::explain("call accept4", error));
                 }
                 Err(_) => break,
             };
@@ -103,6 +119,7 @@ impl Acceptor {
                     socket,
                     handshake,
                     expires: Instant::now() + self.patience,
+                    is_latecomer: self.listeners[listener].is_for_latecomers,
                 });
             }
         }
@@ -112,14 +129,24 @@ impl Acceptor {
 
 impl Drop for Acceptor {
     fn drop(&mut self) {
-        // Closing is not enough: a child that the program has forked would keep the listeners open.
-        for listener in &self.listeners {
-            let _ = listener.shutdown(std::net::Shutdown::Both);
-        }
+        self.listeners.iter().for_each(stop_listening);
     }
 }
 
+/// Closing is not enough: a child that is on its way to `exec` would keep the port for a moment.
+fn stop_listening(listener: &Listener) {
+    let _ = listener.socket.shutdown(std::net::Shutdown::Both);
+}
+
 impl Incoming {
+    fn is_from_this_host(&self) -> bool {
+        let ends = [self.socket.peer_addr(), self.socket.local_addr()];
+        match ends.map(|end| Some(end.ok()?.as_socket()?.ip().to_canonical())) {
+            [Some(theirs), Some(ours)] => theirs == ours || theirs.is_loopback(),
+            _ => false,
+        }
+    }
+
     fn origin(&self) -> String {
         let address = self.socket.peer_addr().ok().and_then(|address| address.as_socket());
         address.map_or_else(|| "an unnamed socket".into(), |address| address.to_string())

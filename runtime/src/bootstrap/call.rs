@@ -19,6 +19,8 @@ use super::wire;
 /// What RFC 8305 recommends for the same race between a host's addresses.
 const HEAD_START: Duration = Duration::from_millis(250);
 
+const UNIX_SOCKET: &str = "its Unix socket";
+
 /// What went wrong at each address.
 #[derive(Debug, Default)]
 pub(super) struct Failures(Vec<(String, Failure)>);
@@ -41,9 +43,32 @@ impl Failures {
         self.iter().find(|failure| matches!(failure, Failure::Io(error) if wire::is_shortage(error)))
     }
 
+    /// What went wrong at each address, with no advice.
+    pub(super) fn list(&self) -> String {
+        let each: Vec<_> = self.0.iter().map(|(place, failure)| format!("{place}: {failure}")).collect();
+        if each.is_empty() { "it has no address".into() } else { each.join("; ") }
+    }
+
+    /// The last failure that was a system call's.
+    pub(super) fn into_io(self) -> Option<io::Error> {
+        self.0
+            .into_iter()
+            .rev()
+            .find_map(|(_, failure)| if let Failure::Io(error) = failure { Some(error) } else { None })
+    }
+
+    /// Whether packets were dropped or had no route, which is not how a rank that has ended looks.
+    fn seem_blocked(&self) -> bool {
+        use io::ErrorKind::{HostUnreachable, NetworkUnreachable, PermissionDenied, TimedOut};
+        self.0.iter().any(|(place, failure)| {
+            let Failure::Io(error) = failure else { return false };
+            place != UNIX_SOCKET
+                && matches!(error.kind(), HostUnreachable | NetworkUnreachable | PermissionDenied | TimedOut)
+        })
+    }
+
     fn record(&mut self, address: &SockAddr, failure: impl Into<Failure>) {
-        let place =
-            address.as_socket().map_or_else(|| "its Unix socket".into(), |address| address.to_string());
+        let place = address.as_socket().map_or_else(|| UNIX_SOCKET.into(), |address| address.to_string());
         self.0.retain(|(other, _)| *other != place);
         self.0.push((place, failure.into()));
     }
@@ -55,8 +80,8 @@ fn is_refusal(error: &io::Error) -> bool {
 
 impl fmt::Display for Failures {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let each: Vec<_> = self.0.iter().map(|(place, failure)| format!("{place}: {failure}")).collect();
-        f.write_str(if each.is_empty() { "it has no address".into() } else { each.join("; ") }.as_str())
+        let advice = "; if a firewall is in the way, set PERSICA_PORTS or PERSICA_INTERFACE";
+        write!(f, "{}{}", self.list(), if self.seem_blocked() { advice } else { "" })
     }
 }
 

@@ -1,9 +1,11 @@
 //! What each rank tells the others about itself.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::MetadataExt;
 use std::{fs, io, thread};
 
+use persica_kernel_shim::quota::CpuQuota;
 use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::{Deserialize, Serialize};
 use socket2::SockAddr;
@@ -38,6 +40,10 @@ pub(super) struct Card {
     pub(super) process: (u64, u32),
     /// The affinity mask, 64 CPUs a word.
     pub(super) cpus: Vec<u64>,
+    /// The control group that limits its CPU time, and to how many thousandths of a CPU.
+    pub(super) quota: Option<(u64, u64)>,
+    /// Stands for the GPUs that it is given, as far as that shows without starting CUDA.
+    pub(super) gpus: u64,
     pub(super) transports: Transports,
     pub(super) contact: Contact,
     /// Where a guest in a large job waits for the roster, at the addresses of its contact.
@@ -47,14 +53,14 @@ pub(super) struct Card {
 impl Card {
     /// A card that does not yet say where the rank listens.
     pub(super) fn of_this_thread(transports: Transports) -> Self {
-        let host_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id");
         Self {
-            kernel: boot_id.map_or_else(|_| host_name.clone(), |id| id.trim().into()),
-            host_name,
+            host_name: host_name(),
+            kernel: kernel(),
             network_namespace: namespace("net"),
             process: (namespace("pid"), std::process::id()),
             cpus: affinity(),
+            quota: CpuQuota::of_this_process().map(|quota| (quota.group, quota.millicores)),
+            gpus: visible_gpus(),
             transports,
             contact: Contact::default(),
             relay_port: 0,
@@ -65,6 +71,13 @@ impl Card {
         self.kernel == other.kernel && self.network_namespace == other.network_namespace
     }
 
+    /// Whether the two look able to pass each other memory. Only passing a descriptor proves it.
+    pub(super) fn shares_memory_with(&self, other: &Self) -> bool {
+        self.contact.local_name.is_some()
+            && other.contact.local_name.is_some()
+            && self.shares_network_with(other)
+    }
+
     pub(super) fn shares_process_with(&self, other: &Self) -> bool {
         self.kernel == other.kernel && self.process == other.process
     }
@@ -73,17 +86,19 @@ impl Card {
 /// Where a rank listens.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Contact {
-    /// The name of an abstract Unix socket, if the rank allows shared memory.
+    /// The name of an abstract Unix socket, if the rank allows shared memory and is able to share it.
     pub(super) local_name: Option<String>,
     /// Most promising first.
     pub(super) ips: Vec<IpAddr>,
+    /// Whether the settings have chosen those, so that they stay as they are.
+    pub(super) is_fixed: bool,
     pub(super) port: u16,
 }
 
 impl Contact {
     /// Moves an address that is known to work to the front.
     pub(super) fn prefer(&mut self, ip: Option<IpAddr>) {
-        if let Some(ip) = ip {
+        if let Some(ip) = ip.filter(|_| !self.is_fixed) {
             self.ips.retain(|&other| other != ip);
             self.ips.insert(0, ip);
         }
@@ -101,7 +116,25 @@ impl Contact {
     }
 }
 
-fn namespace(kind: &str) -> u64 {
+pub(super) fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+pub(super) fn kernel() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").map_or_else(|_| host_name(), |id| id.trim().into())
+}
+
+/// A container has a device file for each GPU that it is given.
+fn visible_gpus() -> u64 {
+    let files = fs::read_dir("/dev").into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let mut files = Vec::from_iter(files.filter(|name| name.as_encoded_bytes().starts_with(b"nvidia")));
+    files.sort();
+    let mut hasher = DefaultHasher::new();
+    (files, std::env::var_os("CUDA_VISIBLE_DEVICES")).hash(&mut hasher);
+    hasher.finish()
+}
+
+pub(super) fn namespace(kind: &str) -> u64 {
     fs::metadata(format!("/proc/thread-self/ns/{kind}")).map_or(0, |file| file.ino())
 }
 
@@ -121,7 +154,8 @@ fn affinity() -> Vec<u64> {
 fn the_roster_of_the_largest_job_fits_in_a_message() {
     let contact = Contact {
         local_name: Some("n".repeat(40)),
-        ips: vec![std::net::Ipv6Addr::LOCALHOST.into(); super::interfaces::MAX_ADDRESSES],
+        ips: vec![std::net::Ipv6Addr::LOCALHOST.into(); super::interfaces::MAX_ADDRESSES + 2],
+        is_fixed: false,
         port: u16::MAX,
     };
     let (host_name, cpus) = ("h".repeat(64), vec![u64::MAX; CpuSet::MAX_CPU / 64]);

@@ -215,7 +215,8 @@ impl Shared {
                     Ok(()) => self.state.lock().accept_failure = None,
                     Err(error) => {
                         self.record_accept_failure(format!(
-                            "cannot start a thread to answer rank {peer}: {error}"
+                            "cannot start a thread to answer rank {peer}: {}",
+                            limits::describe(&error)
                         ));
                     }
                 }
@@ -226,7 +227,11 @@ impl Shared {
             let requested = std::mem::take(&mut self.state.lock().requested);
             for (peer, deadline) in requested {
                 if let Err(error) = spawn(scope, move || self.dial(peer, deadline, handler)) {
-                    self.give_up(peer, NoLink::Shortage(format!("cannot start a thread: {error}")), handler);
+                    self.give_up(
+                        peer,
+                        NoLink::Shortage(limits::explain("start a thread", error).to_string()),
+                        handler,
+                    );
                 }
             }
         }

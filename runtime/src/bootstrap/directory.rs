@@ -1,40 +1,42 @@
 //! What a rank knows of its job once it has joined.
 
+use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
+
+use parking_lot::Mutex;
 use socket2::SockAddr;
 
-use super::cannot_join;
 use super::card::{Card, Roster};
 use super::handshake::Identity;
+use super::interfaces::interface_with;
+use super::{Channel, cannot_join};
+use crate::Result;
 use crate::base::settings::{Secret, Transports};
-use crate::{Result, Transport};
 
-/// Who is in the job, and where. It never changes.
+/// Who is in the job, and where.
 #[derive(Debug)]
 pub(crate) struct Directory {
     rank: usize,
     pub(super) roster: Roster,
     secret: Secret,
     local_rank: usize,
-    local_size: usize,
-    cores_nearby: usize,
+    is_crowded: bool,
     all_share_memory: bool,
+    /// This end's address in the latest TCP connection to each rank.
+    routes: Mutex<BTreeMap<usize, IpAddr>>,
 }
 
 impl Directory {
     pub(super) fn new(rank: usize, roster: Roster, secret: Secret) -> Result<Self> {
         let cards = &roster.cards;
         let me = cards.get(rank).ok_or_else(|| cannot_join(format!("the roster lacks rank {rank}")))?;
-        let is_neighbour = |card: &&Card| card.kernel == me.kernel;
-        let neighbours: Vec<_> = cards.iter().filter(is_neighbour).collect();
-
-        let words = neighbours.iter().map(|card| card.cpus.len()).max().unwrap_or(0);
-        let union = |word| neighbours.iter().filter_map(|card| card.cpus.get(word)).fold(0u64, |a, b| a | b);
-        let can_share = |card: &Card| card.transports.allows(Transport::Shm) && card.shares_network_with(me);
+        let neighbours =
+            Vec::from_iter(cards.iter().enumerate().filter(|(_, card)| card.kernel == me.kernel));
         Ok(Self {
-            local_rank: cards.iter().take(rank).filter(is_neighbour).count(),
-            local_size: neighbours.len(),
-            cores_nearby: (0..words).map(|word: usize| union(word).count_ones() as usize).sum(),
-            all_share_memory: cards.iter().all(can_share),
+            local_rank: local_rank(rank, &neighbours),
+            is_crowded: is_crowded(me, &neighbours),
+            all_share_memory: cards.iter().all(|card| card.shares_memory_with(me)),
+            routes: Mutex::default(),
             rank,
             roster,
             secret,
@@ -54,23 +56,18 @@ impl Directory {
         self.roster.job_id
     }
 
-    /// This rank's place among those on the same kernel.
+    /// This rank's place among those on the same kernel, by which it takes its GPU and its NICs.
     pub(crate) fn local_rank(&self) -> usize {
         self.local_rank
-    }
-
-    /// The number of ranks on the same kernel, this one included.
-    pub(crate) fn local_size(&self) -> usize {
-        self.local_size
     }
 
     pub(crate) fn is_local(&self, rank: usize) -> bool {
         self.roster.cards.get(rank).is_some_and(|card| card.kernel == self.roster.cards[self.rank].kernel)
     }
 
-    /// The number of CPUs on which the ranks of this kernel may run, between them.
-    pub(crate) fn cores_nearby(&self) -> usize {
-        self.cores_nearby
+    /// Whether a rank that spins takes CPU time that is needed for work.
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.is_crowded
     }
 
     /// Whether every rank looks reachable through shared memory. Only passing a descriptor proves it.
@@ -80,9 +77,8 @@ impl Directory {
 
     /// The same for two ranks. Every rank gets the same answer.
     pub(crate) fn share_memory(&self, one: usize, other: usize) -> bool {
-        let card =
-            |rank: usize| self.roster.cards.get(rank).filter(|card| card.transports.allows(Transport::Shm));
-        card(one).zip(card(other)).is_some_and(|(one, other)| one.shares_network_with(other))
+        let card = |rank: usize| self.roster.cards.get(rank);
+        card(one).zip(card(other)).is_some_and(|(one, other)| one.shares_memory_with(other))
     }
 
     pub(crate) fn host_name(&self, rank: usize) -> &str {
@@ -94,14 +90,29 @@ impl Directory {
         self.roster.cards.get(rank).map_or(Transports::NONE, |card| card.transports)
     }
 
+    /// Remembers which way a connection to `peer` goes.
+    pub(crate) fn note_route(&self, peer: usize, channel: &Channel) {
+        if let Some(ip) = channel.local_ip() {
+            // Between two addresses of one host, the packets take loopback.
+            let ip = if channel.peer_ip() == Some(ip) { std::net::Ipv4Addr::LOCALHOST.into() } else { ip };
+            self.routes.lock().insert(peer, ip);
+        }
+    }
+
+    /// The interface on which this rank's TCP to `peer` runs, if they have had such a connection.
+    pub(crate) fn interface_to(&self, peer: usize) -> Option<String> {
+        let ip = *self.routes.lock().get(&peer)?;
+        Some(interface_with(ip).unwrap_or_else(|| ip.to_string()))
+    }
+
     pub(super) fn identity(&self) -> Identity {
         Identity { secret: self.secret.clone(), job_id: self.job_id(), rank: self.rank }
     }
 
-    /// The Unix socket of `peer`, if both ranks allow shared memory.
+    /// The Unix socket of `peer`, if both ranks can share memory.
     pub(super) fn local_address(&self, peer: usize) -> Option<SockAddr> {
         let address = self.roster.cards.get(peer)?.contact.local_address();
-        address.filter(|_| self.transports(self.rank).allows(Transport::Shm))
+        address.filter(|_| self.roster.cards[self.rank].contact.local_name.is_some())
     }
 
     pub(super) fn tcp_addresses(&self, peer: usize) -> Vec<SockAddr> {
@@ -109,4 +120,26 @@ impl Directory {
         let card = self.roster.cards.get(peer);
         card.map(|card| card.contact.tcp_addresses(card.shares_network_with(me))).unwrap_or_default()
     }
+}
+
+/// Ranks that see the same GPUs are numbered in a row, and so are those of one container. Taking GPUs in turn then
+/// spreads them evenly, whether containers have their own or share the host's.
+fn local_rank(rank: usize, neighbours: &[(usize, &Card)]) -> usize {
+    let mut firsts = HashMap::new();
+    let mut order = Vec::from_iter(neighbours.iter().map(|&(rank, card)| {
+        let groups = [(card.gpus, None), (card.gpus, Some(card.network_namespace))];
+        (groups.map(|group| *firsts.entry(group).or_insert(rank)), rank)
+    }));
+    order.sort_unstable();
+    order.iter().position(|&(_, other)| other == rank).unwrap_or(0)
+}
+
+/// Whether the ranks outnumber the CPUs that they may run on, or those that their control group's quota amounts to.
+fn is_crowded(me: &Card, neighbours: &[(usize, &Card)]) -> bool {
+    let cards = || neighbours.iter().map(|&(_, card)| card);
+    let words = cards().map(|card| card.cpus.len()).max().unwrap_or(0);
+    let union = |word: usize| cards().filter_map(|card| card.cpus.get(word)).fold(0u64, |a, b| a | b);
+    let cores: usize = (0..words).map(|word| union(word).count_ones() as usize).sum();
+    let sharers = cards().filter(|card| card.quota == me.quota).count() as u64;
+    neighbours.len() > cores || me.quota.is_some_and(|(_, millicores)| sharers * 1000 > millicores)
 }

@@ -6,10 +6,10 @@
 use super::launcher::{self, Invitation};
 use super::rendezvous::{Place, Rendezvous};
 use super::{JobId, cannot_join, key_file};
-use crate::base::settings::{Endpoint, Launcher, Offer, Secret};
+use crate::base::settings::{Endpoint, Launcher, Offer, Ports, Secret};
 use crate::{Result, Settings};
 
-/// Where the job that `id` names meets. Only the rank, size and timeout of `settings` count.
+/// Where the job that `id` names meets. The rendezvous and secret in `settings` do not count.
 pub(super) fn rendezvous_of(settings: &Settings, id: &JobId) -> Result<Option<Rendezvous>> {
     let (rank, size) = (settings.rank.unwrap_or(0), settings.size.unwrap_or(1));
     rendezvous(settings, rank, size, Place::Id(Box::new(id.clone())), id.secret())
@@ -57,13 +57,14 @@ fn under_launcher(settings: &Settings, launcher: Launcher) -> Result<Option<Rend
             return rendezvous(settings, rank, size, Place::Set(endpoint.clone()), users_secret(settings)?);
         }
         (_, None, Some(_)) => return from_settings(settings),
-        (Offer::Master(master), Some((rank, size)), None) => {
+        (Offer::Master { endpoint: master, spans_hosts }, Some((rank, size)), None) => {
             // Jobs whose ports here happen to be the same must not mingle.
             let secret = users_secret(settings)?.and(&Secret::new(&master.port.to_string()));
-            return rendezvous(settings, rank, size, Place::BesideMaster(beside(master)), secret);
+            let place = Place::BesideMaster { endpoint: beside(master, settings.ports), spans_hosts };
+            return rendezvous(settings, rank, size, place, secret);
         }
-        (Offer::Pmi { fd }, Some((rank, size)), None) => launcher::ask_pmi(fd, rank, size, settings.timeout)?,
-        (Offer::Pmix, _, None) => launcher::ask_pmix(launcher.size, settings.timeout)?,
+        (Offer::Pmi { fd }, Some((rank, size)), None) => launcher::ask_pmi(fd, rank, size, settings)?,
+        (Offer::Pmix, _, None) => launcher::ask_pmix(launcher.size, settings)?,
         (Offer::Nothing(why), ..) => {
             let needs = if seat.is_some() { "" } else { "PERSICA_RANK, PERSICA_SIZE, PERSICA_SECRET, and " };
             return Err(cannot_join(format!(
@@ -71,7 +72,7 @@ fn under_launcher(settings: &Settings, launcher: Launcher) -> Result<Option<Rend
                  To run alone, set PERSICA_SIZE=1."
             )));
         }
-        (Offer::Master(_), None, None) => {
+        (Offer::Master { .. }, None, None) => {
             return Err(cannot_join("set both RANK and WORLD_SIZE to numbers."));
         }
         (Offer::Pmi { .. }, None, None) => {
@@ -93,7 +94,8 @@ fn rendezvous(
     secret: Secret,
 ) -> Result<Option<Rendezvous>> {
     Settings::check_rank(rank, size)?;
-    Ok((size > 1).then_some(Rendezvous { rank, size, place, secret, timeout: settings.timeout }))
+    let (timeout, interfaces, ports) = (settings.timeout, settings.interfaces.clone(), settings.ports);
+    Ok((size > 1).then_some(Rendezvous { rank, size, place, secret, timeout, interfaces, ports }))
 }
 
 fn users_secret(settings: &Settings) -> Result<Secret> {
@@ -102,13 +104,17 @@ fn users_secret(settings: &Settings) -> Result<Secret> {
 
 /// Another port on the master's host, since `MASTER_PORT` belongs to torchrun's agent or to PyTorch. The
 /// next one up is a poor choice: it is the next job's `MASTER_PORT`, or one that the kernel lends out.
-fn beside(master: Endpoint) -> Endpoint {
-    Endpoint { port: 20_000 + master.port % 8_000, ..master }
+fn beside(master: Endpoint, ports: Option<Ports>) -> Endpoint {
+    let allowed = ports.and_then(|ports| ports.starting_at(master.port).find(|&port| port != master.port));
+    Endpoint { port: allowed.unwrap_or(20_000 + master.port % 8_000), ..master }
 }
 
 #[test]
-fn the_port_beside_the_master_is_never_its_own() {
+fn the_port_beside_the_master_is_never_its_own_and_keeps_to_the_range() {
+    let ports = Settings::default().set("ports", "7471-7490").unwrap().ports;
     for port in 1..=u16::MAX {
-        assert_ne!(beside(Endpoint { host: String::new(), port }).port, port);
+        let [free, bounded] =
+            [None, ports].map(|ports| beside(Endpoint { host: String::new(), port }, ports).port);
+        assert!(free != port && bounded != port && (7471..=7490).contains(&bounded));
     }
 }

@@ -19,7 +19,7 @@ use crate::fuzzing::Input;
 fn roster(size: usize) -> Roster {
     static CARD: LazyLock<Card> = LazyLock::new(|| {
         let ips = vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
-        let contact = Contact { local_name: Some("name".into()), ips, port: 1 };
+        let contact = Contact { local_name: Some("name".into()), ips, is_fixed: false, port: 1 };
         Card { contact, ..Card::of_this_thread(Transports::ALL) }
     });
     Roster { job_id: 42, cards: vec![CARD.clone(); size] }
@@ -127,7 +127,7 @@ pub fn rendezvous(input: &[u8]) -> bool {
         roster = heard;
     }
     let Ok(directory) = Directory::new(input.below(3), roster, Secret::new("")) else { return false };
-    assert!(directory.local_rank() < directory.local_size() && directory.local_size() <= directory.size());
+    assert!(directory.local_rank() < directory.size());
     for rank in 0..=directory.size() {
         drop((directory.local_address(rank), directory.tcp_addresses(rank)));
     }
@@ -152,7 +152,7 @@ pub fn pmi(input: &[u8]) -> bool {
     };
     let outcome = std::thread::scope(|scope| {
         let server = scope.spawn(launch);
-        let outcome = launcher::pmi::exchange(near.as_raw_fd(), 1, 2);
+        let outcome = launcher::pmi::exchange(near.as_raw_fd(), 1, 2, &crate::Settings::default());
         near.shutdown(Shutdown::Both).unwrap();
         // A scope alone does not wait for the thread to exit, and the leak check would catch it doing so.
         server.join().unwrap();

@@ -18,6 +18,7 @@ use socket2::Socket;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::card::Roster;
 use super::wire::{self, Inbox};
 use super::{PROTOCOL_VERSION, random};
 use crate::base::settings::Secret;
@@ -41,8 +42,20 @@ pub(super) enum Failure {
     WrongNumber,
     #[error("it does not speak Persica's protocol")]
     Stranger,
-    #[error("{}", limits::describe(.0))]
+    #[error("the job has already formed")]
+    Formed,
+    #[error("it is rank 0 of another job, and needs this port")]
+    Successor,
+    #[error("{}", describe(.0))]
     Io(#[from] io::Error),
+}
+
+fn describe(error: &io::Error) -> String {
+    if error.kind() == io::ErrorKind::WouldBlock {
+        "its queue of calls is full".into()
+    } else {
+        limits::describe(error)
+    }
 }
 
 /// How both ends begin. Its layout is the same in every version, so that any two can tell that they differ.
@@ -89,6 +102,7 @@ struct Verdict {
 const ADMITTED: u8 = 0;
 const WRONG_SECRET: u8 = 1;
 const WRONG_NUMBER: u8 = 2;
+const FORMED: u8 = 3;
 
 /// What both proofs cover.
 struct Transcript(Hmac<Sha256>);
@@ -137,6 +151,9 @@ impl Caller {
         match read(&mut self.inbox, socket)? {
             None => Ok(false),
             Some(Verdict { code: ADMITTED, proof }) if transcript.accepts("callee", &proof) => Ok(true),
+            Some(Verdict { code: FORMED, proof }) if transcript.accepts("formed", &proof) => {
+                Err(Failure::Formed)
+            }
             Some(Verdict { code: WRONG_SECRET, .. }) => Err(Failure::Secret),
             Some(Verdict { code: WRONG_NUMBER, .. }) => Err(Failure::WrongNumber),
             Some(_) => Err(Failure::Stranger),
@@ -163,6 +180,17 @@ impl Callee {
         let transcript = Transcript::new(&me.secret, &self.greeting, &claim)?;
         let answer = |code, proof| wire::send_now(socket, Verdict { code, proof }.as_bytes());
 
+        if claim.job_id.get() == Roster::NO_JOB && claim.callee.get() == 0 && me.rank == 0 {
+            if claim.caller.get() == 0 {
+                answer(WRONG_NUMBER, [0; 32])?;
+                return Err(Failure::Successor);
+            }
+            // One with another secret is early for another job, and only has the wrong number.
+            if me.job_id != Roster::NO_JOB && transcript.accepts("caller", &proof) {
+                answer(FORMED, transcript.prove("formed"))?;
+                return Err(Failure::Formed);
+            }
+        }
         if claim.job_id.get() != me.job_id || claim.callee.get() != me.rank as u64 {
             answer(WRONG_NUMBER, [0; 32])?;
             return Err(Failure::WrongNumber);

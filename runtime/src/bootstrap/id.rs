@@ -10,12 +10,12 @@ use socket2::{SockAddr, Socket};
 use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::card::{Card, Contact};
-use super::interfaces::{MAX_ADDRESSES, interface_addresses};
-use super::listeners::bind_tcp;
+use super::card::{Contact, kernel, namespace};
+use super::interfaces::{MAX_ADDRESSES, Offered};
+use super::listeners::bind_free_port;
 use super::{cannot_join, random};
-use crate::base::settings::{Secret, Transports};
-use crate::{Error, Result};
+use crate::base::settings::Secret;
+use crate::{Error, Result, Settings};
 
 const MAGIC: [u8; 4] = *b"PRSJ";
 const VERSION: u32 = 1;
@@ -52,7 +52,9 @@ struct Layout {
     /// Stands for the kernel and network namespace in which the id was made.
     network: [u8; 8],
     port: U16,
-    reserved: [u8; 6],
+    /// How many addresses have found no room.
+    omitted: U16,
+    reserved: [u8; 4],
     /// As IPv6 addresses, most promising first. The rest are zero.
     ips: [[u8; 16]; MAX_ADDRESSES],
     checksum: [u8; 8],
@@ -69,25 +71,28 @@ impl JobId {
     pub const LEN: usize = 320;
 
     /// Makes the id of a new job. Call it on rank 0, which holds a TCP port from now until it joins.
+    ///
+    /// The port and the addresses follow `PERSICA_PORTS` and `PERSICA_INTERFACE` in the environment.
     pub fn new() -> Result<Self> {
-        Self::reserve().map_err(|error| Error::io("make a job id", &error))
+        Self::under(&Settings::network_from_env()?)
     }
 
-    fn reserve() -> io::Result<Self> {
-        let (socket, bound) = bind_tcp(None, 0)?;
-        // The rendezvous may now listen on the port, while the kernel lends it to nobody else.
-        socket.set_reuse_address(true)?;
+    pub(super) fn under(settings: &Settings) -> Result<Self> {
+        let failed = |error| Error::io("make a job id", &error);
+        let (socket, bound) = bind_free_port(None, settings.ports, None, |_| Ok(())).map_err(failed)?;
+        let offered = Offered::find(&settings.interfaces, bound.is_ipv6())?;
         let mut layout = Layout {
             magic: MAGIC,
             version: VERSION.into(),
-            secret: random()?,
+            secret: random().map_err(failed)?,
             network: this_network(),
             port: bound.port().into(),
-            reserved: [0; 6],
+            omitted: u16::try_from(offered.omitted).unwrap_or(u16::MAX).into(),
+            reserved: [0; 4],
             ips: [[0; 16]; MAX_ADDRESSES],
             checksum: [0; 8],
         };
-        for (slot, ip) in layout.ips.iter_mut().zip(interface_addresses(bound.is_ipv6())) {
+        for (slot, ip) in layout.ips.iter_mut().zip(offered.ips()) {
             *slot = match ip {
                 IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
                 IpAddr::V6(ip) => ip.octets(),
@@ -134,17 +139,18 @@ impl JobId {
 
     /// Spreads a new id through the caller's all-gather.
     pub(crate) fn by_all_gather(
+        settings: &Settings,
         rank: usize,
         size: usize,
         mut all_gather: impl FnMut(&[u8], &mut [u8]) -> io::Result<()>,
     ) -> Result<Self> {
         // If rank 0 fails it still takes part, or the others would wait in the caller's code for ever.
-        let made = (rank == 0).then(Self::new).transpose();
+        let made = (rank == 0).then(|| Self::under(settings)).transpose();
         let own = made.as_ref().ok().and_then(Option::as_ref);
         let mut all = vec![0; size * Self::LEN];
         if let Err(error) = all_gather(&own.map_or([0; Self::LEN], Self::to_bytes), &mut all) {
             own.inspect(|id| id.release());
-            return Err(cannot_join(format!("the caller's all-gather failed: {error}")));
+            return Err(cannot_join(format!("the caller's all-gather failed: {error}")).caused_by(&error));
         }
         made?;
         match all.first_chunk::<{ Self::LEN }>() {
@@ -173,15 +179,33 @@ impl JobId {
         self.0.network == this_network()
     }
 
+    fn ips(&self) -> Vec<IpAddr> {
+        let ips = self.0.ips.iter().map(|&ip| Ipv6Addr::from(ip)).filter(|ip| !ip.is_unspecified());
+        ips.map(|ip| ip.to_canonical()).collect()
+    }
+
+    /// Completes "Check that", for ranks that have not met.
+    pub(super) fn what_to_check(&self) -> String {
+        match self.0.omitted.get() {
+            _ if self.ips().iter().all(IpAddr::is_loopback) => {
+                "every rank is on rank 0's host, which offers no address but loopback".into()
+            }
+            0 => "no firewall stands between the hosts (PERSICA_PORTS keeps the ranks to the ports that one allows)".into(),
+            omitted => format!(
+                "PERSICA_INTERFACE names the network to use, since rank 0's host has {omitted} more addresses than \
+                 the {MAX_ADDRESSES} that it can offer"
+            ),
+        }
+    }
+
     /// The addresses of rank 0 that are worth trying from here. On its own host, loopback is the surest.
     pub(super) fn addresses(&self) -> Vec<SockAddr> {
-        let ips = self.0.ips.iter().map(|&ip| Ipv6Addr::from(ip)).filter(|ip| !ip.is_unspecified());
-        let mut ips: Vec<_> = ips.map(|ip| ip.to_canonical()).collect();
+        let mut ips = self.ips();
         let same_network = self.is_from_this_network();
         if same_network && ips.iter().any(IpAddr::is_loopback) {
             ips.retain(IpAddr::is_loopback);
         }
-        Contact { local_name: None, ips, port: self.port() }.tcp_addresses(same_network)
+        Contact { ips, port: self.port(), ..Contact::default() }.tcp_addresses(same_network)
     }
 }
 
@@ -193,8 +217,7 @@ impl fmt::Debug for JobId {
 }
 
 fn this_network() -> [u8; 8] {
-    let Card { kernel, network_namespace, .. } = Card::of_this_thread(Transports::NONE);
-    fingerprint(format!("{kernel} {network_namespace}").as_bytes())
+    fingerprint(format!("{} {}", kernel(), namespace("net")).as_bytes())
 }
 
 fn fingerprint(bytes: &[u8]) -> [u8; 8] {
@@ -205,7 +228,7 @@ fn fingerprint(bytes: &[u8]) -> [u8; 8] {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Job, Settings};
+    use crate::Job;
 
     #[test]
     fn any_flipped_bit_or_other_length_is_noticed() {

@@ -5,6 +5,8 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
+use persica_kernel_shim::limits;
+
 use super::{cannot_join, random};
 use crate::Result;
 use crate::base::settings::Secret;
@@ -21,7 +23,10 @@ pub(super) fn secret(home: Option<&Path>) -> Result<Secret> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => create(&path).and_then(|()| read(&path)),
         key => key,
     };
-    key.map_err(|error| unusable(format!("cannot use the key file {}: {error}", path.display())))
+    key.map_err(|error| {
+        unusable(format!("cannot use the key file {}: {}", path.display(), limits::describe(&error)))
+            .caused_by(&error)
+    })
 }
 
 fn read(path: &Path) -> io::Result<Secret> {
@@ -39,10 +44,12 @@ fn read(path: &Path) -> io::Result<Secret> {
 
 /// Ranks race to do this. A link never replaces a file, even on NFS, so one whole key wins.
 fn create(path: &Path) -> io::Result<()> {
+    let key = hex::encode(random::<32>()?) + "\n";
+    limits::check_file_size(key.len() as u64)?;
     let draft = path.with_extension(hex::encode(random::<8>()?));
     let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
     let mut publish = || {
-        writeln!(file, "{}", hex::encode(random::<32>()?))?;
+        file.write_all(key.as_bytes())?;
         file.sync_all()?;
         fs::hard_link(&draft, path)
     };

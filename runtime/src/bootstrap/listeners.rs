@@ -4,12 +4,15 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use persica_kernel_shim::limits;
+use rustix::io::Errno;
 use socket2::{Domain, Socket};
 
 use super::card::Contact;
-use super::interfaces::interface_addresses;
-use super::rendezvous::Place;
+use super::interfaces::{Offered, is_link_local};
+use super::rendezvous::Rendezvous;
 use super::{random, wire};
+use crate::base::settings::Ports;
+use crate::{Error, Result};
 
 /// The kernel lowers this to its own limit.
 const BACKLOG: i32 = i32::MAX;
@@ -17,56 +20,120 @@ const BACKLOG: i32 = i32::MAX;
 /// Where other ranks call this one. Their calls queue here until the connection manager starts.
 #[derive(Debug, Default)]
 pub(crate) struct Listeners {
-    pub(super) sockets: Vec<Socket>,
+    pub(super) sockets: Vec<Listener>,
     pub(super) contact: Contact,
 }
 
-impl Listeners {
-    pub(super) fn open(rendezvous: &Place, allow_shm: bool) -> io::Result<Self> {
-        let (tcp, bound) = listen_for_ranks(rendezvous)?;
-        let loopback = Some(bound.ip()).filter(IpAddr::is_loopback);
-        let ips = loopback.map_or_else(|| interface_addresses(bound.is_ipv6()), |ip| vec![ip]);
-        let contact = Contact { local_name: None, ips, port: bound.port() };
-        let mut listeners = Self { sockets: vec![tcp], contact };
+#[derive(Debug)]
+pub(super) struct Listener {
+    pub(super) socket: Socket,
+    /// Whether it is the rendezvous of a job that has formed. That stays open only to tell latecomers so, and is
+    /// given up to the next job that asks for it.
+    pub(super) is_for_latecomers: bool,
+}
 
-        if allow_shm && let Err(error) = listeners.listen_locally() {
-            tracing::warn!("no shared memory: cannot listen on a Unix socket: {}", limits::describe(&error));
-            listeners.contact.local_name = None;
-        }
-        Ok(listeners)
+impl From<Socket> for Listener {
+    fn from(socket: Socket) -> Self {
+        Self { socket, is_for_latecomers: false }
+    }
+}
+
+impl Listeners {
+    pub(super) fn open(rendezvous: &Rendezvous) -> Result<Self> {
+        let (tcp, bound) = listen_for_ranks(rendezvous)?;
+        let ips = match bound.ip() {
+            any if any.is_unspecified() => Offered::find(&rendezvous.interfaces, any.is_ipv6())?.ips(),
+            one => vec![one],
+        };
+        let is_fixed = !bound.ip().is_unspecified() || !rendezvous.interfaces.is_empty();
+        let contact = Contact { local_name: None, ips, is_fixed, port: bound.port() };
+        Ok(Self { sockets: vec![tcp.into()], contact })
     }
 
-    fn listen_locally(&mut self) -> io::Result<()> {
-        self.contact.local_name = Some(format!("persica-{:032x}", u128::from_ne_bytes(random()?)));
+    /// Adds the Unix socket over which ranks of one host share memory.
+    pub(super) fn listen_locally(&mut self) -> io::Result<()> {
+        let local_name = Some(format!("persica-{:032x}", u128::from_ne_bytes(random()?)));
+        let contact = Contact { local_name, ..self.contact.clone() };
         let socket = wire::stream_socket(Domain::UNIX)?;
-        socket.bind(&self.contact.local_address().ok_or(io::ErrorKind::InvalidInput)?)?;
+        socket.bind(&contact.local_address().ok_or(io::ErrorKind::InvalidInput)?)?;
         socket.listen(BACKLOG)?;
-        self.sockets.push(socket);
+        self.sockets.push(socket.into());
+        self.contact = contact;
         Ok(())
     }
 }
 
-/// Listens on every interface, unless the rendezvous says outright that the job stays on loopback.
-/// A name that resolves to loopback does not say so: Debian gives a host's own name 127.0.1.1.
-pub(super) fn listen_for_ranks(rendezvous: &Place) -> io::Result<(Socket, SocketAddr)> {
-    let loopback = rendezvous.literal().filter(IpAddr::is_loopback);
-    let (socket, bound) = listen_tcp(loopback, 0)?;
-    // Rank 0 is about to need its port, which is held until we have another.
-    if bound.port() == rendezvous.port() { listen_tcp(loopback, 0) } else { Ok((socket, bound)) }
+/// Listens on every interface, unless the job stays on loopback or the settings leave only one address.
+pub(super) fn listen_for_ranks(rendezvous: &Rendezvous) -> Result<(Socket, SocketAddr)> {
+    let Rendezvous { place, interfaces, ports, .. } = rendezvous;
+    let ip = match place.loopback() {
+        None if !interfaces.is_empty() => match Offered::find(interfaces, true)?.ips()[..] {
+            // A link-local address cannot be bound without its link.
+            [only] if !is_link_local(only) => Some(only),
+            _ => None,
+        },
+        loopback => loopback,
+    };
+    let listen = |socket: &Socket| socket.listen(BACKLOG);
+    bind_free_port(ip, *ports, Some(place.port()), listen)
+        .map_err(|error| Error::io("listen for other ranks", &error))
 }
 
 pub(super) fn listen_tcp(ip: Option<IpAddr>, port: u16) -> io::Result<(Socket, SocketAddr)> {
-    let (socket, bound) = bind_tcp(ip, port)?;
+    // A fixed port may be reserved by the launcher, or still remembered from the last job.
+    let (socket, bound) = bind_tcp(ip, port, port != 0)?;
     socket.listen(BACKLOG)?;
     Ok((socket, bound))
 }
 
+/// Binds to one of `ports`, or with `None` to any, but never to the one that rank 0 is about to need. `finish` may
+/// still find the port in use.
+pub(super) fn bind_free_port(
+    ip: Option<IpAddr>,
+    ports: Option<Ports>,
+    rendezvous: Option<u16>,
+    finish: impl Fn(&Socket) -> io::Result<()>,
+) -> io::Result<(Socket, SocketAddr)> {
+    let bind = |port, may_share| {
+        let (socket, bound) = bind_tcp(ip, port, may_share)?;
+        // From now on the kernel lends the port to nobody, and yet the next listener may have it: that of the
+        // rendezvous, or that of a later job while this one's connections are remembered.
+        socket.set_reuse_address(true)?;
+        finish(&socket).map(|()| (socket, bound))
+    };
+    let Some(ports) = ports else {
+        let first = bind(0, false)?;
+        // The first is held until there is another.
+        return if Some(first.1.port()) == rendezvous { bind(0, false) } else { Ok(first) };
+    };
+    // A random start keeps the ranks of a host from all trying the same ports.
+    let offset = u16::from_ne_bytes(random()?);
+    // A port that can only be shared may be the reserved rendezvous of another job, so those come last.
+    for may_share in [false, true] {
+        for port in ports.starting_at(offset).filter(|&port| Some(port) != rendezvous) {
+            match bind(port, may_share) {
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
+                outcome => {
+                    return outcome.map_err(|error| {
+                        limits::explain(format_args!("use port {port} of PERSICA_PORTS"), error)
+                    });
+                }
+            }
+        }
+    }
+    let problem = format!(
+        "every port of PERSICA_PORTS={ports} is taken. Widen it to two ports for each rank of a host, and one more"
+    );
+    Err(limits::reword(problem, Errno::ADDRINUSE))
+}
+
 /// Binds to `ip`, or with `None` to every address of both families. Port 0 stands for any free port.
-pub(super) fn bind_tcp(ip: Option<IpAddr>, port: u16) -> io::Result<(Socket, SocketAddr)> {
+fn bind_tcp(ip: Option<IpAddr>, port: u16, may_share: bool) -> io::Result<(Socket, SocketAddr)> {
     let Some(ip) = ip else {
-        return bind_tcp(Some(Ipv6Addr::UNSPECIFIED.into()), port).or_else(|error| match error.kind() {
+        let bind = |any: IpAddr| bind_tcp(Some(any), port, may_share);
+        return bind(Ipv6Addr::UNSPECIFIED.into()).or_else(|error| match error.kind() {
             io::ErrorKind::AddrInUse => Err(error),
-            _ => bind_tcp(Some(Ipv4Addr::UNSPECIFIED.into()), port),
+            _ => bind(Ipv4Addr::UNSPECIFIED.into()),
         });
     };
     let address = SocketAddr::new(ip, port);
@@ -74,8 +141,7 @@ pub(super) fn bind_tcp(ip: Option<IpAddr>, port: u16) -> io::Result<(Socket, Soc
     if ip.is_ipv6() {
         socket.set_only_v6(false)?;
     }
-    // A fixed port may be reserved by the launcher, or still remembered from the last job.
-    socket.set_reuse_address(port != 0)?;
+    socket.set_reuse_address(may_share)?;
     socket.bind(&address.into())?;
     let bound = socket.local_addr()?.as_socket().unwrap_or(address);
     Ok((socket, bound))

@@ -18,6 +18,7 @@ pub(crate) mod fuzzing;
 mod handshake;
 mod id;
 mod interfaces;
+mod interruption;
 mod key_file;
 mod launcher;
 mod listeners;
@@ -28,12 +29,16 @@ mod wire;
 
 use std::io;
 
+use persica_kernel_shim::{limits, process};
+
 use card::{Card, Roster};
 pub(crate) use channel::Channel;
 pub(crate) use connection_manager::{ConnectionHandler, ConnectionManager, Dialler, NoLink};
 pub(crate) use directory::Directory;
 use find::{find_rendezvous, rendezvous_of};
 pub use id::JobId;
+pub(crate) use interfaces::Offered;
+use listeners::Listener;
 pub(crate) use listeners::Listeners;
 use rendezvous::Rendezvous;
 
@@ -41,43 +46,68 @@ use crate::base::settings::{Launcher, Secret};
 use crate::{Error, Result, Settings, Transport};
 
 /// The version of everything that ranks say to each other.
-pub(crate) const PROTOCOL_VERSION: u32 = 2;
+pub(crate) const PROTOCOL_VERSION: u32 = 3;
 
 /// Meets the other ranks that `settings` or a launcher describe. If there are none, this is a job of one rank.
 pub(crate) fn join(settings: &Settings) -> Result<(Directory, Listeners)> {
-    settings.start_logging();
-    meet(settings, find_rendezvous(settings, Launcher::of_this_process())?)
+    meet(settings, || find_rendezvous(settings, Launcher::of_this_process()))
 }
 
 /// Meets the other ranks of the job that `id` names.
 pub(crate) fn join_by_id(settings: &Settings, id: &JobId) -> Result<(Directory, Listeners)> {
-    settings.start_logging();
-    meet(settings, rendezvous_of(settings, id)?)
+    meet(settings, || rendezvous_of(settings, id))
 }
 
-fn meet(settings: &Settings, rendezvous: Option<Rendezvous>) -> Result<(Directory, Listeners)> {
-    let mut card = Card::of_this_thread(settings.transports);
-    let Some(rendezvous) = rendezvous else {
-        let roster = Roster::new(vec![card]).map_err(|error| Error::io("draw a job id", &error))?;
-        return Ok((Directory::new(0, roster, Secret::new(""))?, Listeners::default()));
-    };
+fn meet(
+    settings: &Settings,
+    find: impl FnOnce() -> Result<Option<Rendezvous>>,
+) -> Result<(Directory, Listeners)> {
+    process::hold_closed_standard_streams();
+    settings.start_logging();
+    interruption::interruptible(|| {
+        let card = Card::of_this_thread(settings.transports);
+        let Some(rendezvous) = find()? else {
+            let roster = Roster::new(vec![card]).map_err(|error| Error::io("draw a job id", &error))?;
+            return Ok((Directory::new(0, roster, Secret::new(""))?, Listeners::default()));
+        };
+        meet_at(rendezvous, card)
+    })
+}
 
+fn meet_at(rendezvous: Rendezvous, mut card: Card) -> Result<(Directory, Listeners)> {
     // Rank 0 needs a socket for each rank, and any rank may come to have a link to each.
-    persica_kernel_shim::limits::raise_open_files();
-    let listeners = Listeners::open(&rendezvous.place, settings.transports.allows(Transport::Shm))
-        .map_err(|error| Error::io("listen for other ranks", &error))?;
+    limits::raise_open_files();
+    let mut listeners = Listeners::open(&rendezvous)?;
+    if card.transports.allows(Transport::Shm)
+        && let Err(error) = crate::memory::check_sharing().and_then(|()| listeners.listen_locally())
+    {
+        let cause = limits::describe(&error);
+        if card.transports.to_string() == Transport::Shm.to_string() {
+            let problem =
+                format!("PERSICA_TRANSPORT allows only shm, which this process cannot use: {cause}");
+            return Err(cannot_join(problem).caused_by(&error));
+        }
+        tracing::warn!(
+            "rank {} shares no memory, and uses the network within its host: {cause}",
+            rendezvous.rank
+        );
+    }
     card.contact = listeners.contact.clone();
-    let roster = rendezvous.gather(card)?;
+    let (roster, door) = rendezvous.gather(card)?;
+    listeners.sockets.extend(door.map(|socket| Listener { socket, is_for_latecomers: true }));
     tracing::debug!("rank {} of {} has joined job {:016x}", rendezvous.rank, rendezvous.size, roster.job_id);
     Ok((Directory::new(rendezvous.rank, roster, rendezvous.secret)?, listeners))
 }
 
 fn cannot_join(problem: impl Into<String>) -> Error {
-    Error::Join { problem: problem.into() }
+    Error::join(problem)
 }
 
 fn random<const N: usize>() -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
+    getrandom::fill(&mut bytes).map_err(|error| match error.raw_os_error() {
+        Some(code) => io::Error::from_raw_os_error(code),
+        None => io::Error::other(error.to_string()),
+    })?;
     Ok(bytes)
 }

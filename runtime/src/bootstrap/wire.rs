@@ -4,6 +4,9 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
+use persica_kernel_shim::fork::private_socket;
+use persica_kernel_shim::limits::explain;
+use persica_kernel_shim::process::off_standard_streams;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, sockopt};
@@ -11,19 +14,34 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use socket2::{Domain, Socket, Type};
 
+use super::interruption;
 use crate::base::limits::MAX_MESSAGE;
 
 /// A message follows its length, which is a little-endian `u32`.
 const HEADER: usize = size_of::<u32>();
 
 pub(super) fn stream_socket(domain: Domain) -> io::Result<Socket> {
-    let socket = Socket::new(domain, Type::STREAM.nonblocking(), None)?;
+    let kind = if domain == Domain::UNIX { "Unix" } else { "TCP" };
+    let socket = adopt(|| Socket::new(domain, Type::STREAM.nonblocking(), None))
+        .map_err(|error| explain(format_args!("make a {kind} socket"), error))?;
     if domain != Domain::UNIX {
         // A listener hands these on to the sockets that it accepts.
         socket.set_tcp_nodelay(true)?;
         avoid_bbr(&socket);
     }
     Ok(socket)
+}
+
+/// Takes a connection that is waiting.
+pub(super) fn accept(listener: &Socket) -> io::Result<Socket> {
+    // Socket types and the flags of accept4 share their bits.
+    let flags = Type::from(0).nonblocking().cloexec().into();
+    adopt(|| Ok(listener.accept4(flags)?.0))
+}
+
+/// Every socket of a job is made through this, so that neither a child of `fork` nor the program's output can reach it.
+fn adopt(make: impl FnOnce() -> io::Result<Socket>) -> io::Result<Socket> {
+    private_socket(|| off_standard_streams(make()?))
 }
 
 /// BBR spreads bursts out with a timer, which it leaves on once it has started. Reno is open to every user.
@@ -103,12 +121,15 @@ pub(super) fn is_hang_up(error: &io::Error) -> bool {
 }
 
 pub(super) fn is_shortage(error: &io::Error) -> bool {
-    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM))
+    let code = persica_kernel_shim::limits::os_code(error).map(Errno::from_raw_os_error);
+    matches!(code, Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM))
 }
 
-/// Sleeps until one of `fds` is ready, a signal arrives or the deadline passes.
+/// Sleeps until one of `fds` is ready, a signal arrives or the deadline passes. It may also wake early.
 pub(super) fn poll(fds: &mut [PollFd<'_>], deadline: Option<Instant>) -> io::Result<()> {
-    let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+    interruption::check()?;
+    let left =
+        interruption::next_look(deadline).map(|deadline| deadline.saturating_duration_since(Instant::now()));
     let left = left.and_then(|left| Timespec::try_from(left).ok());
     match rustix::event::poll(fds, left.as_ref()) {
         Ok(_) | Err(Errno::INTR) => Ok(()),

@@ -10,7 +10,7 @@ use crate::transport::Broken;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Loss {
-    pub(super) rank: usize,
+    pub(crate) rank: usize,
     /// The rank that saw the cause. All others have only been told, and know nothing of the lost rank's process.
     pub(super) witness: usize,
     pub(super) cause: Cause,

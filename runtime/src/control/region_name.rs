@@ -11,19 +11,34 @@ pub(crate) struct RegionName {
     pub(crate) number: u64,
     pub(crate) len: usize,
     pub(crate) on_gpu: bool,
+    pub(crate) is_read_only: bool,
 }
 
 impl RegionName {
     pub(crate) fn of(number: u64, storage: &Storage) -> Self {
-        Self { number, len: storage.len(), on_gpu: storage.on_gpu() }
+        Self { number, len: storage.len(), on_gpu: storage.on_gpu(), is_read_only: storage.is_read_only() }
     }
 
     pub(crate) fn to_words(self) -> [u64; 3] {
-        [self.number, self.len as u64, self.on_gpu.into()]
+        [self.number, self.len as u64, u64::from(self.on_gpu) | u64::from(self.is_read_only) << 1]
     }
 
-    pub(crate) fn from_words([number, len, on_gpu]: [u64; 3]) -> Self {
-        Self { number, len: usize::try_from(len).unwrap_or(usize::MAX), on_gpu: on_gpu != 0 }
+    pub(crate) fn from_words([number, len, flags]: [u64; 3]) -> Self {
+        let len = usize::try_from(len).unwrap_or(usize::MAX);
+        Self { number, len, on_gpu: flags & 1 != 0, is_read_only: flags & 2 != 0 }
+    }
+
+    #[inline]
+    pub(crate) fn check_writable(self, rank: usize) -> Result<()> {
+        if self.is_read_only { Err(self.refuse_write(rank)) } else { Ok(()) }
+    }
+
+    #[cold]
+    pub(crate) fn refuse_write(self, rank: usize) -> Error {
+        let number = self.number;
+        Error::invalid(format!(
+            "rank {rank}'s region {number} is read-only: it can be read, but not written, signalled or given atomics"
+        ))
     }
 
     pub(crate) fn check_range(self, rank: usize, offset: usize, len: usize) -> Result<()> {

@@ -96,9 +96,10 @@ fn cuda_is_serial() -> bool {
 
 impl Copier {
     pub(super) fn start(gpu: &Arc<Gpu>, mailbox: &Arc<Mailbox>, drain: Kernel) -> Result<Self> {
-        let refused = |error: &dyn std::fmt::Display| Error::system("start the thread for GPU copies", error);
+        const ACTION: &str = "start the thread for GPU copies";
         let lanes = || Ok((Engines::new(gpu)?, Kernels::new(gpu, drain)?));
-        let (mut engines, mut kernels) = lanes().map_err(|error: cuda::Error| refused(&error))?;
+        let (mut engines, mut kernels) =
+            lanes().map_err(|error: cuda::Error| Error::system(ACTION, error))?;
         let shared = Arc::new(Shared {
             plain_published: AtomicU64::new(0),
             plain: (0..JOB_COUNT * Plain::ENTRY_WORDS).map(|_| AtomicU64::new(0)).collect(),
@@ -117,7 +118,7 @@ impl Copier {
         });
         Ok(Self {
             shared,
-            thread: Some(thread.map_err(|error| refused(&error))?),
+            thread: Some(thread.map_err(|error| Error::io(ACTION, &error))?),
             streams: 0,
             has_asker: false,
             has_launch: false,

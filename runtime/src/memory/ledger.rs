@@ -40,12 +40,19 @@ impl Ledger {
         self.gaps_by_len.last().map_or(0, |&(len, _)| len)
     }
 
-    /// Takes the start of the smallest gap that will do.
+    /// Takes the start of the smallest gap that will do. If the first few are misaligned, it takes one that is long
+    /// enough for any start, and looks through the rest only if there is none.
     pub(crate) fn take(&mut self, block: Taken) -> Option<usize> {
+        const TRIES: usize = 8;
         let needed = footprint(block.len)?;
-        let offset = self.gaps_by_len.range((needed, 0)..).find_map(|&(len, start)| {
-            start.checked_next_multiple_of(block.alignment).filter(|offset| offset - start <= len - needed)
-        })?;
+        let at_least = |len| self.gaps_by_len.range((len, 0)..);
+        let roomy = at_least(needed.saturating_add(block.alignment.saturating_sub(GRAIN))).take(1);
+        let offset =
+            at_least(needed).take(TRIES).chain(roomy).chain(at_least(needed)).find_map(|&(len, start)| {
+                start
+                    .checked_next_multiple_of(block.alignment)
+                    .filter(|offset| offset - start <= len - needed)
+            })?;
         self.take_at(offset, block).then_some(offset)
     }
 

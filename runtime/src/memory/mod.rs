@@ -15,5 +15,5 @@ pub(crate) use extent::Extent;
 pub(crate) use gpu_facts::{Export, Flush, GpuFacts, Sharing};
 pub(crate) use registrar::{Registrar, Registration, Usage};
 pub(crate) use registry::Registry;
-pub(crate) use shared::{SharedPages, SharedView};
-pub(crate) use storage::{Owner, Storage};
+pub(crate) use shared::{LEAST_SHARED, SharedPages, SharedView, check_sharing};
+pub(crate) use storage::{Owner, Storage, Writers};

@@ -17,6 +17,8 @@ pub(crate) enum Usage {
     Local,
     /// Peers' reads and writes too.
     Data,
+    /// Host memory that is only read, by this rank and by peers. Its pages need not be writable.
+    Constant,
     /// Signals, which must land after the data that was written before them.
     Signals,
 }

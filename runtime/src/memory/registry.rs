@@ -5,31 +5,37 @@
 //! - Its memory is given out to be freed once, when no importer and no local work is left. Local work
 //!   holds a clone of the `Arc`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::sync::Arc;
 
 struct Entry<M> {
     memory: Arc<M>,
-    /// A rank stands here once for each attachment that it has.
-    importers: Vec<usize>,
     retired: bool,
 }
 
 pub(crate) struct Registry<M> {
     entries: BTreeMap<u64, Entry<M>>,
+    /// How many attachments there are of each region by each rank, and the same pairs by rank.
+    attachments: BTreeMap<(u64, usize), usize>,
+    by_importer: BTreeSet<(usize, u64)>,
     next_number: u64,
 }
 
 impl<M> Registry<M> {
     pub(crate) fn new() -> Self {
-        Self { entries: BTreeMap::new(), next_number: 0 }
+        Self {
+            entries: BTreeMap::new(),
+            attachments: BTreeMap::new(),
+            by_importer: BTreeSet::new(),
+            next_number: 0,
+        }
     }
 
     pub(crate) fn insert(&mut self, memory: Arc<M>) -> u64 {
         let number = self.next_number;
         self.next_number += 1;
-        self.entries.insert(number, Entry { memory, importers: Vec::new(), retired: false });
+        self.entries.insert(number, Entry { memory, retired: false });
         number
     }
 
@@ -47,30 +53,43 @@ impl<M> Registry<M> {
     }
 
     pub(crate) fn has_importers(&self) -> bool {
-        self.entries.values().any(|entry| !entry.importers.is_empty())
+        !self.attachments.is_empty()
     }
 
     pub(crate) fn attach(&mut self, region: u64, rank: usize) -> Option<&Arc<M>> {
-        let entry = self.entries.get_mut(&region).filter(|entry| !entry.retired)?;
-        entry.importers.push(rank);
+        let entry = self.entries.get(&region).filter(|entry| !entry.retired)?;
+        *self.attachments.entry((region, rank)).or_default() += 1;
+        self.by_importer.insert((rank, region));
         Some(&entry.memory)
     }
 
     pub(crate) fn detach(&mut self, region: u64, rank: usize) {
-        if let Some(entry) = self.entries.get_mut(&region)
-            && let Some(index) = entry.importers.iter().position(|&importer| importer == rank)
-        {
-            entry.importers.swap_remove(index);
+        match self.attachments.get_mut(&(region, rank)) {
+            Some(count @ 2..) => *count -= 1,
+            _ => self.forget(region, rank),
         }
     }
 
+    fn forget(&mut self, region: u64, rank: usize) {
+        self.attachments.remove(&(region, rank));
+        self.by_importer.remove(&(rank, region));
+    }
+
+    fn importers_of(&self, region: u64) -> impl Iterator<Item = usize> {
+        self.attachments.range((region, 0)..=(region, usize::MAX)).map(|(&(_, rank), _)| rank)
+    }
+
+    fn imports_of(&self, rank: usize) -> impl Iterator<Item = u64> {
+        self.by_importer.range((rank, 0)..=(rank, u64::MAX)).map(|&(_, region)| region)
+    }
+
     pub(crate) fn imported_by(&self, rank: usize) -> impl Iterator<Item = &Arc<M>> {
-        self.entries.values().filter(move |entry| entry.importers.contains(&rank)).map(|entry| &entry.memory)
+        self.imports_of(rank).filter_map(|region| self.get(region))
     }
 
     pub(crate) fn cut_off(&mut self, rank: usize) {
-        for entry in self.entries.values_mut() {
-            entry.importers.retain(|&importer| importer != rank);
+        for region in Vec::from_iter(self.imports_of(rank)) {
+            self.forget(region, rank);
         }
     }
 
@@ -78,16 +97,16 @@ impl<M> Registry<M> {
     pub(crate) fn retire(&mut self, region: u64) -> Vec<usize> {
         let Some(entry) = self.entries.get_mut(&region) else { return Vec::new() };
         entry.retired = true;
-        let mut ranks = entry.importers.clone();
-        ranks.sort_unstable();
-        ranks.dedup();
-        ranks
+        self.importers_of(region).collect()
     }
 
     /// Takes out the memory of a retired region, if nobody can touch it any more.
     pub(crate) fn reclaim(&mut self, region: u64) -> Option<M> {
         let entry = self.entries.get(&region)?;
-        if !entry.retired || !entry.importers.is_empty() || Arc::strong_count(&entry.memory) > 1 {
+        if !entry.retired
+            || self.importers_of(region).next().is_some()
+            || Arc::strong_count(&entry.memory) > 1
+        {
             return None;
         }
         // Unwrapping also orders the last holder's accesses before the free.

@@ -7,7 +7,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::AtomicU64;
 
 use persica_kernel_shim::Window;
-use persica_kernel_shim::memory::{HUGE_PAGE, Mapping, SharedFile, page_size};
+use persica_kernel_shim::limits;
+use persica_kernel_shim::memory::{Alignment, HUGE_PAGE, Mapping, Need, SharedFile, page_size};
 
 use super::generation::Generation;
 
@@ -21,6 +22,21 @@ fn file_len(len: usize) -> io::Result<usize> {
     pages.and_then(|pages| pages.checked_add(header_len(len))).ok_or(io::ErrorKind::OutOfMemory.into())
 }
 
+fn placement(len: usize, alignment: usize) -> Alignment {
+    Alignment { page: header_len(len) / page_size(), bytes: alignment.max(header_len(len)) }
+}
+
+/// The least that a rank must be able to share, or else it uses the network: enough for the rings of a link.
+pub(crate) const LEAST_SHARED: usize = 1 << 20;
+
+/// Fails if a sandbox or a limit forbids this process to share memory at all.
+pub(crate) fn check_sharing() -> io::Result<()> {
+    match SharedFile::create("persica-trial", LEAST_SHARED) {
+        Err(error) if limits::is_forbidden(&error) => Err(error),
+        _ => Ok(()),
+    }
+}
+
 /// One process's mapping.
 pub(crate) struct SharedView {
     // Worked out once, since every small put reads both. They are lent for no longer than `self`.
@@ -30,18 +46,18 @@ pub(crate) struct SharedView {
 }
 
 impl SharedView {
+    /// Maps another rank's region. If this fails, the region is reached through its owner.
     pub(crate) fn map(file: BorrowedFd<'_>, len: usize) -> io::Result<Self> {
-        Self::aligned(file, len, 1)
+        let mapping = Mapping::shared_aligned(file, file_len(len)?, placement(len, 1), Need::Optional)?;
+        mapping.leave_out_of_cores();
+        Self::new(mapping, len)
     }
 
-    fn aligned(file: BorrowedFd<'_>, len: usize, alignment: usize) -> io::Result<Self> {
-        let header = header_len(len);
-        let mapping =
-            Mapping::shared_aligned(file, file_len(len)?, header / page_size(), alignment.max(header))?;
+    fn new(mapping: Mapping, len: usize) -> io::Result<Self> {
         // SAFETY: the pages stay where they are until `_mapping` is dropped, with the views of them.
         let whole = unsafe { Window::from_raw(mapping.window().as_ptr(), mapping.window().len()) };
         let generation = whole.word(0).ok_or(io::ErrorKind::InvalidData)?;
-        Ok(Self { bytes: whole.skip(header).take(len), generation, _mapping: mapping })
+        Ok(Self { bytes: whole.skip(header_len(len)).take(len), generation, _mapping: mapping })
     }
 
     #[inline]
@@ -58,21 +74,29 @@ impl SharedView {
 /// The owner's side. Dropping it gives the pages back even while others still map them.
 pub(crate) struct SharedPages {
     view: SharedView,
-    file: SharedFile,
+    /// Or why there is none. The pages are then this process's alone.
+    file: Result<SharedFile, String>,
 }
 
 impl SharedPages {
     pub(crate) fn zeroed(len: usize, alignment: usize) -> io::Result<Self> {
-        let file = SharedFile::create("persica-region", file_len(len)?)?;
-        Ok(Self { view: SharedView::aligned(file.as_fd(), len, alignment)?, file })
+        let (whole, placement) = (file_len(len)?, placement(len, alignment));
+        let (mapping, file) = match SharedFile::create("persica-region", whole) {
+            Ok(file) => (Mapping::shared_aligned(file.as_fd(), whole, placement, Need::Required)?, Ok(file)),
+            Err(error) if limits::is_forbidden(&error) => {
+                (Mapping::private_aligned(whole, placement)?, Err(error.to_string()))
+            }
+            Err(error) => return Err(error),
+        };
+        Ok(Self { view: SharedView::new(mapping, len)?, file })
     }
 
     pub(crate) fn view(&self) -> &SharedView {
         &self.view
     }
 
-    pub(crate) fn file(&self) -> BorrowedFd<'_> {
-        self.file.as_fd()
+    pub(crate) fn file(&self) -> Result<BorrowedFd<'_>, &str> {
+        self.file.as_ref().map(AsFd::as_fd).map_err(String::as_str)
     }
 }
 
@@ -81,7 +105,8 @@ impl Drop for SharedPages {
         self.view.generation().bump();
         let len = self.view.bytes.len().next_multiple_of(page_size());
         if len > 0
-            && let Err(error) = self.file.punch_hole(header_len(self.view.bytes.len()), len)
+            && let Ok(file) = &self.file
+            && let Err(error) = file.punch_hole(header_len(self.view.bytes.len()), len)
         {
             tracing::debug!(%error, "a dropped region keeps its pages until every rank unmaps it");
         }

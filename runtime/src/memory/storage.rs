@@ -14,11 +14,22 @@ use super::{Export, GpuFacts, Registration, SharedPages, Sharing};
 /// Keeps memory allocated or mapped. Dropping the last one may call CUDA.
 pub(crate) type Owner = Arc<dyn Any + Send + Sync>;
 
+/// Who may write memory through Persica.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Writers {
+    AnyRank,
+    /// Only calls that name its region, and none through a handle.
+    Owner,
+    /// Its pages may be read-only.
+    Nobody,
+}
+
 pub(crate) struct Storage {
     address: u64,
     len: usize,
     /// The GPU that holds the memory, or that has it mapped.
     gpu: Option<usize>,
+    pub(crate) writers: Writers,
     pub(crate) facts: Option<GpuFacts>,
     /// For a set of signals in host memory: how many waits for their next round there have been, from host and GPU.
     pub(crate) rounds: AtomicU64,
@@ -34,8 +45,18 @@ impl Storage {
     /// # Safety
     /// The bytes are valid for as long as the storage lives, and no Rust reference to them is in use.
     pub(crate) unsafe fn borrowed(address: u64, len: usize, gpu: Option<usize>) -> Self {
-        let rounds = AtomicU64::new(0);
-        Self { address, len, gpu, facts: None, rounds, registration: None, shared: None, owner: None }
+        let (rounds, writers) = (AtomicU64::new(0), Writers::AnyRank);
+        Self {
+            address,
+            len,
+            gpu,
+            writers,
+            facts: None,
+            rounds,
+            registration: None,
+            shared: None,
+            owner: None,
+        }
     }
 
     pub(crate) fn owned_by(self, owner: impl Any + Send + Sync) -> Self {
@@ -95,7 +116,18 @@ impl Storage {
         self.gpu
     }
 
-    /// Whether it is a set of signals in GPU memory.
+    /// Whether this rank's own calls may write it.
+    #[inline]
+    pub(crate) fn is_writable(&self) -> bool {
+        self.writers != Writers::Nobody
+    }
+
+    /// Whether operations through a handle may only read it.
+    #[inline]
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.writers != Writers::AnyRank
+    }
+
     /// Whether data on a GPU may be used again or unmapped after its drop, with no wait for running kernels.
     pub(crate) fn can_vanish_under_a_kernel(&self) -> bool {
         let is_chunks =
@@ -105,6 +137,7 @@ impl Storage {
             .is_some_and(|facts| !facts.is_signals && (self.owner().is_none() || is_chunks(facts)))
     }
 
+    /// Whether it is a set of signals in GPU memory.
     pub(crate) fn is_gpu_signals(&self) -> bool {
         self.facts.as_ref().is_some_and(|facts| facts.is_signals)
     }

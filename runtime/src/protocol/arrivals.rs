@@ -98,7 +98,7 @@ impl Link {
         len: usize,
         frame_len: usize,
     ) -> Result<bool, Broken> {
-        let memory = storage.and_then(|storage| storage.window());
+        let memory = storage.filter(|storage| !storage.is_read_only()).and_then(|storage| storage.window());
         let memory = memory.filter(|memory| at.end(len).is_some_and(|end| end <= memory.len()));
         let (Some(memory), Some(payload)) = (memory, self.inbox.unread_window().part(frame_len, len)) else {
             return Ok(false);
@@ -128,7 +128,11 @@ impl Link {
                 ))
             })
         };
+        let read_only = |region| Broken::protocol(format!("it writes region {region}, which is read-only"));
+        let is_read_only = |region| regions.get(region).is_some_and(|storage| storage.is_read_only());
         match frame {
+            Frame::Put { region, .. } if is_read_only(region) => return Err(read_only(region)),
+            Frame::Change { region, .. } if is_read_only(region) => return Err(read_only(region)),
             Frame::Put { region, at, len } => {
                 self.responder.check_credit()?;
                 self.expect(find(region, at, len)?, Purpose::Put);

@@ -8,6 +8,9 @@ use super::{Kind, PciDevice, Survey};
 /// Below this, a few hundred peers and regions use them up.
 const ENOUGH_FILES: u64 = 4096;
 
+/// What `libshmem` takes unless `SHMEM_SYMMETRIC_SIZE` says otherwise.
+const DEFAULT_OPENSHMEM_HEAP: u64 = 256 << 20;
+
 /// A finding, with its remedy.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -24,7 +27,8 @@ fn advice(finding: impl Into<String>, remedy: impl Into<String>) -> Advice {
 
 /// Causes come before their effects.
 pub(super) fn advise(survey: &Survey) -> Vec<Advice> {
-    let checks = [unserved_gpus, unserved_nics, unopened_nics, fabric_adapter, locked_memory, open_files];
+    let checks =
+        [unserved_gpus, unserved_nics, unopened_nics, fabric_adapter, locked_memory, open_files, interfaces];
     let mut all: Vec<_> = checks.iter().filter_map(|check| check(survey)).collect();
     for path in &survey.paths {
         if let Some(remedy) = path.remedy.filter(|&remedy| all.iter().all(|said| said.remedy != remedy)) {
@@ -96,11 +100,29 @@ fn locked_memory(Survey { host, rdma, .. }: &Survey) -> Option<Advice> {
         Some(_) => "Start the container with no such limit (Docker: `--ulimit memlock=-1`).",
         None => "Run `ulimit -l unlimited` (Slurm: PropagateResourceLimitsExcept=MEMLOCK).",
     };
-    let limit = Size(limit);
-    Some(advice(
-        format!("Locked memory is limited to {limit}. Host memory that a NIC reaches counts."),
-        remedy,
-    ))
+    let mut finding =
+        format!("Locked memory is limited to {}. Host memory that a NIC reaches counts.", Size(limit));
+    // Each rail pins it anew, beside the queues.
+    let heap = DEFAULT_OPENSHMEM_HEAP * rdma.ports.iter().filter(|port| port.chosen).count().max(1) as u64;
+    if heap >= limit {
+        finding += &format!(
+            " OpenSHMEM's default heap would pin {}, so shmem_init fails unless SHMEM_SYMMETRIC_SIZE is smaller.",
+            Size(heap)
+        );
+    }
+    Some(advice(finding, remedy))
+}
+
+fn interfaces(Survey { network, .. }: &Survey) -> Option<Advice> {
+    let remedy = "Name the interface or subnet that joins the hosts in PERSICA_INTERFACE.";
+    let too_many = || {
+        format!("{} of this host's addresses find no room among those that a rank offers.", network.omitted)
+    };
+    network
+        .problem
+        .clone()
+        .or_else(|| (network.omitted > 0).then(too_many))
+        .map(|finding| advice(finding, remedy))
 }
 
 fn open_files(survey: &Survey) -> Option<Advice> {
@@ -189,6 +211,11 @@ mod tests {
         assert_advises(["mlx5_0", "modprobe ib_uverbs"], |it| it.rdma.ports.clear());
         assert_advises(["Elastic Fabric", "shm,tcp"], |it| it.pci[1].kind = Kind::Efa);
         assert_advises(["8 MiB", "ulimit -l"], |it| it.host.max_locked_bytes = Some(8 << 20));
+        assert_advises(["heap would pin 256 MiB", "SHMEM_SYMMETRIC_SIZE"], |it| {
+            it.host.max_locked_bytes = Some(256 << 20)
+        });
+        assert!(!after(|it| it.host.max_locked_bytes = Some(1 << 30))[0].contains("OpenSHMEM"));
+        assert_advises(["9 of this host's", "PERSICA_INTERFACE"], |it| it.network.omitted = 9);
         assert_advises(["1024", "ulimit -n"], |it| it.host.max_open_files = Some(1024));
         assert_advises(["0000:14:00.0", "iommu=pt"], |it| it.pci[1].iommu = Some("DMA".into()));
         assert_advises(["on 0000:12:00.0", "setpci"], |it| {

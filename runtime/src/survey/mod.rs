@@ -7,6 +7,7 @@
 mod advice;
 mod gpus;
 mod host;
+mod network;
 mod paths;
 mod pcie;
 mod ports;
@@ -19,6 +20,7 @@ use serde::Serialize;
 pub use self::advice::Advice;
 pub use self::gpus::{Gpu, Gpus, Neighbour};
 pub use self::host::Host;
+pub use self::network::{Address, Network, interface_to};
 pub use self::paths::Forecast;
 pub use self::pcie::{Kind, PciDevice};
 pub use self::ports::{Gid, Port, Rdma};
@@ -39,6 +41,8 @@ pub struct Survey {
     pub settings: BTreeMap<&'static str, String>,
     /// The machine, and this process's limits.
     pub host: Host,
+    /// The addresses for TCP.
+    pub network: Network,
     /// The GPUs and NICs that the kernel knows of.
     pub pci: Vec<PciDevice>,
     /// The RDMA ports.
@@ -59,6 +63,7 @@ pub fn survey(settings: &Settings) -> Survey {
         version: env!("CARGO_PKG_VERSION"),
         settings: changed(settings),
         host: Host::find(&Root::system()),
+        network: Network::find(settings),
         pci: PciDevice::find_all(&Root::system()),
         gpu: Gpus::find(settings, &rdma),
         paths: paths::forecast(settings, nic.as_ref(), &rdma),

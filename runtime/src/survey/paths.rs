@@ -14,6 +14,7 @@ const SAME_HOST: &str = "same-host";
 const OTHER_HOST: &str = "other-host";
 
 const ALLOW_SHM: &str = "Add shm to PERSICA_TRANSPORT, or unset it.";
+const ALLOW_MEMFD: &str = "Let the sandbox pass memfd_create, and run with `ulimit -f unlimited`.";
 const ALLOW_VERBS: &str = "Add verbs to PERSICA_TRANSPORT, or unset it.";
 const ALLOW_DIRECT: &str = "Unset PERSICA_GPU_PATH.";
 const INSTALL_VERBS: &str = "Install rdma-core (Debian: libibverbs1 and ibverbs-providers), or name its \
@@ -93,16 +94,16 @@ pub(super) fn forecast(settings: &Settings, nic: Result<&Rails, &String>, rdma: 
     let unused = String::new();
     let far_nic = if matches!(far.way, Some((Transport::Verbs, _))) { nic } else { Err(&unused) };
     let far_gpu = gpu_memory(settings, &far, far_nic);
-    let (near, near_gpu) = if settings.transports.allows(Transport::Shm) {
+    let no_shm = match settings.transports.allows(Transport::Shm) {
+        true => crate::memory::check_sharing().err().map(|error| (error.to_string(), ALLOW_MEMFD)),
+        false => Some(("PERSICA_TRANSPORT does not allow shm".into(), ALLOW_SHM)),
+    };
+    let (near, near_gpu) = if let Some((reason, remedy)) = no_shm {
+        let detour = |far: &Outcome| Outcome { way: far.way, reason: reason.clone(), remedy: Some(remedy) };
+        (detour(&far), if far_gpu.way.is_some() { detour(&far_gpu) } else { far_gpu.clone() })
+    } else {
         let near = Outcome::new(Transport::Shm, Mechanism::SharedMemory, "the ranks share a host");
         (near.clone(), gpu_memory(settings, &near, Err(&unused)))
-    } else {
-        let detour = |far: &Outcome| Outcome {
-            way: far.way,
-            reason: "PERSICA_TRANSPORT does not allow shm".into(),
-            remedy: Some(ALLOW_SHM),
-        };
-        (detour(&far), if far_gpu.way.is_some() { detour(&far_gpu) } else { far_gpu.clone() })
     };
     vec![
         near.between(SAME_HOST, "host"),

@@ -56,7 +56,7 @@ impl ActiveLinks {
 
 impl Worker {
     /// Polls the NICs, and adds the links that have been woken.
-    fn take_woken_links(&mut self) {
+    pub(super) fn take_woken_links(&mut self) {
         self.interface.poll(|rank| {
             if self.peers.get_mut(&rank).is_some_and(|peer| !std::mem::replace(&mut peer.is_active, true)) {
                 self.active.ranks.push((rank, self.pace.now() + LINGER));

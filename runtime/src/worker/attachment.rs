@@ -40,6 +40,8 @@ pub(crate) struct Attachment {
     pub(crate) id: ImportId,
     pub(crate) name: RegionName,
     open: Arc<AtomicBool>,
+    /// The same flag, or one that is never set. So refusing a write costs the others nothing.
+    open_to_writes: Arc<AtomicBool>,
     pub(super) access: Access,
     skew: u8,
     is_gpu_signals: bool,
@@ -100,6 +102,7 @@ impl Attachment {
         let attachment = Self {
             id,
             name,
+            open_to_writes: if name.is_read_only { Arc::default() } else { Arc::clone(&open) },
             open,
             access,
             skew: grant.skew,
@@ -169,8 +172,14 @@ impl Attachment {
 
     /// The same for memory that is not mapped here.
     #[inline(always)]
-    pub(super) fn is_imported(&self) -> bool {
+    pub(crate) fn is_imported(&self) -> bool {
         self.open.load(Ordering::Relaxed)
+    }
+
+    /// Whether it is imported and not read-only.
+    #[inline(always)]
+    pub(crate) fn takes_writes(&self) -> bool {
+        self.open_to_writes.load(Ordering::Relaxed)
     }
 
     #[inline]
@@ -208,6 +217,7 @@ impl Attachment {
 
     /// For an atomic whose range has been checked.
     pub(crate) fn check_word(&self, offset: usize, len: usize) -> Result<()> {
+        self.name.check_writable(self.id.rank)?;
         match self.is_gpu_signals {
             true => Err(Error::invalid(
                 "a signal in GPU memory takes no atomics: set it or add to it as a signal",
@@ -218,6 +228,7 @@ impl Attachment {
 
     /// The same for a signal.
     pub(crate) fn check_signal(&self, offset: usize) -> Result<()> {
+        self.name.check_writable(self.id.rank)?;
         match (self.is_gpu_signals, self.name.on_gpu) {
             (true, _) => {
                 self.name.check_range(self.id.rank, offset, SPACING).and(self.check_aligned(offset, SPACING))

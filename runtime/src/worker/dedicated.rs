@@ -71,7 +71,10 @@ impl Worker {
     pub(super) fn receive_membership(&mut self, index: usize, message: Message) {
         let peer = self.peers.meet(index);
         match &mut peer.extra {
-            None => self.tell_control(Event::Received { rank: index, message }),
+            None => {
+                self.hear_out_the_lost(index, &message);
+                self.tell_control(Event::Received { rank: index, message });
+            }
             Some(extra) => {
                 if let (Some(answer), Some(link)) = (extra.watch.receive(&message), peer.link()) {
                     link.send_control(&ControlMessage::Membership(answer).encode());

@@ -4,6 +4,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use super::Worker;
+use super::chains::Named;
 use super::inbox::Notice;
 use super::peer::Peer;
 use crate::Transport;
@@ -30,12 +31,12 @@ impl Worker {
         if let Some(pages) = self.regions.get(region).and_then(|storage| storage.pages()) {
             pages.view().generation().bump();
         }
-        self.chains.need_review = true;
+        self.chains.review_users_of(Named::Region(region));
         for rank in self.regions.retire(region) {
             self.send_control(rank, &ControlMessage::Retire { region });
         }
-        self.release_sources();
         if self.regions.get(region).is_some_and(|storage| Arc::strong_count(storage) > 1) {
+            self.release_sources();
             self.tell_dedicated_workers(&Notice::SourceRetired);
         }
     }
@@ -55,12 +56,23 @@ impl Worker {
     }
 
     pub(crate) fn reclaim_later(&mut self, region: u64) {
-        self.overdue.push(region);
+        self.overdue.push_back(region);
     }
 
+    /// Goes round the overdue regions until a few have turned out to be still in use.
     pub(crate) fn reclaim_overdue(&mut self) -> Vec<Storage> {
-        let freed = self.overdue.iter().filter_map(|&region| self.regions.reclaim(region)).collect();
-        self.overdue.retain(|&region| self.regions.get(region).is_some());
+        let (mut freed, mut misses) = (Vec::new(), 0);
+        while misses < self.overdue.len().min(16)
+            && let Some(region) = self.overdue.pop_front()
+        {
+            match self.regions.reclaim(region) {
+                Some(storage) => freed.push(storage),
+                None => {
+                    self.overdue.push_back(region);
+                    misses += 1;
+                }
+            }
+        }
         freed
     }
 
@@ -107,8 +119,9 @@ fn best_way(storage: &Storage, pipe: &mut dyn Pipe) -> (usize, Result<(Way, Stri
             Device::warn_of_staging(storage.len(), reason);
             return (0, Err(reason.clone()));
         }
-        (Transport::Shm, None) => match storage.pages() {
-            Some(pages) => (vec![pages.file()], Way::File),
+        (Transport::Shm, None) => match storage.pages().map(|pages| pages.file()) {
+            Some(Ok(file)) => (vec![file], Way::File),
+            Some(Err(reason)) => return (0, Err(reason.into())),
             None => {
                 return (0, Err("only memory that Persica allocates can be mapped by other ranks".into()));
             }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Worker;
+use super::chains::Named;
 use super::peer::{Connection, Peer};
 use crate::control::message::{ControlMessage, Grant, Way};
 use crate::gpu::Mapping;
@@ -74,6 +75,7 @@ impl Worker {
         }
         self.next_token += 1;
         let (token, open) = (self.next_token, Arc::new(AtomicBool::new(true)));
+        persica_kernel_shim::fork::clear_in_children(&open);
         let import = Import {
             region,
             phase: Phase::Asked,
@@ -87,6 +89,7 @@ impl Worker {
             remote: None,
         };
         self.peers.meet(rank).imports.insert(token, import);
+        self.open_imports.insert((rank, region, token));
         self.send_control(rank, &ControlMessage::Attach { token, region });
         Ok((ImportId { rank, token }, open))
     }
@@ -207,42 +210,45 @@ impl Worker {
 
     fn start_closing(&mut self, id: ImportId) {
         if let Some(import) = self.import(id).filter(|import| import.open.swap(false, Ordering::Relaxed)) {
-            let twin = import.twin;
+            let (twin, region) = (import.twin, import.region);
             self.proxy.forget(twin);
-            self.closing.push(id);
-            self.chains.need_review = true;
+            self.open_imports.remove(&(id.rank, region, id.token));
+            self.closing.push_back(id);
+            self.chains.review_users_of(Named::Import(id.token));
         }
     }
 
     pub(super) fn close_imports_of(&mut self, rank: usize, region: u64) {
-        let imports = self.peers.meet(rank).imports.iter().filter(|(_, import)| import.region == region);
-        for token in Vec::from_iter(imports.map(|(&token, _)| token)) {
+        let imports = self.open_imports.range((rank, region, 0)..=(rank, region, u64::MAX));
+        for token in Vec::from_iter(imports.map(|&(.., token)| token)) {
             self.start_closing(ImportId { rank, token });
         }
     }
 
-    /// Takes each closing import as far as it can go, and says whether any moved.
-    pub(super) fn close_imports(&mut self) -> bool {
+    /// Takes the next `count` closing imports in turn as far as they can go, and says whether any moved.
+    pub(super) fn close_imports(&mut self, count: usize) -> bool {
         let mut progress = false;
-        self.closing.retain(|id| {
-            let Some(peer) = self.peers.get_mut(&id.rank) else { return false };
+        for _ in 0..count.min(self.closing.len()) {
+            let Some(id) = self.closing.pop_front() else { break };
+            let Some(peer) = self.peers.get_mut(&id.rank) else { continue };
             if let (Some(import), Connection::Linked(link)) =
                 (peer.imports.get_mut(&id.token), &mut peer.connection)
             {
                 match import.close(link) {
-                    Closing::Waits => return true,
-                    Closing::Moved => {}
+                    Closing::Waits => {}
+                    Closing::Moved => progress = true,
                     Closing::Finished => {
-                        peer.is_in_use = true;
+                        (peer.is_in_use, progress) = (true, true);
                         let owner = import.binds_owner().then_some((id.rank, import.region));
                         self.leftovers.close_later(std::mem::take(&mut import.mappings), owner);
                         peer.imports.remove(&id.token);
                     }
                 }
-                progress = true;
             }
-            peer.imports.contains_key(&id.token)
-        });
+            if peer.imports.contains_key(&id.token) {
+                self.closing.push_back(id);
+            }
+        }
         progress
     }
 
@@ -255,8 +261,9 @@ impl Worker {
     /// The owner has gone, so there is nobody to tell.
     pub(super) fn drop_imports(&mut self, rank: usize) {
         let Some(peer) = self.peers.get_mut(&rank) else { return };
-        self.chains.need_review = true;
-        for import in std::mem::take(&mut peer.imports).into_values() {
+        for (token, import) in std::mem::take(&mut peer.imports) {
+            self.open_imports.remove(&(rank, import.region, token));
+            self.chains.review_users_of(Named::Import(token));
             import.open.store(false, Ordering::Relaxed);
             self.proxy.forget(import.twin);
             self.leftovers.close_later(import.mappings, None);

@@ -3,6 +3,7 @@
 //! Closing a CUDA IPC mapping and freeing GPU memory both wait for the GPU's kernels, which may be waiting for this
 //! rank or another. So only the program's own calls that allocate or free do either, and a peer's drop never does.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{ControlMessage, Worker};
@@ -15,8 +16,8 @@ type Idle = (Vec<Mapping>, Option<(usize, u64)>);
 #[derive(Default)]
 pub(crate) struct Leftovers {
     idle: Vec<Idle>,
-    /// This rank's memory that a rank has let go of and still has mapped, with that rank and the region.
-    mapped: Vec<(usize, u64, Owner)>,
+    /// This rank's memory that a rank has let go of and still has mapped, by that rank and the region.
+    mapped: BTreeMap<(usize, u64), Vec<Owner>>,
     unmapped: Vec<Owner>,
 }
 
@@ -28,18 +29,21 @@ impl Leftovers {
     }
 
     pub(super) fn keep_for(&mut self, rank: usize, region: u64, memory: Owner) {
-        self.mapped.push((rank, region, memory));
+        self.mapped.entry((rank, region)).or_default().push(memory);
     }
 
     pub(super) fn take_unmapped(&mut self, rank: usize, region: u64) {
-        if let Some(index) = self.mapped.iter().position(|&(by, of, _)| (by, of) == (rank, region)) {
-            self.unmapped.push(self.mapped.swap_remove(index).2);
+        let Some(mappings) = self.mapped.get_mut(&(rank, region)) else { return };
+        self.unmapped.extend(mappings.pop());
+        if mappings.is_empty() {
+            self.mapped.remove(&(rank, region));
         }
     }
 
     /// No more will be heard from `rank`. Its mappings end with its process, and until then the memory has to stay.
     pub(super) fn cut_off(&mut self, rank: usize, has_ended: bool) {
-        for (.., memory) in self.mapped.extract_if(.., |(by, ..)| *by == rank) {
+        let theirs = Vec::from_iter(self.mapped.range((rank, 0)..=(rank, u64::MAX)).map(|(&key, _)| key));
+        for memory in theirs.iter().filter_map(|key| self.mapped.remove(key)).flatten() {
             if has_ended { self.unmapped.push(memory) } else { std::mem::forget(memory) }
         }
     }

@@ -16,6 +16,7 @@ pub(crate) struct MappedCopy {
     pub(crate) is_first: bool,
     remote: Cursor,
     whole: Option<OneBox>,
+    effort: usize,
 }
 
 /// A copy that is worked out already, as most can be.
@@ -51,6 +52,20 @@ impl Direction {
 }
 
 impl MappedCopy {
+    /// The most [effort](Self::effort) in one go, which takes some milliseconds. The thread may have heartbeats to send.
+    pub(crate) const MOST_EFFORT: usize = 32 << 20;
+
+    /// How many times a byte in rows of that width counts: a thin row takes as long as a cache line.
+    pub(crate) fn weight(width: usize) -> usize {
+        64_usize.div_ceil(width.max(1))
+    }
+
+    /// The length of a dense copy that would take as long.
+    #[inline]
+    pub(super) fn effort(&self) -> usize {
+        self.effort
+    }
+
     /// One tile of a transfer of `whole_len` bytes.
     pub(crate) fn new(
         direction: Direction,
@@ -67,7 +82,8 @@ impl MappedCopy {
             offsets: (to.offset(), from.offset()),
             all_rows: whole_len / rows.width,
         });
-        Self { direction, local, attachment, is_first, remote, whole }
+        let effort = len * Self::weight(to.run().min(from.run()));
+        Self { direction, local, attachment, is_first, remote, whole, effort }
     }
 
     #[inline]

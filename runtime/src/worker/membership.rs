@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use persica_kernel_shim::fork::private_socket;
+
 use super::Worker;
 use super::inbox::Notice;
 use super::peer::{Connection, Peer};
@@ -246,7 +248,9 @@ impl Worker {
             // A peer of this host takes a close with no last message for the end of this process, and frees what that had
             // mapped. So if the message is stuck behind a full ring, the socket stays open for as long as the process.
             if peer.was_mapped && !has_ended && link.has_unsent_frames() {
-                std::mem::forget(link.pipe().socket().map(|socket| socket.try_clone_to_owned()));
+                std::mem::forget(
+                    link.pipe().socket().map(|socket| private_socket(|| socket.try_clone_to_owned())),
+                );
             }
             peer.past_traffic = Some((link.transport(), link.traffic()));
             peer.connection = Connection::Closed(link.initiator().completed());

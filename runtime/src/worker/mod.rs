@@ -14,6 +14,7 @@ mod exports;
 pub(crate) mod fuzzing;
 mod imports;
 mod inbox;
+mod last_words;
 mod leftovers;
 mod mapped_copy;
 mod membership;
@@ -24,8 +25,10 @@ mod peers;
 pub(crate) mod progress;
 mod proxy;
 mod route;
+#[cfg(test)]
+mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -42,6 +45,7 @@ use self::deferred::Teardowns;
 use self::events::Events;
 pub(crate) use self::imports::{Answer, ImportId};
 use self::inbox::Inbox;
+use self::last_words::LastWords;
 use self::leftovers::Leftovers;
 pub(crate) use self::mapped_copy::{Direction, MappedCopy};
 use self::pace::Pace;
@@ -54,7 +58,7 @@ use crate::base::twin::Tag;
 use crate::bootstrap::{ConnectionManager, Directory, NoLink};
 use crate::control::machine::{Control, Event};
 use crate::control::message::ControlMessage;
-use crate::control::teams::Teams;
+use crate::control::teams::{Letter, Teams};
 use crate::gpu::{Mailbox, Staging};
 use crate::memory::{Registry, Storage};
 use crate::protocol::Link;
@@ -64,6 +68,12 @@ use crate::{Error, Settings, Transport};
 
 /// A kernel can wake nobody, so once there are streams the progress thread sleeps no longer than this.
 const MAILBOX_EVERY: Duration = Duration::from_millis(1);
+
+/// How many closing imports a turn looks at.
+const CLOSING_A_TURN: usize = 64;
+
+/// How often a turn reads a ring, which gives a quarter of itself at a time.
+const RING_READS: usize = 4;
 
 pub(crate) struct Worker {
     me: usize,
@@ -82,11 +92,12 @@ pub(crate) struct Worker {
     staging: Staging,
     chains: Chains,
     proxy: Proxy,
+    streams_go_first: bool,
     /// Those of the handles that exist, by token, for their twins.
     attachments: BTreeMap<u64, Arc<Attachment>>,
     regions: Registry<Storage>,
     /// Retired regions that their drop did not wait for.
-    overdue: Vec<u64>,
+    overdue: VecDeque<u64>,
     teams: Teams,
     control: Control,
     /// Set once this rank can no longer take part.
@@ -95,8 +106,10 @@ pub(crate) struct Worker {
     events: Events,
     /// The latest number given to an import, a chain or a stream.
     next_token: u64,
-    /// Imports on their way out.
-    closing: Vec<ImportId>,
+    /// The rank, region and token of each import that is open, and the imports on their way out.
+    open_imports: BTreeSet<(usize, u64, u64)>,
+    closing: VecDeque<ImportId>,
+    last_words: LastWords,
     leftovers: Leftovers,
     pace: Pace,
 }
@@ -126,15 +139,18 @@ impl Worker {
             staging: Staging::default(),
             chains: Chains::default(),
             proxy: Proxy::default(),
+            streams_go_first: false,
             attachments: BTreeMap::new(),
             regions: Registry::new(),
-            overdue: Vec::new(),
+            overdue: VecDeque::new(),
             teams: Teams::new(me),
             control: Control::new(me, directory.size(), settings.timeout, now),
             failure: None,
             connection_manager: None,
             next_token: 0,
-            closing: Vec::new(),
+            open_imports: BTreeSet::new(),
+            closing: VecDeque::new(),
+            last_words: LastWords::default(),
             leftovers: Leftovers::default(),
             pace: Pace::new(now),
         };
@@ -159,6 +175,7 @@ impl Worker {
             take(&mut self.chains),
             take(&mut self.proxy),
             take(&mut self.leftovers),
+            take(&mut self.last_words),
         );
         (self.connection_manager.take(), memory)
     }
@@ -196,8 +213,12 @@ impl Worker {
     /// Sends what `change` has to tell other members.
     pub(crate) fn with_teams<T>(&mut self, change: impl FnOnce(&mut Teams) -> T) -> T {
         let outcome = change(&mut self.teams);
-        for (rank, team, message) in self.teams.take_outbox() {
-            self.send_control(rank, &ControlMessage::Team(team, message));
+        for Letter { rank, team, message, after } in self.teams.take_outbox() {
+            let message = ControlMessage::Team(team, message);
+            match after {
+                Some(flow) => self.send_control_after(rank, flow, message),
+                None => self.send_control(rank, &message),
+            }
         }
         outcome
     }
@@ -223,6 +244,7 @@ impl Worker {
     }
 
     fn remove_link(&mut self, rank: usize) -> Option<Box<Link>> {
+        self.take_last_operations(rank);
         let mut link = self.peers.get_mut(&rank)?.take_link()?;
         // The last control messages are worth one try.
         let _ = link.dispatch(true, &mut self.staging);
@@ -260,6 +282,12 @@ impl Worker {
         self.run(now, true, false)
     }
 
+    /// Reads no socket and takes no event, so whatever work it finds still wakes a sleeping progress thread.
+    pub(crate) fn poll_memory(&mut self, now: Instant) -> bool {
+        self.pace.advance_to(now);
+        self.serve_active_links(false)
+    }
+
     fn run(&mut self, now: Instant, wants_events: bool, read_tcp: bool) -> bool {
         if self.pace.takes_events_turn(wants_events) {
             self.events.collect(&self.interface, |rank| {
@@ -279,16 +307,34 @@ impl Worker {
             true
         });
         progress |= self.serve_active_links(read_tcp);
-        // In this order, so that a stream learns how its starts went before their chains are forgotten.
-        progress |= self.run_chains() | self.serve_gpus(now) | self.review_chains();
+        progress |= self.run_chains_and_streams(now);
+        // After that, so that a stream learns how its starts went before their chains are forgotten.
+        progress |= self.review_chains();
+        if self.last_words.holds_messages() {
+            progress |= self.send_held_messages();
+        }
         if !self.closing.is_empty() {
-            progress |= self.close_imports();
+            progress |= self.close_imports(CLOSING_A_TURN);
         }
         if now >= self.control.next_timer() {
             self.run_timers(now);
             progress = true;
         }
-        self.settle() || progress
+        (!self.last_words.holds_messages() && self.settle()) || progress
+    }
+
+    /// They share a flow, so they take turns at being first to its room.
+    fn run_chains_and_streams(&mut self, now: Instant) -> bool {
+        if self.streams_go_first && self.serve_gpus(now) {
+            self.streams_go_first = false;
+            // The streams have to hear of the starts that this issues.
+            if self.run_chains() {
+                self.serve_gpus(now);
+            }
+            return true;
+        }
+        self.streams_go_first = self.run_chains();
+        self.serve_gpus(now) || self.streams_go_first
     }
 
     fn serve(&mut self, rank: usize, read_tcp: bool) -> bool {
@@ -306,6 +352,10 @@ impl Worker {
         let wrote = link.write_waiting();
         let reads = transport != Transport::Tcp || read_tcp || readable || link.is_stalled();
         let mut outcome = if reads { link.receive(&self.regions, &mut self.staging) } else { Ok(false) };
+        if transport == Transport::Shm && outcome == Ok(true) {
+            let mut again = (1..RING_READS).map(|_| link.receive(&self.regions, &mut self.staging));
+            outcome = again.find(|read| *read != Ok(true)).unwrap_or(Ok(true)).map(|_| true);
+        }
         // Control messages come first even from a broken link: its last one may say that the peer has left.
         if link.has_control() {
             outcome = self.read_control(rank).and(outcome);
@@ -356,6 +406,7 @@ impl Worker {
         let is_idle = !self.is_copying()
             && self.arm_links()
             && !self.run(now, false, false)
+            && !self.close_imports(usize::MAX)
             && !self.interface.has_woken()
             && !self.has_deferred();
         let longest = if self.proxy.has_served_streams() { MAILBOX_EVERY } else { Duration::MAX };

@@ -18,6 +18,14 @@ impl Worker {
         self.peers.get_mut(&rank).and_then(Peer::link).is_none_or(|link| link.initiator().has_room(flow))
     }
 
+    /// For a caller that others keep from finding room. It may submit once the operation returned is locally complete.
+    pub(crate) fn join_line(&mut self, rank: usize, flow: FlowId) -> u64 {
+        let Some(link) = self.peers.get_mut(&rank).and_then(Peer::link) else { return 0 };
+        let last = flow.narrow(link.initiator().submitted());
+        link.request_flush(last, Completion::Local);
+        last
+    }
+
     /// Takes an operation on an import that is open, and returns its number. It starts at the next dispatch
     /// or poll. With no link it never completes.
     #[inline]
@@ -71,7 +79,7 @@ impl Worker {
         to: &Attachment,
         start: impl FnOnce(&mut Link, &Staging) -> Result<ShortPut, Broken>,
     ) -> ShortPut {
-        if !to.is_imported() {
+        if !to.takes_writes() {
             return ShortPut::Refused;
         }
         let Some(Peer { connection: Connection::Linked(link), .. }) = self.peers.get_mut(&to.id.rank) else {

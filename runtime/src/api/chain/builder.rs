@@ -63,6 +63,7 @@ impl<'a> ChainBuilder<'a> {
     ///
     /// An entry that cannot be carried out is named by [`Error::BadEntry`].
     pub fn prepare(&self) -> Result<Chain> {
+        self.runtime.check_process()?;
         if self.entries.len() > Chain::MAX_ENTRIES {
             let (count, limit) = (self.entries.len(), Chain::MAX_ENTRIES);
             return Err(Error::invalid(format!("a chain of {count} entries is over the limit of {limit}")));
@@ -120,7 +121,7 @@ impl<'a> ChainBuilder<'a> {
                 Entry::Fence => Ok(()),
             };
             check().map_err(|cause| match cause {
-                Error::PeerLost { .. } | Error::PeerLeft { .. } => cause,
+                Error::PeerLost { .. } | Error::PeerLeft { .. } | Error::TimedOut { .. } => cause,
                 _ => Error::BadEntry { entry: number, cause: Box::new(cause) },
             })?;
         }

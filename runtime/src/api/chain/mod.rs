@@ -10,12 +10,13 @@ mod tiles;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub use self::builder::ChainBuilder;
 use crate::api::queue::wait_for_points;
 use crate::api::runtime::Runtime;
 use crate::api::stream::Launch;
+use crate::base::clock::Deadline;
 use crate::gpu::layout::{Request, kind};
 use crate::protocol::Completion;
 use crate::worker::Worker;
@@ -78,6 +79,7 @@ impl Chain {
     /// The sources must stay unchanged until [`wait_local`](Self::wait_local), or until a rank has shown
     /// that it has the data.
     pub fn start(&self) -> Result<()> {
+        self.runtime.check_process()?;
         let progress = &self.runtime.progress;
         let lock = || if self.is_immediate { progress.peek() } else { progress.enter() };
         let start = |worker: &mut Worker| {
@@ -150,9 +152,10 @@ impl Chain {
     }
 
     fn complete(&self, completion: Completion, limit: Option<Duration>) -> Result<()> {
+        self.runtime.check_process()?;
         // Stores to shared memory are in place only once they have left this core.
         std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
-        let (progress, started, mut starts) = (&self.runtime.progress, limit.map(|_| Instant::now()), None);
+        let (progress, deadline, mut starts) = (&self.runtime.progress, limit.map(Deadline::after), None);
         let points = progress.wait(
             limit,
             || "a chain's ranks to take its work".into(),
@@ -179,13 +182,16 @@ impl Chain {
         if points.is_empty() {
             return Ok(());
         }
-        let left = limit.zip(started).map(|(limit, started)| limit.saturating_sub(started.elapsed()));
+        let left = deadline.map(Deadline::left);
         wait_for_points(progress, || points.iter().copied(), completion, left).map_err(|_| timed_out())?
     }
 }
 
 impl Drop for Chain {
     fn drop(&mut self) {
+        if self.runtime.is_inherited() {
+            return;
+        }
         self.runtime.progress.enter().drop_chain(self.number);
         if let Some(&twin) = self.twin.get() {
             self.runtime.wait_for_erasure(twin);
@@ -203,5 +209,47 @@ impl fmt::Display for Chain {
 impl fmt::Debug for Chain {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Chain").field("steps", &self.plan.lines().count()).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::counters::Totals;
+    use crate::{Block, Job, Memory, Settings};
+
+    const MIB: usize = 1 << 20;
+
+    fn bytes_stored(worker: &mut Worker) -> usize {
+        let mut totals = Totals::default();
+        worker.count_into(&mut totals);
+        totals.into_list().iter().map(|counters| counters.bytes as usize).sum()
+    }
+
+    /// Heartbeats and other threads' calls wait for the lock, and heartbeats also for the progress thread.
+    #[test]
+    fn a_long_chain_is_copied_a_bounded_part_at_a_time() {
+        let job = Job::join_with(Settings::default().set("size", "1").unwrap()).unwrap();
+        let [from, to] = [12 * MIB, 24 * MIB].map(|len| job.alloc(len, Memory::Host).unwrap());
+        let to = job.attach(&to.handle()).unwrap();
+        let (mut many_short, mut one_long) = (Chain::builder(&job), Chain::builder(&job));
+        for _ in 0..384 {
+            many_short.put(from.span(..MIB / 32), to.at(0)).fence();
+        }
+        one_long.put(from.span(..), to.block(Block::new(0, 8).rows(12 * MIB / 8, 16)));
+        for builder in [many_short, one_long] {
+            let chain = builder.prepare().unwrap();
+            let mut worker = job.runtime.progress.enter();
+            let mut stored = vec![bytes_stored(&mut worker)];
+            assert_eq!(worker.start_chain(chain.number, false), Some(Ok(1)));
+            stored.push(bytes_stored(&mut worker));
+            while let Some(copies) = worker.take_long_copies(chain.number) {
+                worker.finish_long_copies(copies.run()).unwrap();
+                stored.push(bytes_stored(&mut worker));
+            }
+            drop(worker);
+            assert_eq!(stored[stored.len() - 1] - stored[0], 12 * MIB);
+            assert!(stored.windows(2).all(|pair| pair[1] - pair[0] <= 4 * MIB), "{stored:?}");
+        }
     }
 }

@@ -36,6 +36,8 @@ struct Planner {
     peer_of_rank: BTreeMap<usize, usize>,
     /// The peers for which something has been submitted and not sent.
     unsent: BTreeSet<usize>,
+    /// Those for which something has been submitted since the last stop.
+    unfinished: BTreeSet<usize>,
     /// The ranks whose signals have to follow other work through the worker.
     relayed: BTreeSet<usize>,
     description: String,
@@ -80,10 +82,14 @@ pub(super) fn plan(runtime: &Runtime, sections: &[Section<'_>]) -> Result<(Plan,
     for (section, moves) in sections.iter().zip(&moves) {
         if stops {
             planner.send_all();
-            planner.actions.push(Action::Stop);
+            planner.stop();
         } else if sections.len() > 1 {
             planner.actions.push(Action::Fence);
-            planner.fence(planner.relayed.clone(), Across::AllDomains);
+            // A rank is fenced just before it is next written, so a fence costs nothing for those that are not.
+            let signalled = section.signals.iter().map(|(place, _)| place.handle.rank());
+            let written = moves.iter().map(Move::rank).chain(signalled);
+            planner
+                .fence(written.filter(|rank| planner.relayed.contains(rank)).collect(), Across::AllDomains);
         } else {
             planner.fence(copied.clone(), Across::EachDomain);
         }
@@ -96,6 +102,10 @@ pub(super) fn plan(runtime: &Runtime, sections: &[Section<'_>]) -> Result<(Plan,
         planner.section(moves, &section.signals)?;
     }
     planner.send_all();
+    // The first stop waits for the last section of the start before.
+    if let Some(Action::Stop(awaited)) = planner.actions.first_mut() {
+        *awaited = planner.unfinished.iter().copied().collect();
+    }
 
     let regions: BTreeSet<u64> = all().map(|chosen| chosen.transfer.region.name().number).collect();
     let signalled: BTreeSet<usize> = signals().map(|handle| handle.rank()).collect();
@@ -128,6 +138,11 @@ impl Planner {
         });
         self.actions.push(Action::Submit { peer, operation });
         self.unsent.insert(peer);
+        self.unfinished.insert(peer);
+    }
+
+    fn stop(&mut self) {
+        self.actions.push(Action::Stop(std::mem::take(&mut self.unfinished).into_iter().collect()));
     }
 
     fn send_all(&mut self) {

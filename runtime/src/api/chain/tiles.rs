@@ -32,7 +32,7 @@ pub(super) fn interleave(stores: &[Move<'_>]) -> Result<Vec<MappedCopy>> {
     let mut copies = Vec::with_capacity(stores.len());
     for group in groups {
         let first = &group[0].transfer;
-        let tile = tile_len(first).filter(|_| group.len() > 1).unwrap_or(usize::MAX);
+        let tile = tile_len(first).filter(|_| group.len() > 1).unwrap_or_else(|| longest_part(first));
         for start in (0..first.len.max(1)).step_by(tile) {
             for chosen in &group {
                 let part = chosen.transfer.part(start, tile);
@@ -48,6 +48,12 @@ pub(super) fn interleave(stores: &[Move<'_>]) -> Result<Vec<MappedCopy>> {
         }
     }
     Ok(copies)
+}
+
+/// The most of a transfer that is one copy.
+fn longest_part(transfer: &Transfer<'_>) -> usize {
+    let [local, remote] = transfer.widths();
+    MappedCopy::MOST_EFFORT / MappedCopy::weight(local.min(remote))
 }
 
 /// The bytes in a tile, if the rows are thin and many. Short planes are not split.

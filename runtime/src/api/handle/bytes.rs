@@ -23,7 +23,8 @@ struct Layout {
     number: U64,
     len: U64,
     on_gpu: u8,
-    reserved: [u8; 15],
+    is_read_only: u8,
+    reserved: [u8; 14],
     checksum: [u8; 8],
 }
 
@@ -47,7 +48,8 @@ fn seal(version: u32, job: u64, rank: usize, name: RegionName) -> [u8; Handle::L
         number: name.number.into(),
         len: (name.len as u64).into(),
         on_gpu: name.on_gpu.into(),
-        reserved: [0; 15],
+        is_read_only: name.is_read_only.into(),
+        reserved: [0; 14],
         checksum: [0; 8],
     };
     layout.checksum = layout.expected_checksum();
@@ -82,7 +84,12 @@ pub(super) fn decode(job: u64, bytes: &[u8]) -> Result<(usize, RegionName)> {
         return Err(bad(format!("it belongs to job {:016x}, and this is job {job:016x}", layout.job.get())));
     }
     let size = |value: U64| usize::try_from(value.get()).unwrap_or(usize::MAX);
-    let name = RegionName { number: layout.number.get(), len: size(layout.len), on_gpu: layout.on_gpu != 0 };
+    let name = RegionName {
+        number: layout.number.get(),
+        len: size(layout.len),
+        on_gpu: layout.on_gpu != 0,
+        is_read_only: layout.is_read_only != 0,
+    };
     Ok((size(layout.rank), name))
 }
 
@@ -90,7 +97,7 @@ pub(super) fn decode(job: u64, bytes: &[u8]) -> Result<(usize, RegionName)> {
 mod tests {
     use super::*;
 
-    const NAME: RegionName = RegionName { number: 7, len: 4096, on_gpu: true };
+    const NAME: RegionName = RegionName { number: 7, len: 4096, on_gpu: true, is_read_only: true };
 
     #[test]
     fn any_flipped_bit_is_noticed() {

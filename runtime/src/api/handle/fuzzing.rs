@@ -12,7 +12,7 @@ use crate::fuzzing::Input;
 pub fn handles(input: &[u8]) -> bool {
     let input = &mut Input(input);
     let (directory, is_forged, is_handle) = (directory(2), input.one_in(2), input.one_in(2));
-    let name = RegionName { number: 7, len: 4096, on_gpu: true };
+    let name = RegionName { number: 7, len: 4096, on_gpu: true, is_read_only: false };
     let genuine = if is_handle { encode(&directory, name).to_vec() } else { job_id().to_vec() };
     let mut bytes = genuine.clone();
     input.damage(&mut bytes, 2);

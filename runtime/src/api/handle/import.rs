@@ -2,22 +2,24 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::Result;
+use crate::base::clock::{Deadline, LONGEST_SLEEP};
 use crate::base::settings::GpuPath;
 use crate::control::RegionName;
 use crate::worker::progress::Progress;
 use crate::worker::{Attachment, ImportId};
+
+type Request = (ImportId, Arc<AtomicBool>);
 
 #[derive(Default)]
 pub(super) struct Import {
     /// Apart, since a large job has a handle for every rank and attaches few.
     pub(super) attachment: OnceLock<Arc<Attachment>>,
     /// The request to the owner, which outlives a wait that timed out.
-    request: Mutex<Option<(ImportId, Arc<AtomicBool>)>>,
+    request: Mutex<Option<Request>>,
 }
 
 impl Import {
@@ -28,9 +30,11 @@ impl Import {
         progress: &Progress,
         (rank, name): (usize, RegionName),
         gpu_path: GpuPath,
-        limit: Option<Duration>,
+        deadline: Option<Deadline>,
     ) -> Result<bool> {
-        let mut request = self.request.lock();
+        let Some(mut request) = self.lock_request(deadline) else {
+            return Ok(self.attachment.get().is_some());
+        };
         if self.attachment.get().is_some() {
             return Ok(true);
         }
@@ -39,7 +43,8 @@ impl Import {
             None => progress.enter().attach(rank, name.number)?,
         };
         let awaited = || format!("rank {rank} to grant its region {}", name.number);
-        let answer = progress.wait(limit, awaited, |worker| worker.take_answer(id, name.number));
+        let answer = progress
+            .wait(deadline.map(Deadline::left), awaited, |worker| worker.take_answer(id, name.number));
         let attach = |answer| Attachment::new(gpu_path, id, name, Arc::clone(&open), answer);
         let outcome = answer.map(|answer| answer.and_then(attach)).transpose();
         if let Some((attachment, files)) = outcome.inspect_err(|_| progress.enter().detach(id))? {
@@ -49,6 +54,17 @@ impl Import {
         }
         *request = Some((id, open));
         Ok(self.attachment.get().is_some())
+    }
+
+    /// Another thread may be attaching with no limit.
+    fn lock_request(&self, deadline: Option<Deadline>) -> Option<MutexGuard<'_, Option<Request>>> {
+        let Some(deadline) = deadline else { return Some(self.request.lock()) };
+        loop {
+            let request = self.request.try_lock_for(deadline.left().min(LONGEST_SLEEP));
+            if request.is_some() || deadline.has_passed() {
+                return request;
+            }
+        }
     }
 
     pub(super) fn detach(&mut self, progress: &Progress) {

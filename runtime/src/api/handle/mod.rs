@@ -6,11 +6,11 @@ pub(crate) mod fuzzing;
 mod import;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 pub(crate) use self::bytes::encode;
 use self::import::{DedicatedImports, Import};
 use crate::api::runtime::Runtime;
+use crate::base::clock::Deadline;
 use crate::base::settings::GpuPath;
 use crate::control::RegionName;
 use crate::worker::Attachment;
@@ -75,6 +75,11 @@ impl Handle {
         self.len() == 0
     }
 
+    /// Whether operations through the handle may only read its region.
+    pub fn is_read_only(&self) -> bool {
+        self.name.is_read_only
+    }
+
     /// The place `offset` bytes into the region. The operation that is given the place checks it.
     #[inline]
     pub fn at(&self, offset: usize) -> Place<'_> {
@@ -87,11 +92,12 @@ impl Handle {
         RemoteBlock { handle: self, block: Ok(block) }
     }
 
-    /// The region's first byte in this process, if it is host memory that is mapped here. It attaches the handle.
+    /// The region's first byte in this process, if it is host memory that is mapped here and not read-only. It
+    /// attaches the handle.
     ///
     /// The pointer is valid while the handle lives. Stores through it are not ordered with relayed operations.
     pub fn as_ptr(&self) -> Result<Option<*mut u8>> {
-        Ok(self.attachment()?.view().map(|view| view.window().as_ptr()))
+        Ok(self.attachment()?.view().filter(|_| !self.is_read_only()).map(|view| view.window().as_ptr()))
     }
 
     /// How bytes travel between `local` and this region, and why.
@@ -112,6 +118,7 @@ impl Handle {
 
     #[inline]
     pub(crate) fn check_job(&self, runtime: &Arc<Runtime>) -> Result<()> {
+        runtime.check_process()?;
         if self.is_of(runtime) { Ok(()) } else { Err(Error::of_another_job("handle")) }
     }
 
@@ -122,12 +129,19 @@ impl Handle {
 
     /// Attaches on first use.
     pub(crate) fn attachment(&self) -> Result<&Arc<Attachment>> {
-        loop {
-            match self.attached() {
-                Some(attachment) => return Ok(attachment),
-                None => self.attach_within(None)?,
-            };
+        self.runtime.check_process()?;
+        if let Some(attachment) = self.attached() {
+            return Ok(attachment);
         }
+        let deadline = self.runtime.limit.begin();
+        self.attach(deadline)?;
+        self.attached().ok_or_else(|| self.timed_out(deadline))
+    }
+
+    #[cold]
+    fn timed_out(&self, deadline: Option<Deadline>) -> Error {
+        let what = format!("rank {} to grant its region {}", self.rank, self.name.number);
+        Error::TimedOut { what, waited: deadline.map(|deadline| deadline.limit).unwrap_or_default() }
     }
 
     /// The same for transfers with `local`, whose GPU maps the region if it can.
@@ -141,17 +155,17 @@ impl Handle {
 
     /// Says whether the handle was attached in time.
     #[inline]
-    pub(crate) fn attach_within(&self, limit: Option<Duration>) -> Result<bool> {
-        if self.attached().is_some() { Ok(true) } else { self.attach(limit) }
+    pub(crate) fn attach_within(&self, deadline: Option<Deadline>) -> Result<bool> {
+        if self.attached().is_some() { Ok(true) } else { self.attach(deadline) }
     }
 
     #[cold]
-    fn attach(&self, limit: Option<Duration>) -> Result<bool> {
+    fn attach(&self, deadline: Option<Deadline>) -> Result<bool> {
         self.import.attach(
             &self.runtime.progress,
             (self.rank, self.name),
             self.runtime.settings.gpu_path,
-            limit,
+            deadline,
         )
     }
 
@@ -167,14 +181,12 @@ impl Handle {
             GpuPath::Direct => GpuPath::Auto,
             other => other,
         };
-        loop {
-            match self.attached_on(dedicated) {
-                Some(attachment) => return Ok(attachment),
-                None => {
-                    self.dedicated.on(dedicated).attach(dedicated, (self.rank, self.name), gpu_path, None)?
-                }
-            };
+        if let Some(attachment) = self.attached_on(dedicated) {
+            return Ok(attachment);
         }
+        let deadline = self.runtime.limit.begin();
+        self.dedicated.on(dedicated).attach(dedicated, (self.rank, self.name), gpu_path, deadline)?;
+        self.attached_on(dedicated).ok_or_else(|| self.timed_out(deadline))
     }
 }
 
@@ -217,6 +229,9 @@ impl<'a> Place<'a> {
 
 impl Drop for Handle {
     fn drop(&mut self) {
+        if self.runtime.is_inherited() {
+            return std::mem::forget(std::mem::take(&mut self.dedicated));
+        }
         self.import.detach(&self.runtime.progress);
         if let Some(twin) = self.attached().and_then(|attachment| attachment.twin_if_made()) {
             self.runtime.wait_for_erasure(twin);

@@ -41,6 +41,7 @@ impl Queue {
     ) -> Result<()> {
         let change = Change::from(atomic);
         into.region.check_job(&self.runtime)?;
+        into.region.check_writable()?;
         let window = into.window()?;
         if into.len != change.len() {
             return Err(Error::invalid(format!(
@@ -56,7 +57,8 @@ impl Queue {
 
     #[inline]
     fn change_mapped(&mut self, place: Place<'_>, change: Change) -> Option<Result<u64>> {
-        let (view, word) = self.mapped(place, change.len()).filter(|_| self.is_clear(place.handle.rank()))?;
+        let (view, word) =
+            self.mapped_to_write(place, change.len()).filter(|_| self.is_clear(place.handle.rank()))?;
         let old = change.apply(word)?;
         Some(self.confirm_read(view, place, change.len()).map(|()| old))
     }

@@ -139,8 +139,11 @@ impl Queue {
                 Local::any_of(sample.region.storage()),
                 false,
                 |worker, flow, [attachment, _]| {
-                    while let Some(transfer) = transfers.next_if(|_| worker.has_room(rank, flow)) {
+                    for transfer in transfers.by_ref() {
                         worker.submit(rank, flow, transfer.operation(method, attachment)?);
+                        if !worker.has_room(rank, flow) {
+                            break;
+                        }
                     }
                     Ok(true)
                 },

@@ -1,10 +1,11 @@
 //! Waiting for a queue's operations, on each worker that has some.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::ticket::{time_left, wait_for_points};
+use super::ticket::wait_for_points;
 use super::{Pending, Queue, Via};
 use crate::Result;
+use crate::base::clock::Deadline;
 use crate::protocol::Completion;
 use crate::worker::Worker;
 
@@ -36,16 +37,17 @@ impl Queue {
 
     #[inline(never)]
     pub(super) fn wait_for_pending(&mut self, completion: Completion, limit: Option<Duration>) -> Result<()> {
+        self.runtime.check_process()?;
         if self.request_completion(completion) {
             return Ok(());
         }
-        let (started, mut outcome) = (limit.map(|_| Instant::now()), Ok(()));
+        let (deadline, mut outcome) = (limit.map(Deadline::after), Ok(()));
         for via in self.busy_workers() {
             let waited = wait_for_points(
                 self.progress(via),
                 || self.points(via),
                 completion,
-                time_left(limit, started),
+                deadline.map(Deadline::left),
             );
             outcome = outcome.and(waited.map_err(|timed_out| timed_out.error(limit))?);
         }

@@ -8,6 +8,7 @@ mod blocks;
 mod completion;
 mod options;
 mod own_worker;
+mod room;
 mod short;
 mod slow_path;
 mod ticket;
@@ -24,9 +25,11 @@ pub use self::ticket::Ticket;
 pub(crate) use self::ticket::wait_for_points;
 use crate::api::runtime::Runtime;
 use crate::api::workers::DedicatedWorker;
+use crate::base::clock::Deadline;
 use crate::base::counters::Stores;
-use crate::memory::SharedView;
-use crate::protocol::{Completion, FlowLease};
+use crate::memory::{SharedView, Storage};
+use crate::protocol::{Completion, FlowId, FlowLease};
+use crate::worker::Attachment;
 use crate::{Place, Region, Result, Span, Update};
 
 /// Issues one-sided operations: they complete with no further call from either rank.
@@ -42,6 +45,10 @@ pub struct Queue {
     pending: Vec<Pending>,
     /// Where gets into plain slices land.
     scratch: Option<Region>,
+    /// Where a plain slice waits for its turn.
+    spare: Option<Arc<Storage>>,
+    /// That of the collective call which uses the queue.
+    pub(crate) deadline: Option<Deadline>,
     stores: Stores,
     flow: FlowLease,
     own_worker: Option<Box<DedicatedWorker>>,
@@ -80,10 +87,16 @@ impl Queue {
         Self::in_flow(&self.runtime, self.flow.clone())
     }
 
+    pub(crate) fn flow(&self) -> FlowId {
+        self.flow.id()
+    }
+
     fn in_flow(runtime: &Arc<Runtime>, flow: FlowLease) -> Self {
         Self {
             pending: Vec::new(),
             scratch: None,
+            spare: None,
+            deadline: None,
             stores: Stores::default(),
             flow,
             own_worker: None,
@@ -114,7 +127,7 @@ impl Queue {
     pub fn put_at_once(&mut self, from: Span<'_>, to: Place<'_>) -> bool {
         if from.len == size_of::<u64>()
             && self.pending.is_empty()
-            && let Some((_, target)) = self.mapped(to, from.len)
+            && let Some((_, target)) = self.mapped_to_write(to, from.len)
             && let Some(source) = self.own(from)
             && self.stores.try_add(to.handle.rank(), from.len)
         {
@@ -175,7 +188,9 @@ impl Queue {
     /// Fills `into` from the place `from`. The bytes are there after a [`flush`](Self::flush).
     #[inline]
     pub fn get(&mut self, from: Place<'_>, into: Span<'_>) -> Result<()> {
-        if let (Some((view, source)), Some(target)) = (self.mapped(from, into.len), self.own(into)) {
+        if let (Some((view, source)), Some(target)) = (self.mapped(from, into.len), self.own(into))
+            && into.region.storage().is_writable()
+        {
             target.copy_from(source);
             return self.confirm_read(view, from, into.len);
         }
@@ -219,13 +234,15 @@ impl Queue {
     /// Waits only until the sources of earlier puts may be written again.
     #[inline]
     pub fn flush_local(&mut self) -> Result<()> {
-        self.complete(Completion::Local, None)
+        self.complete(Completion::Local, self.deadline.map(Deadline::left))
     }
 
     /// Marks this point, so that the operations before it can be waited for while later ones go on.
     pub fn ticket(&mut self) -> Ticket {
         fence(Ordering::SeqCst);
-        self.request_completion(Completion::Remote);
+        if !self.runtime.is_inherited() {
+            self.request_completion(Completion::Remote);
+        }
         let own = self
             .own_worker
             .as_ref()
@@ -252,16 +269,33 @@ impl Queue {
     /// The `len` bytes at `place`, if they are sound and mapped here.
     #[inline(always)]
     fn mapped<'a>(&self, place: Place<'a>, len: usize) -> Option<(&'a SharedView, Window<'a>)> {
+        self.mapped_if(place, len, Attachment::is_imported)
+    }
+
+    /// The same, unless they are read-only.
+    #[inline(always)]
+    fn mapped_to_write<'a>(&self, place: Place<'a>, len: usize) -> Option<(&'a SharedView, Window<'a>)> {
+        self.mapped_if(place, len, Attachment::takes_writes)
+    }
+
+    #[inline(always)]
+    fn mapped_if<'a>(
+        &self,
+        place: Place<'a>,
+        len: usize,
+        is_allowed: impl Fn(&Attachment) -> bool,
+    ) -> Option<(&'a SharedView, Window<'a>)> {
         let attachment = place.handle.attached()?;
         let view = attachment.view()?;
         let window = view.window().part(place.offset, len)?;
-        (attachment.is_open() && place.handle.is_of(&self.runtime)).then_some((view, window))
+        let is_open = is_allowed(attachment) && view.generation().is_live();
+        (is_open && place.handle.is_of(&self.runtime)).then_some((view, window))
     }
 
     /// The same, provided that a store there cannot overtake anything.
     #[inline(always)]
     pub(crate) fn writable<'a>(&self, place: Place<'a>, len: usize) -> Option<Window<'a>> {
-        let (_, window) = self.mapped(place, len)?;
+        let (_, window) = self.mapped_to_write(place, len)?;
         self.is_clear(place.handle.rank()).then_some(window)
     }
 
@@ -315,6 +349,9 @@ impl Queue {
 
 impl Drop for Queue {
     fn drop(&mut self) {
+        if self.runtime.is_inherited() {
+            return std::mem::forget(self.own_worker.take());
+        }
         self.runtime.stores.lock().close(&self.stores);
         if let Some(worker) = self.own_worker.take() {
             self.runtime.dedicated.give_back(*worker);

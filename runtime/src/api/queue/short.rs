@@ -69,7 +69,8 @@ impl Queue {
         if self.own_worker.is_some() || !self.holds(to, source.len()) || self.owes_fence(to.handle.rank()) {
             return None;
         }
-        let mut worker = self.runtime.progress.enter();
+        // In a child of fork, the lock may be held for ever.
+        let mut worker = self.runtime.progress.try_enter()?;
         let outcome = worker.put_inline(self.flow.id(), source, attachment, remote, to.offset, Effort::Least);
         drop(worker);
         let ShortPut::Started(number) = outcome else { return None };
@@ -89,7 +90,7 @@ impl Queue {
     fn try_short(&mut self, via: Via, source: Piece<'_>, to: Place<'_>) -> Option<()> {
         let (attachment, rank) = (to.handle.attached()?, to.handle.rank());
         let fits = (1..=SHORT_PUT).contains(&source.len()) && self.holds(to, source.len());
-        if !fits || attachment.view().is_some() || self.owes_fence(rank) {
+        if !fits || attachment.view().is_some() || self.owes_fence(rank) || self.runtime.is_inherited() {
             return None;
         }
         let attachment = match via {

@@ -4,25 +4,12 @@ use super::own_worker::Local;
 use super::{Pending, Queue, Via};
 use crate::api::transfer::{Direction, Transfer};
 use crate::protocol::{Across, Completion, FlowId, Operation, Step};
-use crate::worker::progress::Progress;
 use crate::worker::{Attachment, Worker};
-use crate::{Handle, Memory, Place, Region, Result, Span, Update};
+use crate::{Handle, Place, Region, Result, Span, Update};
 
 /// A queue that fetches only words and short values pins no more than the first of these.
 const SHORT_SCRATCH_LEN: usize = 2 << 10;
 const SCRATCH_LEN: usize = 256 << 10;
-
-/// Runs `submit` under the worker's lock, as soon as it finds room.
-fn with_room<T>(
-    progress: &Progress,
-    rank: usize,
-    mut submit: impl FnMut(&mut Worker) -> Result<Option<T>>,
-) -> Result<T> {
-    progress.expect_work();
-    let at_once = submit(&mut progress.enter()).transpose();
-    let awaited = || format!("rank {rank} to take earlier operations");
-    at_once.unwrap_or_else(|| progress.wait_for(awaited, |worker| submit(worker).transpose()))
-}
 
 impl Pending {
     pub(super) fn new(rank: usize, via: Via, last: u64) -> Self {
@@ -55,17 +42,28 @@ impl Queue {
         urgent: bool,
         mut fill: impl FnMut(&mut Worker, FlowId, [&Attachment; 2]) -> Result<bool>,
     ) -> Result<()> {
+        self.submit_in_turn(handles, local, urgent, |worker, flow, used, _| fill(worker, flow, used))
+    }
+
+    /// The same, with `fill` also told whether it has waited its turn.
+    fn submit_in_turn(
+        &mut self,
+        handles: [&Handle; 2],
+        local: Local<'_>,
+        urgent: bool,
+        mut fill: impl FnMut(&mut Worker, FlowId, [&Attachment; 2], bool) -> Result<bool>,
+    ) -> Result<()> {
         let (via, used) = self.choose_worker(handles, local)?;
         let (rank, flow) = (used[0].id.rank, self.flow.id());
         let index = self.find(rank);
         let mut pending = index.map_or(Pending::new(rank, via, 0), |at| self.pending[at]);
-        pending.last = with_room(self.progress(via), rank, |worker| {
+        pending.last = self.with_room(via, rank, |worker, has_turn| {
             if let Some(closed) = used.iter().find(|attachment| !attachment.is_open()) {
                 return Err(closed.why_closed(worker));
             }
             // The fence needs no room, so it is submitted at the first try, which has woken the progress thread.
             pending.announce_fence(worker, flow);
-            if !worker.has_room(rank, flow) || !fill(worker, flow, used)? {
+            if !(has_turn || worker.has_room(rank, flow)) || !fill(worker, flow, used, has_turn)? {
                 return Ok(None);
             }
             Ok(Some(flow.narrow(worker.dispatch(rank, urgent)?)))
@@ -107,6 +105,7 @@ impl Queue {
 
     #[inline(never)]
     pub(super) fn issue_bytes(&mut self, mut bytes: &[u8], mut to: Place<'_>) -> Result<()> {
+        to.handle.name().check_writable(to.handle.rank())?;
         let attachment = to.check(&self.runtime, bytes.len())?;
         if let Some(view) = attachment.view() {
             self.prepare_store([attachment; 2])?;
@@ -116,10 +115,19 @@ impl Queue {
         }
         while !bytes.is_empty() {
             let mut count = 0;
-            self.submit([to.handle; 2], Local::Host, false, |worker, flow, [attachment, _]| {
-                count = worker.put_bytes(to.handle.rank(), flow, bytes, &attachment.target(to.offset, None));
-                Ok(count > 0)
-            })?;
+            self.submit_in_turn(
+                [to.handle; 2],
+                Local::Host,
+                false,
+                |worker, flow, [attachment, _], has_turn| {
+                    count =
+                        worker.put_bytes(to.handle.rank(), flow, bytes, &attachment.target(to.offset, None));
+                    Ok(count > 0 || has_turn)
+                },
+            )?;
+            if count == 0 {
+                count = self.put_copy(bytes, to)?;
+            }
             bytes = &bytes[count..];
             to.offset += count;
         }
@@ -249,7 +257,8 @@ impl Queue {
             Some(scratch) => scratch,
             None => {
                 let len = if needed <= SHORT_SCRATCH_LEN { SHORT_SCRATCH_LEN } else { SCRATCH_LEN };
-                Region::allocate(&self.runtime, len, Memory::Host)?
+                // Nobody maps it, so it needs no descriptor.
+                Region::adopt(&self.runtime, vec![0; len])?
             }
         };
         for (number, part) in into.chunks_mut(SCRATCH_LEN).enumerate() {

@@ -2,9 +2,10 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::api::runtime::Runtime;
+use crate::base::clock::Deadline;
 use crate::protocol::Completion;
 use crate::worker::Worker;
 use crate::worker::progress::Progress;
@@ -51,13 +52,16 @@ impl Ticket {
     }
 
     fn wait_within(&self, limit: Option<Duration>) -> Result<Result<()>, TimedOut> {
-        let started = limit.map(|_| Instant::now());
+        if let Err(refusal) = self.runtime.check_process() {
+            return Ok(Err(refusal));
+        }
+        let deadline = limit.map(Deadline::after);
         let wait = |progress: &Progress, points: &[Point]| {
             wait_for_points(
                 progress,
                 || points.iter().copied(),
                 Completion::Remote,
-                time_left(limit, started),
+                deadline.map(Deadline::left),
             )
         };
         match &self.own {
@@ -66,10 +70,6 @@ impl Ticket {
             Some((own, points)) => Ok(wait(own, points)?.and(wait(&self.runtime.progress, &self.points)?)),
         }
     }
-}
-
-pub(super) fn time_left(limit: Option<Duration>, started: Option<Instant>) -> Option<Duration> {
-    Some(limit?.saturating_sub(started?.elapsed()))
 }
 
 /// A wait's time is up, and operations on this rank are not complete.

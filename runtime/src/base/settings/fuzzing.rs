@@ -3,9 +3,9 @@
 use super::{DECLARED, Settings};
 use crate::fuzzing::Input;
 
-const WORDS: [&str; 24] = [
+const WORDS: [&str; 27] = [
     "0", "1", "15", "65536", "0x", "1e9", ".", "-", "ms", "min", "tcp", "SHM", "verbs", "auto", "warn", ",",
-    " ", ":", "[", "]", "::1", "node", "é", "inf",
+    " ", ":", "[", "]", "::1", "node", "é", "inf", "/", "*", "10.1.0.0",
 ];
 
 /// A value is refused with the setting's name, or else what is shown of it can be typed back in.

@@ -1,8 +1,10 @@
 //! The settings of a job, each declared once with its name, default and help.
 
+mod ancestry;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
 mod launcher;
+mod network;
 #[cfg(test)]
 mod tests;
 mod transport;
@@ -16,6 +18,7 @@ use std::time::Duration;
 use tracing::level_filters::LevelFilter;
 
 pub(crate) use launcher::{Launcher, Offer};
+pub(crate) use network::{Ports, Selector};
 pub use transport::Transport;
 pub(crate) use transport::Transports;
 pub(crate) use values::{Endpoint, GpuPath, Secret};
@@ -93,6 +96,14 @@ settings! {
 
     /// Random text that every rank of the job knows, and nobody else. It is never sent.
     "PERSICA_SECRET" => secret: Option<Secret> = None, |text| Ok(Some(Secret::new(text))), optional;
+
+    /// The interfaces or subnets that TCP may use, in order of preference, such as `ib0,eth*,10.1.0.0/16`.
+    /// Unset, it is any that reaches the peer.
+    "PERSICA_INTERFACE" => interfaces: Vec<Selector> = Vec::new(),
+        Selector::parse_list, |list| Selector::show_list(list);
+
+    /// The range of ports in which ranks listen, such as `7471-7490`. Unset, the kernel chooses.
+    "PERSICA_PORTS" => ports: Option<Ports> = None, |text| Ports::parse(text).map(Some), optional;
 
     /// Logs to stderr from this level up: `off`, `error`, `warn`, `info`, `debug` or `trace`.
     /// Unset, the library prints nothing.
@@ -183,7 +194,19 @@ impl Settings {
     ///
     /// [`Error::Setting`] if a value cannot be used.
     pub fn from_env() -> Result<Self> {
-        Self::from_variables(std::env::vars_os())
+        let settings = Self::from_variables(std::env::vars_os())?;
+        if Launcher::is_inside_persica_run() {
+            return Ok(Self { rank: None, size: None, rendezvous: None, ..settings });
+        }
+        Ok(settings)
+    }
+
+    /// Only the environment's interfaces and ports, for a call that is given no settings.
+    pub(crate) fn network_from_env() -> Result<Self> {
+        let names = ["PERSICA_INTERFACE", "PERSICA_PORTS"];
+        Self::from_variables(
+            names.into_iter().filter_map(|name| Some((name.into(), std::env::var_os(name)?))),
+        )
     }
 
     fn from_variables(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Result<Self> {

@@ -12,12 +12,13 @@ mod pmix;
 mod reply;
 
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
+use persica_kernel_shim::fork::Origin;
 
-use super::cannot_join;
-use crate::{Error, JobId, Result};
+use super::{cannot_join, interruption};
+use crate::{Error, JobId, Result, Settings};
 
 /// The name under which rank 0 publishes the id.
 const KEY: &std::ffi::CStr = c"persica-job-id";
@@ -30,20 +31,22 @@ pub(super) struct Invitation {
     pub(super) id: JobId,
 }
 
-pub(super) fn ask_pmi(fd: i32, rank: usize, size: usize, timeout: Duration) -> Result<Invitation> {
-    ERRAND.outcome(timeout, move || pmi::exchange(fd, rank, size))
+pub(super) fn ask_pmi(fd: i32, rank: usize, size: usize, settings: &Settings) -> Result<Invitation> {
+    let settings = settings.clone();
+    ERRAND.outcome(settings.timeout, move || pmi::exchange(fd, rank, size, &settings))
 }
 
 /// `size` is the number of ranks that the environment claims.
-pub(super) fn ask_pmix(size: Option<usize>, timeout: Duration) -> Result<Invitation> {
-    ERRAND.outcome(timeout, move || pmix::exchange(size))
+pub(super) fn ask_pmix(size: Option<usize>, settings: &Settings) -> Result<Invitation> {
+    let settings = settings.clone();
+    ERRAND.outcome(settings.timeout, move || pmix::exchange(size, &settings))
 }
 
 static ERRAND: Errand = Errand::new();
 
 /// The one conversation with the launcher.
 struct Errand {
-    started: OnceLock<Result<()>>,
+    started: OnceLock<Result<Origin>>,
     outcome: Mutex<Option<Result<Invitation>>>,
     finished: Condvar,
 }
@@ -65,13 +68,20 @@ impl Errand {
             self.finished.notify_all();
         };
         let start = || match crate::base::threads::spawn("persica-launch", run) {
-            Ok(_) => Ok(()),
-            Err(error) => Err(Error::system("start a thread to talk to the launcher", error)),
+            Ok(_) => Ok(Origin::here()),
+            Err(error) => Err(Error::io("start a thread to talk to the launcher", &error)),
         };
-        self.started.get_or_init(start).clone()?;
+        if self.started.get_or_init(start).clone()?.is_inherited() {
+            return Err(cannot_join(
+                "this process is a child of fork, and the launcher's rank is its parent. Join by a job id, or set \
+                 PERSICA_SIZE=1 to run alone.",
+            ));
+        }
 
-        let mut outcome = self.outcome.lock();
-        self.finished.wait_while_for(&mut outcome, |outcome| outcome.is_none(), timeout);
+        let (mut outcome, deadline) = (self.outcome.lock(), Instant::now() + timeout);
+        while outcome.is_none() && Instant::now() < deadline && interruption::check().is_ok() {
+            self.finished.wait_until(&mut outcome, deadline.min(Instant::now() + interruption::LOOK_EVERY));
+        }
         outcome.clone().unwrap_or_else(|| {
             Err(cannot_join(format!(
                 "not every rank reached the launcher's barrier within {timeout:.1?}. Check that all ranks \
@@ -82,8 +92,8 @@ impl Errand {
 }
 
 /// What rank 0 publishes: a new id, in hexadecimal.
-fn new_id() -> Result<String> {
-    Ok(hex::encode(JobId::new()?.to_bytes()))
+fn new_id(settings: &Settings) -> Result<String> {
+    Ok(hex::encode(JobId::under(settings)?.to_bytes()))
 }
 
 fn read_id(text: &str) -> Result<JobId> {
@@ -121,7 +131,7 @@ mod tests {
 
     #[test]
     fn an_id_that_the_launcher_cut_short_is_noticed() {
-        let text = new_id().unwrap();
+        let text = new_id(&Settings::default()).unwrap();
         assert!(read_id(&text).is_ok());
         for len in [0, 255, 256] {
             assert!(read_id(&text[..len]).unwrap_err().to_string().contains("cut short"));

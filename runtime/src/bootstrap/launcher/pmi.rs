@@ -11,7 +11,7 @@ use socket2::{Socket, Type};
 use super::reply::Reply;
 use super::{Invitation, KEY, WITHOUT_LAUNCHER, new_id, read_id};
 use crate::bootstrap::{cannot_join, wire};
-use crate::{JobId, Result};
+use crate::{JobId, Result, Settings};
 
 // Slurm takes one read of 1024 bytes as one command, and Hydra truncates a long value without a word.
 const _: () = assert!(2 * JobId::LEN < 900);
@@ -19,7 +19,12 @@ const _: () = assert!(2 * JobId::LEN < 900);
 /// Longer than any reply to what we ask.
 const MAX_REPLY: usize = 2048;
 
-pub(in crate::bootstrap) fn exchange(fd: i32, rank: usize, size: usize) -> Result<Invitation> {
+pub(in crate::bootstrap) fn exchange(
+    fd: i32,
+    rank: usize,
+    size: usize,
+    settings: &Settings,
+) -> Result<Invitation> {
     // The launcher would answer us, and then hang up on MPI at our `finalize`.
     if mpi_has_started() {
         return Err(cannot_join(format!(
@@ -32,9 +37,10 @@ pub(in crate::bootstrap) fn exchange(fd: i32, rank: usize, size: usize) -> Resul
             "cannot talk to the launcher on PMI_FD={fd}: {error}. That socket serves one program a rank, \
              and a wrapper must leave it open. {WITHOUT_LAUNCHER}"
         ))
+        .caused_by(&error)
     };
     let launcher = Connection::inherit(fd).map_err(failed)?;
-    let own = (rank == 0).then(new_id).transpose()?;
+    let own = (rank == 0).then(|| new_id(settings)).transpose()?;
     Ok(Invitation { rank, size, id: read_id(&launcher.spread(own.as_deref()).map_err(failed)?)? })
 }
 
@@ -103,7 +109,7 @@ mod tests {
         let (ours, mut theirs) = UnixStream::pair().unwrap();
         theirs.write_all(speech).unwrap();
         theirs.shutdown(std::net::Shutdown::Write).unwrap();
-        exchange(ours.as_raw_fd(), 1, 2).unwrap_err().to_string()
+        exchange(ours.as_raw_fd(), 1, 2, &Settings::default()).unwrap_err().to_string()
     }
 
     #[test]
@@ -117,7 +123,12 @@ mod tests {
     fn a_descriptor_that_is_not_the_launchers_is_left_alone() {
         let file = tempfile::tempfile().unwrap();
         for fd in [file.as_raw_fd(), -1, i32::MAX] {
-            assert!(exchange(fd, 0, 2).unwrap_err().to_string().contains(&format!("PMI_FD={fd}")));
+            assert!(
+                exchange(fd, 0, 2, &Settings::default())
+                    .unwrap_err()
+                    .to_string()
+                    .contains(&format!("PMI_FD={fd}"))
+            );
         }
         assert_eq!(file.metadata().unwrap().len(), 0);
     }

@@ -5,10 +5,10 @@ use std::io;
 use persica_kernel_shim::pmix::Library;
 
 use super::{Invitation, KEY, WITHOUT_LAUNCHER, new_id, read_id};
-use crate::Result;
 use crate::bootstrap::cannot_join;
+use crate::{Result, Settings};
 
-pub(super) fn exchange(claimed_size: Option<usize>) -> Result<Invitation> {
+pub(super) fn exchange(claimed_size: Option<usize>, settings: &Settings) -> Result<Invitation> {
     let library = Library::open().map_err(|error| {
         cannot_join(format!(
             "the launcher speaks PMIx, but this rank {error}. Install it (Debian: libpmix2), add its folder \
@@ -28,7 +28,7 @@ pub(super) fn exchange(claimed_size: Option<usize>) -> Result<Invitation> {
         return Err(failed(io::Error::other(format!("PMIx knows of 1 rank, and the launcher of {claimed}"))));
     }
     if rank == 0 {
-        client.put(KEY, &new_id()?).map_err(failed)?;
+        client.put(KEY, &new_id(settings)?).map_err(failed)?;
     }
     client.fence().map_err(failed)?;
     Ok(Invitation { rank, size, id: read_id(&client.get(0, KEY).map_err(failed)?)? })

@@ -2,20 +2,27 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
 
 use persica_kernel_shim::limits;
 use socket2::Socket;
 
 use super::{Answer, Clock, Place, Rendezvous, Request, tree};
-use crate::Result;
 use crate::bootstrap::acceptor::Acceptor;
+use crate::bootstrap::call::call;
 use crate::bootstrap::card::{Card, Roster};
+use crate::bootstrap::handshake::Failure;
 use crate::bootstrap::interfaces::is_link_local;
 use crate::bootstrap::listeners::listen_tcp;
 use crate::bootstrap::{Channel, cannot_join, wire};
+use crate::{Error, Result};
 
-pub(super) fn gather(rendezvous: &Rendezvous, card: Card, clock: Clock) -> Result<Roster> {
+/// How long the holder of the port has to answer, each time that it is asked to make way.
+const ASK_FOR: Duration = Duration::from_secs(1);
+
+pub(super) fn gather(rendezvous: &Rendezvous, card: Card, clock: Clock) -> Result<(Roster, Option<Socket>)> {
     let Rendezvous { size, ref place, timeout, .. } = *rendezvous;
     if matches!(place, Place::Id(id) if !id.is_from_this_network()) {
         return Err(cannot_join(
@@ -30,14 +37,15 @@ pub(super) fn gather(rendezvous: &Rendezvous, card: Card, clock: Clock) -> Resul
             _ => "",
         };
         cannot_join(format!("rank 0 cannot listen at {place}: {}{advice}", limits::describe(&error)))
+            .caused_by(&error)
     })?;
-    let mut acceptor = Acceptor::new(vec![listener], rendezvous.identity(), size, timeout);
+    let mut acceptor = Acceptor::new(vec![listener.into()], rendezvous.identity(), size, timeout);
     let mut gathering =
         Gathering { rendezvous, cards: vec![None; size], guests: Vec::new(), departed: BTreeSet::new() };
     gathering.cards[0] = Some(card);
 
     let outcome = gathering.fill(&mut acceptor, clock);
-    drop(acceptor);
+    let listener = outcome.is_ok().then(move || acceptor.into_listener()).flatten();
     let seated = gathering.guests.into_iter().filter(|guest| guest.seated);
     let mut guests = Vec::from_iter(seated.map(|guest| (guest.rank, guest.channel)));
     if let Ok(roster) = &outcome
@@ -45,8 +53,13 @@ pub(super) fn gather(rendezvous: &Rendezvous, card: Card, clock: Clock) -> Resul
     {
         guests = rendezvous.lead_relay(roster, guests);
     }
-    announce(&outcome.clone().map_or_else(Answer::Failed, Answer::Roster), guests);
-    outcome.map_err(cannot_join)
+    let answer = match &outcome {
+        Ok(roster) => Answer::Roster(roster.clone()),
+        Err(Error::Join { problem, .. }) => Answer::Failed(problem.clone()),
+        Err(error) => Answer::Failed(error.to_string()),
+    };
+    announce(&answer, guests);
+    Ok((outcome?, listener))
 }
 
 pub(super) fn announce(answer: &Answer, guests: Vec<(usize, Channel)>) {
@@ -62,6 +75,7 @@ pub(super) fn announce(answer: &Answer, guests: Vec<(usize, Channel)>) {
 fn listen(rendezvous: &Rendezvous, clock: Clock) -> io::Result<Socket> {
     // A link-local address cannot be bound without its link.
     let mut ip = rendezvous.place.literal().filter(|&ip| !is_link_local(ip));
+    let mut may_make_way = true;
     loop {
         let error = match listen_tcp(ip, rendezvous.place.port()) {
             Ok((listener, _)) => return Ok(listener),
@@ -70,11 +84,25 @@ fn listen(rendezvous: &Rendezvous, clock: Clock) -> io::Result<Socket> {
         match error.kind() {
             // The others may know this host by an address that a NAT translates.
             io::ErrorKind::AddrNotAvailable if ip.is_some_and(|ip| !ip.is_loopback()) => ip = None,
-            // The job before this one may still be gathering.
-            io::ErrorKind::AddrInUse if clock.pause() => {}
+            // The job before this one may still be gathering, or keep the port for its latecomers.
+            io::ErrorKind::AddrInUse if clock.pause() => {
+                may_make_way = may_make_way && ask_to_make_way(rendezvous, ip, clock);
+            }
             _ => return Err(error),
         }
     }
+}
+
+/// Calls the port on this host as rank 0, at which a job that has formed lets go of it. False if something else has it.
+fn ask_to_make_way(rendezvous: &Rendezvous, ip: Option<IpAddr>, clock: Clock) -> bool {
+    let ips = ip.map_or(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()], |ip| vec![ip]);
+    let addresses =
+        Vec::from_iter(ips.into_iter().map(|ip| SocketAddr::new(ip, rendezvous.place.port()).into()));
+    let deadline = clock.deadline().min(Instant::now() + ASK_FOR);
+    let outcome = call(&rendezvous.identity(), 0, &addresses, deadline, None);
+    !outcome.is_err_and(|failures| {
+        failures.iter().any(|it| matches!(it, Failure::Stranger | Failure::Version(_)))
+    })
 }
 
 struct Gathering<'a> {
@@ -94,12 +122,15 @@ struct Guest {
 
 impl Gathering<'_> {
     /// Seats guests until every rank is present, or says why that did not happen.
-    fn fill(&mut self, acceptor: &mut Acceptor, clock: Clock) -> Result<Roster, String> {
+    fn fill(&mut self, acceptor: &mut Acceptor, clock: Clock) -> Result<Roster> {
         let Rendezvous { size, timeout, .. } = *self.rendezvous;
-        let broken = |error| format!("rank 0 cannot gather {size} ranks: {}", limits::describe(&error));
+        let broken = |error| {
+            cannot_join(format!("rank 0 cannot gather {size} ranks: {}", limits::describe(&error)))
+                .caused_by(&error)
+        };
         while self.cards.iter().any(Option::is_none) {
             if clock.left().is_zero() {
-                return Err(self.absences());
+                return Err(cannot_join(self.absences()));
             }
             let fds: Vec<_> = self.guests.iter().map(|guest| guest.channel.as_fd()).collect();
             let news = acceptor.wait(&fds, Some(clock.deadline())).map_err(broken)?;
@@ -117,7 +148,20 @@ impl Gathering<'_> {
                 seated: false,
             }));
         }
-        Roster::new(self.cards.drain(..).flatten().collect()).map_err(broken)
+        let mut cards = Vec::from_iter(self.cards.drain(..).flatten());
+        self.share_way_in(&mut cards);
+        Roster::new(cards).map_err(broken)
+    }
+
+    /// The ranks of this host may have come by loopback, and so not know which of its addresses other hosts can reach.
+    fn share_way_in(&self, cards: &mut [Card]) {
+        let own = cards[0].clone();
+        let mut from_afar =
+            self.guests.iter().filter(|it| it.seated && !cards[it.rank].shares_network_with(&own));
+        let way_in = from_afar.find_map(|guest| guest.channel.local_ip().filter(|ip| !ip.is_loopback()));
+        for card in cards.iter_mut().filter(|card| card.shares_network_with(&own)) {
+            card.contact.prefer(way_in);
+        }
     }
 
     /// Deals with what a guest has sent. An error is the answer with which it is sent away.
@@ -177,11 +221,14 @@ impl Gathering<'_> {
         if clauses.is_empty() {
             return "this rank's time ran out just as the last rank arrived. Raise PERSICA_TIMEOUT.".into();
         }
+        let is_alone = self.departed.is_empty() && self.cards.iter().flatten().count() == 1;
+        let if_restarted = " If rank 0 was restarted, the job has already formed: start all its ranks again.";
         format!(
-            "{}. Check that all {} ranks start and that {}, or raise PERSICA_TIMEOUT.",
+            "{}. Check that all {} ranks start and that {}, or raise PERSICA_TIMEOUT.{}",
             clauses.join(", and "),
             self.rendezvous.size,
-            self.rendezvous.place.what_to_check()
+            self.rendezvous.place.what_to_check(),
+            if is_alone { if_restarted } else { "" }
         )
     }
 }

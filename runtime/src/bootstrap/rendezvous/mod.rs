@@ -4,8 +4,9 @@
 //! of the connection, and is answered at once with who is missing. In a large job, the roster itself comes
 //! along a tree.
 //!
-//! Rank 0 stops listening before it hands out the roster. So a rank that hurries on to another job at the
-//! same address cannot walk back into the gathering that it has just left.
+//! Rank 0 stops seating guests before it hands out the roster. So a rank that hurries on to another job at the same
+//! address cannot walk back into the gathering that it has just left. It is told that the job has formed, as is one that
+//! is late or was restarted. Only time tells these apart, so all ask again until theirs is up.
 
 mod guest;
 mod host;
@@ -16,13 +17,15 @@ mod tree;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use socket2::Socket;
 
 pub(super) use place::Place;
 
 use super::card::{Card, Roster};
 use super::handshake::Identity;
+use super::interruption;
 use crate::Result;
-use crate::base::settings::Secret;
+use crate::base::settings::{Ports, Secret, Selector};
 
 /// One rank's place in a job, and where that job meets.
 #[derive(Debug)]
@@ -32,6 +35,8 @@ pub(super) struct Rendezvous {
     pub(super) place: Place,
     pub(super) secret: Secret,
     pub(super) timeout: Duration,
+    pub(super) interfaces: Vec<Selector>,
+    pub(super) ports: Option<Ports>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,10 +59,14 @@ pub(super) enum Answer {
 }
 
 impl Rendezvous {
-    /// Gives this rank's card, and gets everyone's.
-    pub(super) fn gather(&self, card: Card) -> Result<Roster> {
+    /// Gives this rank's card, and gets everyone's. Rank 0 also gets the listener at which they have met.
+    pub(super) fn gather(&self, card: Card) -> Result<(Roster, Option<Socket>)> {
         let clock = Clock { started: Instant::now(), timeout: self.timeout };
-        if self.rank == 0 { host::gather(self, card, clock) } else { guest::gather(self, &card, clock) }
+        if self.rank == 0 {
+            host::gather(self, card, clock)
+        } else {
+            Ok((guest::gather(self, &card, clock)?, None))
+        }
     }
 
     fn identity(&self) -> Identity {
@@ -87,6 +96,6 @@ impl Clock {
         let pause =
             (self.started.elapsed() / 4).clamp(Duration::from_micros(250), Duration::from_millis(100));
         std::thread::sleep(pause.min(self.left()));
-        !self.left().is_zero()
+        !self.left().is_zero() && interruption::check().is_ok()
     }
 }

@@ -68,7 +68,7 @@ impl Rendezvous {
         listener: Socket,
         host: &mut Channel,
     ) -> io::Result<Answer> {
-        let mut acceptor = Acceptor::new(vec![listener], self.identity_in(job_id), 1, self.timeout);
+        let mut acceptor = Acceptor::new(vec![listener.into()], self.identity_in(job_id), 1, self.timeout);
         let deadline = Instant::now() + self.timeout;
         host.timeout = self.timeout;
         while Instant::now() < deadline {

@@ -10,7 +10,7 @@ const BRIEFLY: Duration = Duration::from_millis(300);
 #[test]
 fn with_no_settings_a_process_is_a_job_of_one() {
     let (directory, listeners) = join(&Settings::default()).unwrap();
-    assert_eq!((directory.rank(), directory.size(), directory.local_size()), (0, 1, 1));
+    assert_eq!((directory.rank(), directory.size(), directory.local_rank()), (0, 1, 0));
     assert!(listeners.sockets.is_empty());
 }
 
@@ -29,10 +29,10 @@ fn a_crowd_of_local_ranks_forms_one_job_on_loopback() {
     let size = 128;
     for (rank, (directory, listeners)) in Venue::new().job(size).iter().enumerate() {
         assert_eq!((directory.rank(), directory.size()), (rank, size));
-        assert_eq!((directory.local_rank(), directory.local_size()), (rank, size));
+        assert_eq!(directory.local_rank(), rank);
         assert!(directory.all_share_memory());
         assert_eq!(listeners.contact.ips, [Ipv4Addr::LOCALHOST]);
-        assert!(listeners.sockets[0].local_addr().unwrap().as_socket().unwrap().ip().is_loopback());
+        assert!(listeners.sockets[0].socket.local_addr().unwrap().as_socket().unwrap().ip().is_loopback());
     }
 }
 
@@ -219,24 +219,45 @@ fn strangers_delay_nobody_and_the_oldest_are_put_out() {
     finish(vec![venue.start(1, 2), host]);
 }
 
+fn directories(cards: &[Card]) -> impl Iterator<Item = Directory> {
+    (0..cards.len())
+        .map(|rank| Directory::new(rank, Roster::new(cards.into()).unwrap(), Secret::new("")).unwrap())
+}
+
+fn card_on(kernel: &str, cpus: &[u64]) -> Card {
+    Card { kernel: kernel.into(), cpus: cpus.into(), quota: None, ..Card::of_this_thread(Transports::ALL) }
+}
+
 #[test]
 fn neighbours_are_told_by_kernel_and_not_by_name() {
-    let card = |kernel: &str, cpus: &[u64]| Card {
-        kernel: kernel.into(),
-        cpus: cpus.into(),
-        ..Card::of_this_thread(Transports::ALL)
+    let cards = [card_on("a", &[1]), card_on("b", &[1]), card_on("a", &[0, 1]), card_on("b", &[1])];
+    let found = directories(&cards).map(|directory| (directory.local_rank(), directory.is_crowded()));
+    assert_eq!(Vec::from_iter(found), [(0, false), (0, true), (1, false), (1, true)]);
+}
+
+#[test]
+fn ranks_that_see_the_same_gpus_or_share_a_container_are_numbered_in_a_row() {
+    let local_ranks = |seats: [(u64, u64); 4]| {
+        let cards =
+            seats.map(|(gpus, network_namespace)| Card { gpus, network_namespace, ..card_on("a", &[1]) });
+        Vec::from_iter(directories(&cards).map(|directory| directory.local_rank()))
     };
-    let cards = vec![card("a", &[0b011]), card("b", &[0xff]), card("a", &[0b110, 1])];
-    let directory = Directory::new(2, Roster::new(cards).unwrap(), Secret::new("")).unwrap();
-    assert_eq!((directory.local_rank(), directory.local_size(), directory.cores_nearby()), (1, 2, 4));
-    assert_eq!(directory.host_name(1), directory.host_name(2));
-    assert!(!directory.all_share_memory());
+    assert_eq!(local_ranks([(0, 7), (0, 5), (0, 7), (0, 5)]), [0, 2, 1, 3]);
+    assert_eq!(local_ranks([(9, 0), (3, 0), (9, 0), (3, 0)]), [0, 2, 1, 3]);
+    assert_eq!(local_ranks([(0, 4), (0, 3), (0, 2), (0, 1)]), [0, 1, 2, 3]);
+}
+
+#[test]
+fn ranks_are_crowded_where_they_outnumber_their_groups_quota() {
+    let quotas = [Some((1, 1500)), Some((1, 1500)), Some((2, 1500)), Some((3, 500)), None];
+    let cards = quotas.map(|quota| Card { quota, ..card_on("a", &[0xff]) });
+    assert!(directories(&cards).map(|directory| directory.is_crowded()).eq([true, true, false, true, false]));
 }
 
 #[test]
 fn loopback_is_not_tried_from_another_host() {
     let ips = ["127.0.1.1", "192.0.2.1"].map(|ip| ip.parse().unwrap());
-    let contact = Contact { local_name: None, ips: ips.into(), port: 7 };
+    let contact = Contact { ips: ips.into(), port: 7, ..Contact::default() };
     assert_eq!(contact.tcp_addresses(false), [SocketAddr::new(ips[1], 7).into()]);
     assert_eq!(contact.tcp_addresses(true).len(), 2);
 }

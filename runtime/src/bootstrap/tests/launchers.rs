@@ -8,14 +8,22 @@ const SRUN_PMIX: &str = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 PMIX_RANK=1 PMIX_
 const HYDRA: &str = "PMI_FD=9 PMI_RANK=3 PMI_SIZE=4";
 const OPEN_MPI: &str = "OMPI_COMM_WORLD_SIZE=6 PMIX_RANK=5 PMIX_NAMESPACE=77";
 const TORCH: &str = "RANK=7 WORLD_SIZE=8 MASTER_ADDR=node0 MASTER_PORT=29500";
+const ONE_TASK: &str = "PMI_FD=9 PMI_RANK=0 PMI_SIZE=1";
+const PERSICA_RUN: &str = "PERSICA_RANK=0 PERSICA_SIZE=1 PERSICA_RENDEZVOUS=127.0.0.1:9";
 const AGENT: &str = "TORCHELASTIC_RUN_ID=none";
 
-/// The launcher that these variables show. Later ones replace earlier ones.
+/// The launcher that these variables show. Each layer is a process, which sets them for the next.
 fn launcher(layers: &[&str]) -> Option<Launcher> {
-    Launcher::find(|name| {
+    let value = |layers: &[&str], name: &str| -> Option<String> {
         let mut variables = layers.iter().flat_map(|layer| layer.split(' ')).rev();
         variables.find_map(|variable| Some(variable.strip_prefix(name)?.strip_prefix('=')?.into()))
-    })
+    };
+    let age = |names: &[&str]| {
+        let had_them =
+            |&count: &usize| names.iter().all(|name| value(&layers[..count], name) == value(layers, name));
+        (1..=layers.len()).rev().take_while(had_them).count()
+    };
+    Launcher::find(|name| value(layers, name), age)
 }
 
 fn with_secret() -> Settings {
@@ -38,6 +46,15 @@ fn the_innermost_launcher_is_the_one_used() {
         (SRUN, TORCH),
         (TORCH, HYDRA),
         (TORCH, SRUN_PMIX),
+        (ONE_TASK, TORCH),
+        (HYDRA, TORCH),
+        (OPEN_MPI, TORCH),
+        (SRUN_PMIX, TORCH),
+        (OPEN_MPI, HYDRA),
+        ("TORCHELASTIC_RUN_ID=none RANK=0 WORLD_SIZE=1", HYDRA),
+        ("TORCHELASTIC_RUN_ID=none RANK=1 WORLD_SIZE=2", OPEN_MPI),
+        (PERSICA_RUN, HYDRA),
+        (PERSICA_RUN, TORCH),
     ];
     for (outer, inner) in pairs {
         let alone = launcher(&[inner]).unwrap();
@@ -47,6 +64,23 @@ fn the_innermost_launcher_is_the_one_used() {
     for outer in [HYDRA, OPEN_MPI, SRUN_PMIX] {
         assert_eq!(launcher(&[outer, TORCH, AGENT]), launcher(&[TORCH]));
     }
+}
+
+#[test]
+fn a_task_that_only_restates_or_regroups_its_rank_stays_with_its_launcher() {
+    let restated = "RANK=3 WORLD_SIZE=4 MASTER_ADDR=node0 MASTER_PORT=29500";
+    assert_eq!(launcher(&[HYDRA, restated]), launcher(&[HYDRA]));
+    assert_eq!(launcher(&[&format!("{HYDRA} {TORCH}")]), launcher(&[HYDRA]));
+    assert_eq!(launcher(&["PERSICA_SIZE=1", HYDRA]), None);
+}
+
+#[test]
+fn two_launchers_that_cannot_be_ordered_are_both_named() {
+    let refusal = |layers: &[&str]| find_rendezvous(&with_secret(), launcher(layers)).unwrap_err();
+    // A daemon has started this process with the variables of both.
+    let at_once = format!("{PERSICA_RUN} {HYDRA}");
+    assert_mentions(refusal(&[&at_once]), &["PERSICA_SIZE=1 and", "PMI_SIZE=4"]);
+    assert_mentions(refusal(&[HYDRA, "RANK=0 WORLD_SIZE=4"]), &["PMI_RANK=3", "RANK=0 WORLD_SIZE=4"]);
 }
 
 #[test]

@@ -3,7 +3,9 @@
 mod by_id;
 mod channel;
 mod joining;
+mod latecomers;
 mod launchers;
+mod network;
 mod pairs;
 
 use std::io::{Read, Write};
@@ -58,7 +60,12 @@ impl Venue {
 }
 
 fn start(settings: Settings) -> JoinHandle<Result<Joined>> {
-    thread::spawn(move || join(&settings))
+    thread::spawn(move || {
+        let (directory, mut listeners) = join(&settings)?;
+        // Only a connection manager would make way for the next job.
+        listeners.sockets.retain(|listener| !listener.is_for_latecomers);
+        Ok((directory, listeners))
+    })
 }
 
 /// Waits for ranks that must all end up in one job.

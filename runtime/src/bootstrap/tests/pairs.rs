@@ -123,7 +123,7 @@ fn a_silent_address_and_a_wrong_host_do_no_harm() {
 
     // The same rank of another job, with the same secret.
     let [_, (directory, _)] = two_ranks(["tcp"; 2]);
-    let sockets = vec![listeners::listen_tcp(Some(wrong), port).unwrap().0];
+    let sockets = vec![listeners::listen_tcp(Some(wrong), port).unwrap().0.into()];
     let bystander = Rank::new((directory, Listeners { sockets, ..Listeners::default() }));
 
     caller.0.roster.cards[1].contact.ips.splice(..0, [silent, wrong]);
@@ -139,7 +139,7 @@ fn a_silent_address_does_not_hide_a_rank_that_listens_late() {
     let calling = thread::spawn(move || call::call(&caller.identity(), 1, &addresses, deadline, None));
     let _first_has_refused = silent.reservation.accept().unwrap();
 
-    let sockets = vec![listeners::listen_tcp(Some(late.address.ip()), late.address.port()).unwrap().0];
+    let sockets = vec![listeners::listen_tcp(Some(late.address.ip()), late.address.port()).unwrap().0.into()];
     let _callee = Rank::new((callee, Listeners { sockets, ..Listeners::default() }));
     calling.join().unwrap().unwrap();
 }

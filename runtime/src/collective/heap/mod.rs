@@ -1,13 +1,11 @@
 //! A region on every rank, in which a block has the same offset everywhere.
 
-use std::sync::Arc;
+use parking_lot::{Mutex, MutexGuard};
 
-use parking_lot::Mutex;
-
-use crate::api::runtime::Runtime;
 use crate::collective::team::Kind;
+use crate::memory::Writers;
 use crate::memory::ledger::{GRAIN, Ledger, Taken};
-use crate::{Error, Handle, Memory, Operator, Place, Reduction, Region, Result, Team};
+use crate::{Error, Handle, Memory, Operator, Place, Reduction, Region, Result, Team, Wait};
 
 /// Aligning a heap takes as much address space again, so it stops at the size of the largest pages.
 const LARGEST_ALIGNMENT: usize = 1 << 30;
@@ -15,8 +13,8 @@ const LARGEST_ALIGNMENT: usize = 1 << 30;
 /// Blocks are moved and cleared in parts of this length.
 const PART_LEN: usize = 1 << 20;
 
-/// Symmetric memory, from [`Job::heap`](crate::Job::heap). A block is named by its offset, which is the same on
-/// every rank.
+/// Symmetric memory, from [`Job::heap`](crate::Job::heap) or [`Team::heap`]. A block is named by its offset, which is
+/// the same on every rank.
 ///
 /// Allocating, resizing and freeing are collective: all ranks make a heap's calls in the same order, with the
 /// same arguments, or else get an [`Error::Mismatch`]. Each call includes a barrier, and completes no operation:
@@ -51,17 +49,17 @@ pub struct Heap {
 }
 
 impl Heap {
-    pub(crate) fn new(runtime: &Arc<Runtime>, team: Team, len: usize, memory: Memory) -> Result<Self> {
+    pub(crate) fn new(team: Team, len: usize, memory: Memory) -> Result<Self> {
         let alignment = len.min(LARGEST_ALIGNMENT).next_power_of_two();
         // A rank that cannot allocate says so, or else the others would wait for it.
-        let region = Region::allocate_aligned(runtime, len, memory, alignment);
+        let region = Region::allocate_with(team.runtime(), len, memory, alignment, Writers::AnyRank);
         let zeros = region
             .as_ref()
             .map_or(0, |region| (region.as_ptr().addr() | alignment.max(GRAIN)).trailing_zeros());
         let mut least = [len, !len, zeros as usize, if region.is_err() { team.rank() } else { usize::MAX }];
         team.allreduce_in_place(&mut least, Reduction::of::<usize>(Operator::Min))?;
-        let (region, [shortest, longest_inverted, zeros, failed]) = (region?, least);
-        if failed < team.size() {
+        let (mut region, [shortest, longest_inverted, zeros, failed]) = (region?, least);
+        if let Some(failed) = team.job_rank(failed) {
             return Err(Error::system(
                 format!("make a heap of {len} bytes"),
                 format!("rank {failed} cannot allocate its part"),
@@ -71,6 +69,7 @@ impl Heap {
             let longest = !longest_inverted;
             return Err(Error::mismatch(format!("they ask for heaps of {shortest} to {longest} bytes")));
         }
+        region.senders = team.senders();
         let (handles, ledger) = (team.exchange(&region)?, Mutex::new(Ledger::new(len)));
         Ok(Self { handles, region, alignment: 1 << zeros, ledger, team })
     }
@@ -104,7 +103,7 @@ impl Heap {
 
     /// Collective: like [`alloc`](Self::alloc), with the block cleared on every rank before any returns.
     pub fn alloc_zeroed(&self, len: usize) -> Result<usize> {
-        let mut ledger = self.ledger.lock();
+        let mut ledger = self.lock_ledger()?;
         let offset = self.take(&mut ledger, len, 1)?;
         let zeros = vec![0; len.min(PART_LEN)];
         let cleared =
@@ -116,14 +115,14 @@ impl Heap {
     ///
     /// That is a power of two, up to the length of a host heap or 1 GiB. On a GPU, up to 256 always works.
     pub fn alloc_aligned(&self, len: usize, alignment: usize) -> Result<usize> {
-        self.take(&mut self.ledger.lock(), len, alignment)
+        self.take(&mut *self.lock_ledger()?, len, alignment)
     }
 
     /// Collective: gives the block at `offset` the length `len`, and returns its offset, which may be new.
     ///
     /// It keeps its alignment, and as many of its bytes as fit. With no room, it is left as it was.
     pub fn resize(&self, offset: usize, len: usize) -> Result<usize> {
-        let mut ledger = self.ledger.lock();
+        let mut ledger = self.lock_ledger()?;
         self.team.agree((Kind::HeapResize, len, offset as u64))?;
         let kept = ledger.get(offset).ok_or_else(|| no_block(offset))?.len.min(len);
         let moved = ledger.resize(offset, len).ok_or_else(|| self.full(&ledger, len))?;
@@ -141,9 +140,19 @@ impl Heap {
 
     /// Collective: gives back the block at `offset`, once every rank has called this.
     pub fn free(&self, offset: usize) -> Result<()> {
-        let mut ledger = self.ledger.lock();
+        let mut ledger = self.lock_ledger()?;
         self.team.agree((Kind::HeapFree, 0, offset as u64))?;
         ledger.release(offset).map(drop).ok_or_else(|| no_block(offset))
+    }
+
+    /// Sets the time limit of each later meeting of the ranks, as [`Team::limit_waits`] does. A call that clears or moves
+    /// a block meets twice.
+    pub fn limit_waits(&self, wait: Wait<'_>) {
+        self.team.limit_waits(wait);
+    }
+
+    fn lock_ledger(&self) -> Result<MutexGuard<'_, Ledger>> {
+        self.region.runtime().check_process().map(|()| self.ledger.lock())
     }
 
     /// The ranks agree before they check, so that all refuse a call or none does.

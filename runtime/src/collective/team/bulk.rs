@@ -123,12 +123,15 @@ impl Session<'_> {
     fn deliver(&mut self, channel: usize, data: Buffer<'_>) -> Result<usize> {
         let Some((grant, stamp)) = self.state.channels[channel].next_grant() else { return Ok(0) };
         self.check(channel, stamp)?;
+        let handle = self.team.pool.handle(self.state.channels[channel].rank, grant.region);
+        if self.deadline.is_some() {
+            self.attach_handle(&handle)?;
+        }
         let State { channels, bulk_queue, scratch, .. } = self.state;
         let channel = &mut channels[channel];
         if grant.len > data.len() {
             return Err(Error::mismatch(format!("rank {} expects more bytes than it is sent", channel.rank)));
         }
-        let handle = self.team.pool.handle(channel.rank, grant.region);
         let (to, (signal, update)) = (handle.at(grant.offset), channel.fulfil());
         match data.part(0..grant.len) {
             Buffer::Region(span) => bulk_queue.put_signal(span, to, signal, update)?,

@@ -10,6 +10,7 @@ use persica_kernel_shim::Window;
 use zerocopy::IntoBytes;
 
 use super::inbox::{self, CELL_CAPACITY, CELLS, Closure, FLAG_LEN, Inbox, SLOT_CAPACITY, SLOTS};
+use crate::base::clock::Deadline;
 use crate::control::RegionName;
 use crate::control::teams::Stamp;
 use crate::{Handle, Place, Queue, Result, Update};
@@ -207,8 +208,8 @@ impl Channel {
 
     pub(super) fn grant(&mut self, grant: &Grant, stamp: Stamp, queue: &mut Queue) -> Result<()> {
         self.granted += 1;
-        let (line, [number, region_len, on_gpu]) = (inbox::grant(self.granted), grant.region.to_words());
-        let words = [number, region_len, on_gpu, grant.offset as u64, grant.len as u64];
+        let (line, [number, region_len, flags]) = (inbox::grant(self.granted), grant.region.to_words());
+        let words = [number, region_len, flags, grant.offset as u64, grant.len as u64];
         queue.put_bytes(words.as_bytes(), self.outbox.at(line + FLAG_LEN))?;
         queue.signal(self.outbox.at(line), Update::Set(Flag::new(self.granted, 0, stamp).0))
     }
@@ -226,9 +227,9 @@ impl Channel {
     pub(super) fn next_grant(&self) -> Option<(Grant, Stamp)> {
         let line = inbox::grant(self.fulfilled + 1);
         let flag = Some(Flag(self.inbox.load(line))).filter(|flag| flag.is_for(self.fulfilled + 1))?;
-        let [number, region_len, on_gpu, offset, len] =
+        let [number, region_len, flags, offset, len] =
             [1, 2, 3, 4, 5].map(|word| self.inbox.load(line + 8 * word));
-        let region = RegionName::from_words([number, region_len, on_gpu]);
+        let region = RegionName::from_words([number, region_len, flags]);
         Some((Grant { region, offset: offset as usize, len: len as usize }, flag.stamp()))
     }
 
@@ -240,7 +241,7 @@ impl Channel {
 
     /// Lets the other member use its inbox again, after everything that `queue` has sent there.
     pub(super) fn close(self, closure: Closure, queue: &mut Queue) -> Inbox {
-        if self.outbox.handle.attach_within(Some(PATIENCE)) == Ok(true) {
+        if self.outbox.handle.attach_within(Some(Deadline::after(PATIENCE))) == Ok(true) {
             // It fails only if that member has gone.
             let _ = queue.signal(self.outbox.at(inbox::CLOSED), Update::Set(closure as u64));
         }

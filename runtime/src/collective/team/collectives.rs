@@ -19,7 +19,8 @@ impl Team {
 
     /// Collective: copies the `data` of member `root`, which is only read, to that of all others.
     pub fn broadcast<'a>(&self, root: usize, data: impl Into<Output<'a>>) -> Result<()> {
-        let data = self.checked(data.into().0)?;
+        let Output(data) = data.into();
+        let data = if root == self.rank { self.checked(data) } else { self.checked_output(data) }?;
         self.members.check(root)?;
         self.run((Kind::Broadcast, data.len(), root as u64), |session| {
             algorithms::broadcast(session, root, data)
@@ -61,7 +62,7 @@ impl Team {
     }
 
     fn reduce(&self, from: Buffer<'_>, into: Buffer<'_>, reduction: &Reduction<'_>) -> Result<()> {
-        let (from, into) = (self.checked(from)?, self.checked(into)?);
+        let (from, into) = (self.checked(from)?, self.checked_output(into)?);
         check_len(into, Some(from.len()))?;
         check_apart(from, into, into)?;
         reduction.check(from.len())?;
@@ -73,9 +74,14 @@ impl Team {
     ///
     /// All give the same length. A span `from` is this member's own part of `into`, or does not overlap it.
     pub fn allgather<'a>(&self, from: impl Into<Input<'a>>, into: impl Into<Output<'a>>) -> Result<()> {
-        let (from, into) = (self.checked(from.into().0)?, self.checked(into.into().0)?);
+        let (from, into) = (self.checked(from.into().0)?, self.checked_output(into.into().0)?);
         check_len(into, from.len().checked_mul(self.size()))?;
-        self.gather(from, into, Blocks::even(self.size(), self.size(), from.len()), 0)
+        self.gather(
+            from,
+            into,
+            Blocks::even(self.size(), self.size(), from.len()),
+            (Kind::Allgather, into.len(), 0),
+        )
     }
 
     /// Collective: an [`allgather`](Self::allgather) to which member `rank` gives `lens[rank]` bytes.
@@ -87,7 +93,7 @@ impl Team {
         into: impl Into<Output<'a>>,
         lens: &[usize],
     ) -> Result<()> {
-        let (from, into) = (self.checked(from.into().0)?, self.checked(into.into().0)?);
+        let (from, into) = (self.checked(from.into().0)?, self.checked_output(into.into().0)?);
         let (count, size) = (lens.len(), self.size());
         if count != size {
             return Err(Error::invalid(format!("there are {count} lengths for a team of {size}")));
@@ -98,13 +104,19 @@ impl Team {
         }
         check_len(into, lens.iter().try_fold(0_usize, |total, &len| total.checked_add(len)))?;
         let digest = lens.iter().fold(1_u64, |digest, &len| digest.wrapping_mul(31).wrapping_add(len as u64));
-        self.gather(from, into, Blocks::Listed(lens), digest)
+        self.gather(from, into, Blocks::Listed(lens), (Kind::Allgather, into.len(), digest))
     }
 
-    fn gather(&self, from: Buffer<'_>, into: Buffer<'_>, blocks: Blocks<'_>, digest: u64) -> Result<()> {
+    pub(super) fn gather(
+        &self,
+        from: Buffer<'_>,
+        into: Buffer<'_>,
+        blocks: Blocks<'_>,
+        call: (Kind, usize, u64),
+    ) -> Result<()> {
         let own = into.part(blocks.bytes(self.rank..self.rank + 1));
         check_apart(from, into, own)?;
-        self.run((Kind::Allgather, into.len(), digest), |session| {
+        self.run(call, |session| {
             own.copy_from(from)?;
             algorithms::allgather(session, into, blocks)
         })
@@ -115,7 +127,7 @@ impl Team {
     /// Both consist of one part for each member, in the order of their ranks and all of one length. They do
     /// not overlap.
     pub fn all_to_all<'a>(&self, from: impl Into<Input<'a>>, into: impl Into<Output<'a>>) -> Result<()> {
-        let (from, into) = (self.checked(from.into().0)?, self.checked(into.into().0)?);
+        let (from, into) = (self.checked(from.into().0)?, self.checked_output(into.into().0)?);
         let (len, size) = (from.len(), self.size());
         if !len.is_multiple_of(size) {
             return Err(Error::invalid(format!("{len} bytes cannot be shared evenly among {size} members")));
@@ -128,6 +140,15 @@ impl Team {
     #[inline]
     fn checked<'a>(&self, buffer: Buffer<'a>) -> Result<Buffer<'a>> {
         buffer.check(&self.pool.runtime)
+    }
+
+    /// Other members write an output through a handle.
+    #[inline]
+    fn checked_output<'a>(&self, buffer: Buffer<'a>) -> Result<Buffer<'a>> {
+        if let Buffer::Region(span) = buffer {
+            span.region.name().check_writable(self.pool.runtime.directory.rank())?;
+        }
+        self.checked(buffer)
     }
 }
 

@@ -5,6 +5,7 @@ use sha2::{Digest, Sha256};
 use crate::{Error, Result};
 
 /// The job's ranks of the members, in the team's order. Evenly spaced ones take no memory.
+#[derive(Clone)]
 pub(super) enum Members {
     Strided { first: usize, stride: isize, len: usize },
     Listed(Box<[usize]>),

@@ -16,6 +16,7 @@ mod opening;
 mod pool;
 mod reduction;
 mod session;
+mod sharing;
 mod watch;
 
 use std::sync::Arc;
@@ -32,11 +33,11 @@ use self::pool::Pool;
 pub use self::reduction::{Element, Operator, Reduction};
 use self::session::State;
 use crate::api::runtime::Runtime;
-use crate::control::RegionName;
+use crate::api::standing_limit::StandingLimit;
 pub(crate) use crate::control::teams::Kind;
 use crate::control::teams::{Call, TeamId};
 use crate::protocol::Completion;
-use crate::{Error, Handle, Region, Result};
+use crate::{Error, Result, Wait};
 
 /// Some of a job's ranks, numbered from 0, that make collective calls together.
 ///
@@ -71,6 +72,7 @@ pub struct Team {
     is_the_jobs: bool,
     /// How many times it has been divided.
     divisions: AtomicU64,
+    limit: StandingLimit,
     state: Mutex<State>,
     pool: Arc<Pool>,
 }
@@ -89,6 +91,7 @@ impl Team {
             hosts,
             is_the_jobs: false,
             divisions: AtomicU64::new(0),
+            limit: StandingLimit::default(),
             state,
             pool: Arc::clone(pool),
         }
@@ -99,18 +102,8 @@ impl Team {
         Self::new(&Pool::new(runtime), TeamId::named("world"), Members::all(size), rank)
     }
 
-    /// Another team of all ranks. Those made for one `purpose` pair up in the order in which they are made.
-    pub(crate) fn of_all(&self, purpose: &str) -> Self {
-        let (pool, directory) = (&self.pool, &self.pool.runtime.directory);
-        Self::new(
-            pool,
-            pool.next_id(TeamId::named(purpose)),
-            Members::all(directory.size()),
-            directory.rank(),
-        )
-    }
-
     pub(crate) fn among(&self, ranks: impl IntoIterator<Item = usize>, tag: u64) -> Result<Self> {
+        self.pool.runtime.check_process()?;
         let (members, me) = (self.members.select(ranks)?, self.pool.runtime.directory.rank());
         let outsider = || Error::invalid(format!("rank {me} cannot make a team that it is not a member of"));
         let rank = members.position(me).ok_or_else(outsider)?;
@@ -146,8 +139,9 @@ impl Team {
     /// Members may give different lists, such as each its own row, provided that everyone on a list gives
     /// that list. The call sends nothing and does not wait.
     pub fn subset(&self, ranks: impl IntoIterator<Item = usize>) -> Result<Option<Self>> {
+        self.pool.runtime.check_process()?;
         let members = self.members.select(ranks)?;
-        let id = self.id.child(self.divisions.fetch_add(1, Ordering::Relaxed));
+        let id = self.next_child();
         let rank = members.position(self.pool.runtime.directory.rank());
         Ok(rank.map(|rank| Self::new(&self.pool, id, members, rank)))
     }
@@ -167,6 +161,9 @@ impl Team {
     /// A rank that waits for it in such a call then gets an [`Error::Mismatch`], and does not wait for ever. It
     /// suits a rank that is about to meet the others for the last time.
     pub fn make_last(&self) {
+        if self.pool.runtime.is_inherited() {
+            return;
+        }
         let progress = &self.pool.runtime.progress;
         let sent = progress.enter().request_all_completions();
         for (rank, last) in sent {
@@ -177,32 +174,32 @@ impl Team {
         progress.enter().with_teams(|teams| teams.keep_only(self.id));
     }
 
-    /// Collective: like [`Job::exchange`](crate::Job::exchange), with one handle for each member.
-    pub fn exchange(&self, region: &Region) -> Result<Vec<Handle>> {
-        let runtime = &self.pool.runtime;
-        region.check_job(runtime)?;
-        let mut names = vec![[0; 3]; self.size()];
-        self.allgather(&region.name().to_words(), names.as_flattened_mut())?;
-        let handle =
-            |(rank, name)| Handle::unattached(runtime, self.members.at(rank), RegionName::from_words(name));
-        Ok(names.into_iter().enumerate().map(handle).collect())
+    /// Sets the time limit of each later collective call, in place of [the job's](crate::Job::limit_waits).
+    ///
+    /// A call that reaches it gives [`Error::TimedOut`], and breaks the team for all members.
+    pub fn limit_waits(&self, wait: Wait<'_>) {
+        self.limit.set(wait);
+    }
+
+    fn next_child(&self) -> TeamId {
+        self.id.child(self.divisions.fetch_add(1, Ordering::Relaxed))
     }
 }
 
 impl Drop for Team {
     fn drop(&mut self) {
-        if self.is_the_jobs {
+        if self.is_the_jobs || self.pool.runtime.is_inherited() {
             return;
         }
         self.state.get_mut().close(&self.pool);
-        let runtime = &self.pool.runtime;
+        let (runtime, flow) = (&self.pool.runtime, self.state.get_mut().queue.flow());
         let mut worker = runtime.progress.enter();
         // The rank may outlive the panic, and then nothing else would tell the others.
         if std::thread::panicking() {
             let loss = Error::PeerLost { rank: runtime.directory.rank(), cause: "it panicked".into() };
-            worker.with_teams(|teams| teams.give_up(self.id, &loss));
+            worker.with_teams(|teams| teams.give_up(self.id, flow, &loss));
         }
-        worker.with_teams(|teams| teams.forget(self.id));
+        worker.with_teams(|teams| teams.forget(self.id, flow));
     }
 }
 

@@ -1,4 +1,4 @@
-//! The team on which a [`Job`](crate::Job) makes its own collective calls: its barrier, and its exchange of handles.
+//! The team on which a [`Job`](crate::Job) makes its own collective calls: its barrier, and its exchanges of handles.
 //!
 //! A barrier that times out must still count as an arrival, so this team cannot wait for a member's offer of an inbox.
 //! Its channels are known from the start instead: each rank keeps their inboxes, in the same order, in its first region.
@@ -7,12 +7,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::algorithms::Circle;
 use super::channel::{Channel, Outbox};
 use super::inbox::{self, Inbox};
 use super::{Kind, Members, Team, TeamId, algorithms};
+use crate::base::clock::Deadline;
 use crate::{Error, Handle, Memory, Region, Result};
 
 pub(crate) struct JobTeam(Team);
@@ -52,29 +53,35 @@ impl JobTeam {
             }
         }
         channels.sort_by_key(|channel| channel.member);
+        let partners = Vec::from_iter(channels.iter().map(|channel| channel.rank));
+        runtime.progress.peek().with_teams(|teams| teams.add_partners(team.id, partners));
         Ok(Self(team))
     }
 
     pub(crate) fn barrier(&self, timeout: Option<Duration>) -> Result<()> {
-        let limit = timeout.map(|timeout| (Instant::now(), timeout));
-        self.0.run((Kind::Barrier, 0, 0), |session| {
-            session.limit = limit;
+        let deadline = timeout.map(Deadline::after).or_else(|| self.0.pool.runtime.limit.begin());
+        self.0.run_within(deadline, (Kind::Barrier, 0, 0), |session| {
             algorithms::barrier(session)?;
             self.0.pool.runtime.collectives.store(session.call.number + 1, Ordering::Relaxed);
             Ok(())
         })
     }
 
-    pub(crate) fn exchange(&self, region: &Region) -> Result<Vec<Handle>> {
+    /// Any other collective call.
+    pub(crate) fn call<T>(&self, call: impl FnOnce(&Team) -> Result<T>) -> Result<T> {
         let runtime = &self.0.pool.runtime;
+        runtime.check_process()?;
         if self.0.state.lock().is_in_a_barrier() {
             let absent = runtime.progress.peek().absent_from(runtime.collectives.load(Ordering::Relaxed));
             return Err(absent.unwrap_or_else(|| {
                 Error::invalid("a barrier that timed out has to finish before the next collective call")
             }));
         }
-        let handles = self.0.exchange(region)?;
-        runtime.collectives.fetch_max(self.0.state.lock().calls, Ordering::Relaxed);
-        Ok(handles)
+        let outcome = call(&self.0);
+        let state = self.0.state.lock();
+        if !state.has_failed() {
+            runtime.collectives.fetch_max(state.calls, Ordering::Relaxed);
+        }
+        outcome
     }
 }

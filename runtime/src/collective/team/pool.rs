@@ -23,9 +23,24 @@ struct Inboxes {
     total: usize,
 }
 
+impl Inboxes {
+    /// Frees those that have been closed, and says whether they were enough to be worth another look soon.
+    fn sweep(&mut self) -> bool {
+        let before = self.free.len();
+        self.free.extend(self.draining.extract_if(.., |inbox| inbox.is_closed()).inspect(Inbox::clear));
+        self.free.len() - before > self.draining.len() / 16
+    }
+}
+
+#[derive(Default)]
+struct Handles {
+    by_owner_and_number: BTreeMap<(usize, u64), Arc<Handle>>,
+    /// How many were left when the stale ones were last dropped.
+    kept: usize,
+}
+
 pub(super) struct Pool {
-    /// By owner and number.
-    handles: Mutex<BTreeMap<(usize, u64), Arc<Handle>>>,
+    handles: Mutex<Handles>,
     inboxes: Mutex<Inboxes>,
     /// As many as there have been long messages arriving at once.
     landings: Mutex<Vec<Region>>,
@@ -51,33 +66,31 @@ impl Pool {
 
     /// Attached on first use, and kept for as long as the region lives.
     pub(super) fn handle(&self, rank: usize, name: RegionName) -> Arc<Handle> {
-        let mut handles = self.handles.lock();
+        let Handles { by_owner_and_number: handles, kept } = &mut *self.handles.lock();
         if let Some(handle) = handles.get(&(rank, name.number)) {
             return Arc::clone(handle);
         }
-        handles.retain(|_, handle| handle.attached().is_none_or(|attachment| attachment.is_open()));
+        if handles.len() >= *kept + *kept / 8 {
+            handles.retain(|_, handle| handle.attached().is_none_or(|attachment| attachment.is_open()));
+            *kept = handles.len();
+        }
         let handle = Arc::new(Handle::unattached(&self.runtime, rank, name));
         handles.insert((rank, name.number), Arc::clone(&handle));
         handle
     }
 
     pub(super) fn take_inbox(&self) -> Result<Inbox> {
-        let Inboxes { free, draining, total } = &mut *self.inboxes.lock();
-        if let Some(index) = draining.iter().position(Inbox::is_closed) {
-            draining[index].clear();
-            return Ok(draining.swap_remove(index));
-        }
+        let inboxes = &mut *self.inboxes.lock();
         loop {
-            if let Some(inbox) = free.pop() {
+            if let Some(inbox) = inboxes.free.pop() {
                 return Ok(inbox);
             }
-            let count = FIRST_INBOXES.max(*total);
-            free.extend(Inbox::all_in(&Arc::new(Region::allocate(
-                &self.runtime,
-                count * inbox::LEN,
-                Memory::Host,
-            )?)));
-            *total += count;
+            if !inboxes.sweep() {
+                let count = FIRST_INBOXES.max(inboxes.total);
+                let region = Region::allocate(&self.runtime, count * inbox::LEN, Memory::Host)?;
+                inboxes.free.extend(Inbox::all_in(&Arc::new(region)));
+                inboxes.total += count;
+            }
         }
     }
 

@@ -3,15 +3,16 @@
 //! A send may wait for its receive. So an algorithm must be free of deadlock even if every send does.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use persica_kernel_shim::Window;
+use zerocopy::IntoBytes;
 
 use super::buffer::{Buffer, Scratch};
 use super::channel::Channel;
 use super::inbox::{CELL_CAPACITY, Closure, SLOT_CAPACITY};
 use super::{Pool, Reduction, Team};
 use crate::api::runtime::Runtime;
+use crate::base::clock::Deadline;
 use crate::control::teams::{Call, Kind, Stamp};
 use crate::{Error, Queue, Result};
 
@@ -56,6 +57,10 @@ impl State {
     /// Whether a barrier has timed out after other members were told of it.
     pub(super) fn is_in_a_barrier(&self) -> bool {
         self.barrier.sent > 0 && self.failure.is_none()
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.failure.is_some()
     }
 
     pub(super) fn close(&mut self, pool: &Pool) {
@@ -107,8 +112,7 @@ pub(super) struct Session<'a> {
     pub(super) state: &'a mut State,
     pub(super) call: Call,
     pub(super) stamp: Stamp,
-    /// When the call began and how long it may take. Only a barrier can have a limit.
-    pub(super) limit: Option<(Instant, Duration)>,
+    pub(super) deadline: Option<Deadline>,
 }
 
 impl Team {
@@ -116,18 +120,33 @@ impl Team {
     #[inline(always)]
     pub(super) fn run(
         &self,
+        call: (Kind, usize, u64),
+        algorithm: impl FnOnce(&mut Session<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.run_within(self.limit.begin().or_else(|| self.pool.runtime.limit.begin()), call, algorithm)
+    }
+
+    #[inline(always)]
+    pub(super) fn run_within(
+        &self,
+        deadline: Option<Deadline>,
         (kind, len, detail): (Kind, usize, u64),
         algorithm: impl FnOnce(&mut Session<'_>) -> Result<()>,
     ) -> Result<()> {
+        self.pool.runtime.check_process()?;
         let state = &mut *self.state.lock();
         if let Some(failure) = &state.failure {
             return Err(failure.clone());
         }
         let call = Call { number: state.calls, kind, len, detail };
         state.calls += 1;
-        let mut session = Session { team: self, state, call, stamp: call.stamp(), limit: None };
+        // Only the job's barrier can be taken up again, and not from the middle of a send.
+        let can_resume = self.is_the_jobs && kind == Kind::Barrier;
+        state.queue.deadline = deadline.filter(|_| !can_resume);
+        state.bulk_queue.deadline = state.queue.deadline;
+        let mut session = Session { team: self, state, call, stamp: call.stamp(), deadline };
         algorithm(&mut session).map_err(|symptom| {
-            if session.limit.is_some() && matches!(symptom, Error::TimedOut { .. }) {
+            if can_resume && matches!(symptom, Error::TimedOut { .. }) && !session.was_told_of_a_failure() {
                 session.state.calls -= 1;
                 return symptom;
             }
@@ -176,6 +195,7 @@ impl Session<'_> {
         let (to, from) = (send.map(|(to, _)| to), receive.map(|(from, _)| from));
         let (Some(to), Some(from)) = (to.or(from), from.or(to)) else { return Ok(()) };
         let [to, from] = self.channels([to, from])?;
+        self.attach_in_time(&[to, from])?;
         let (send, receive) = (send.map(|(_, data)| (to, data)), receive.map(|(_, into)| (from, into)));
         if let Some((channel, data)) = send {
             self.post(channel, data)?;
@@ -201,34 +221,55 @@ impl Session<'_> {
         accept: impl FnOnce(Window<'_>),
     ) -> Result<()> {
         let ([to, from], message) = (self.channels(members)?, message.take(CELL_CAPACITY));
+        self.attach_in_time(&[to, from])?;
         self.send_cell(to, message)?;
         self.receive_cell(from, message.len(), accept)
     }
 
-    /// A [step](Self::step) of empty messages, which can be taken up again after a timeout.
+    /// A [step](Self::step) of messages that say only what the call is. It can be taken up again after a timeout.
     #[inline(always)]
     pub(super) fn barrier_round(&mut self, to: Option<usize>, from: Option<usize>) -> Result<()> {
         let (Some(receiver), Some(sender)) = (to.or(from), from.or(to)) else { return Ok(()) };
         let [receiver, sender] = self.channels([receiver, sender])?;
+        let is_compared_whole = self.call.kind.is_compared_whole();
         if self.state.barrier.sent == self.state.barrier.heard {
             if to.is_some() {
-                if self.limit.is_some() {
-                    self.attach_in_time(receiver)?;
+                self.attach_in_time(&[receiver])?;
+                if is_compared_whole {
+                    self.send_arguments(receiver)?;
+                } else {
+                    self.send_cell(receiver, Window::from(&mut [][..]))?;
                 }
-                self.send_cell(receiver, Window::from(&mut [][..]))?;
             }
             self.state.barrier.sent += 1;
         }
         if from.is_some() {
-            // Taking a message may send credit back, which needs no answer from a member that has gone.
-            if self.limit.is_some()
-                && let Err(error @ Error::TimedOut { .. }) = self.attach_in_time(sender)
-            {
-                return Err(error);
+            // Taking a message may send credit back.
+            self.attach_in_time(&[sender])?;
+            if is_compared_whole {
+                self.compare_arguments(sender)?;
             }
             self.receive_cell(sender, 0, |_| {})?;
         }
         self.state.barrier.heard += 1;
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn send_arguments(&mut self, to: usize) -> Result<()> {
+        self.send_cell(to, [self.call.len as u64, self.call.detail].as_mut_bytes().into())
+    }
+
+    /// Waits for the other member's message, and leaves it to be taken.
+    #[inline(never)]
+    fn compare_arguments(&self, from: usize) -> Result<()> {
+        let (awaited, mut arguments) = (&self.state.channels[from], [0_u64; 2]);
+        let stamp = self.wait_on(&[awaited], || awaited.arrival())?;
+        awaited.message(size_of_val(&arguments)).read(arguments.as_mut_bytes());
+        let theirs = Call { len: arguments[0] as usize, detail: arguments[1], ..self.call };
+        if stamp.is_of(self.call.kind) && theirs != self.call {
+            return Err(self.call.mismatch(self.job_rank(), awaited.rank, theirs));
+        }
         Ok(())
     }
 
@@ -284,12 +325,11 @@ impl Session<'_> {
         if stamp == self.stamp {
             Ok(())
         } else {
-            Err(self.mismatch(self.state.channels[channel].rank, stamp))
+            Err(self.call.stamp_mismatch(self.job_rank(), self.state.channels[channel].rank, stamp))
         }
     }
 
-    #[cold]
-    pub(super) fn mismatch(&self, rank: usize, theirs: Stamp) -> Error {
-        self.call.mismatch(self.team.pool.runtime.directory.rank(), rank, theirs)
+    pub(super) fn job_rank(&self) -> usize {
+        self.team.pool.runtime.directory.rank()
     }
 }

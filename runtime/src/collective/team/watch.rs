@@ -2,14 +2,15 @@
 //!
 //! A member that fails tells those that it has dealings with, so the cause reaches whoever waits for it.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::channel::Channel;
 use super::session::Session;
-use crate::control::teams::Offer;
+use crate::base::clock::{Deadline, Instant};
+use crate::control::teams::{Kind, Offer};
 use crate::worker::Worker;
 use crate::worker::progress::name_ranks;
-use crate::{Error, Result};
+use crate::{Error, Handle, Result};
 
 /// Members that disagree may all be waiting, each for one that sends elsewhere. So after this long a member
 /// says what call it is in, to those that it waits for.
@@ -49,22 +50,43 @@ impl Session<'_> {
         )
     }
 
-    fn time_left(&self) -> Option<Duration> {
-        self.limit.map(|(started, limit)| limit.saturating_sub(started.elapsed()))
+    fn describe(&self, ranks: &[usize]) -> String {
+        let owner = if self.team.is_the_jobs { "job" } else { "team" };
+        format!("{} to take part in the {owner}'s {}", name_ranks(Some(ranks)), self.call)
     }
 
-    fn timed_out(&self) -> Error {
+    fn timed_out(&self, ranks: &[usize]) -> Error {
         Error::TimedOut {
-            what: "a barrier".into(),
-            waited: self.limit.map_or(Duration::ZERO, |(_, limit)| limit),
+            what: self.describe(ranks),
+            waited: self.deadline.map_or(Duration::ZERO, |it| it.limit),
         }
     }
 
-    /// Attaches the other member's inbox within the call's limit, which an operation on it would not keep to.
+    /// Attaches the other members' inboxes within the call's limit, which an operation on them would not keep to.
+    #[inline(always)]
+    pub(super) fn attach_in_time(&self, channels: &[usize]) -> Result<()> {
+        if self.deadline.is_none() {
+            return Ok(());
+        }
+        channels.iter().try_for_each(|&index| self.attach_handle(&self.state.channels[index].outbox.handle))
+    }
+
+    /// Any failure but a timeout is left to the operation that needs the handle, if one does.
     #[inline(never)]
-    pub(super) fn attach_in_time(&self, channel: usize) -> Result<()> {
-        let is_attached = self.state.channels[channel].outbox.handle.attach_within(self.time_left())?;
-        if is_attached { Ok(()) } else { Err(self.timed_out()) }
+    pub(super) fn attach_handle(&self, handle: &Handle) -> Result<()> {
+        match handle.attach_within(self.deadline) {
+            Ok(false) => Err(self.timed_out(&[handle.rank()])),
+            Ok(true) | Err(_) => Ok(()),
+        }
+    }
+
+    #[cold]
+    pub(super) fn was_told_of_a_failure(&self) -> bool {
+        let worker = self.team.pool.runtime.progress.peek();
+        self.state
+            .channels
+            .iter()
+            .any(|channel| worker.teams().failure_of(self.team.id, channel.rank).is_some())
     }
 
     /// `awaited` gives the ranks that are waited for, each with whether it has dropped the team.
@@ -75,27 +97,26 @@ impl Session<'_> {
         mut look: impl FnMut(&mut Worker) -> Option<T>,
     ) -> Result<T> {
         let progress = &self.team.pool.runtime.progress;
-        // All calls of the job's team pair the same members, so its stamps show any disagreement.
-        let mut limit = if self.team.is_the_jobs { self.time_left() } else { Some(SUSPICION) };
-        let owner = if self.team.is_the_jobs { "job" } else { "team" };
-        let mut noticed = None;
-        let describe = || {
-            let ranks = Vec::from_iter(awaited().map(|(rank, _)| rank));
-            format!("{} to take part in the {owner}'s {}", name_ranks(Some(&ranks)), self.call)
-        };
+        // All calls of the job's team pair the same members, so its stamps show any disagreement. But a rank that is
+        // finishing has to turn the makers of a heap away.
+        let is_suspicious = !self.team.is_the_jobs || self.call.kind == Kind::MakeHeap;
+        let (mut suspicion, mut noticed) = (is_suspicious.then_some(SUSPICION), None);
+        let ranks = || Vec::from_iter(awaited().map(|(rank, _)| rank));
         loop {
             let inspect = |worker: &mut Worker| {
                 // The obstacle is looked for first, so what a member sent before it went is never missed.
                 let obstacle = self.obstacle(worker, awaited(), &mut noticed);
                 look(worker).map(Ok).or_else(|| obstacle.map(|error| Err(Box::new(error))))
             };
-            if let Some(outcome) = progress.watch(limit.take(), describe, || glance().map(Ok), inspect) {
+            let limit = suspicion.take().into_iter().chain(self.deadline.map(Deadline::left)).min();
+            let describe = || self.describe(&ranks());
+            if let Some(outcome) = progress.watch(limit, describe, || glance().map(Ok), inspect) {
                 return outcome.map_err(|error| *error);
             }
-            if self.limit.is_some() {
-                return Err(self.timed_out());
+            if self.deadline.is_some_and(Deadline::has_passed) {
+                return Err(self.timed_out(&ranks()));
             }
-            for (rank, _) in awaited() {
+            for (rank, _) in awaited().filter(|_| is_suspicious) {
                 progress.enter().with_teams(|teams| teams.report_waiting(self.team.id, rank, self.call));
             }
         }
@@ -114,6 +135,9 @@ impl Session<'_> {
             {
                 return Some(error);
             }
+            if worker.teams().is_finishing(self.team.id, rank, self.call) {
+                return Some(Error::mismatch(format!("rank {rank} is finishing without making the call")));
+            }
             if has_dropped {
                 return Some(Error::mismatch(format!(
                     "rank {rank} has dropped the team without making the call"
@@ -123,7 +147,7 @@ impl Session<'_> {
         let differs = |call: &super::Call| call.number == self.call.number && *call != self.call;
         if let Some((rank, call)) = worker.teams().waiting_calls(self.team.id).find(|(_, call)| differs(call))
         {
-            return Some(self.mismatch(rank, call.stamp()));
+            return Some(self.call.mismatch(self.job_rank(), rank, call));
         }
         self.lost_member(worker).filter(|_| noticed.get_or_insert_with(Instant::now).elapsed() >= GRACE)
     }
@@ -159,7 +183,10 @@ impl Session<'_> {
             Error::Mismatch { .. } => progress.look(|worker| self.lost_member(worker)).unwrap_or(symptom),
             other => other,
         };
-        progress.enter().with_teams(|teams| teams.give_up(self.team.id, &cause));
+        // Every rank hears of a departure anyway.
+        if !(self.team.is_the_jobs && matches!(cause, Error::PeerLost { .. } | Error::PeerLeft { .. })) {
+            progress.enter().with_teams(|teams| teams.give_up(self.team.id, self.state.queue.flow(), &cause));
+        }
         cause
     }
 }

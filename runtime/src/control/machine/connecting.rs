@@ -183,6 +183,13 @@ impl Control {
         }
     }
 
+    /// Time for which this process was stopped is not time that a rank has been given.
+    pub(super) fn prolong_doubts(&mut self, pause: Duration) {
+        for failure in self.dials.values_mut().filter_map(|dial| dial.failure.as_mut()) {
+            failure.at = self.now.min(failure.at + pause);
+        }
+    }
+
     fn review_dial(&mut self, rank: usize) {
         let Some(Dial { is_needed, failure: Some(failure), .. }) = self.dials.get_mut(&rank) else { return };
         let is_urgent = *is_needed || matches!(failure.why, NoLink::Shortage(_));

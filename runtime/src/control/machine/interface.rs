@@ -108,3 +108,11 @@ pub(crate) enum Action {
     /// This rank can no longer take part, for a reason of its own.
     Fail(Error),
 }
+
+#[cfg(test)]
+impl Message {
+    /// The news that `witness` has seen the connection of `rank` close.
+    pub(crate) fn hung_up(rank: usize, witness: usize) -> Self {
+        Self::Lost(vec![Loss { rank, witness, cause: crate::control::loss::Cause::HungUp }])
+    }
+}

@@ -217,6 +217,7 @@ impl Control {
         // This process has been stopped, and what the others sent meanwhile may still be unread.
         if self.now > self.next_timer + self.tick_interval() {
             self.last_stir = self.now;
+            self.prolong_doubts(self.now - self.next_timer);
         }
         let is_tick_due = self.now >= self.last_tick + self.tick_interval();
         self.next_timer = if is_tick_due { self.now } else { self.last_tick } + self.tick_interval();

@@ -4,6 +4,7 @@ mod call;
 mod id;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,12 +12,10 @@ pub(crate) use self::call::{Call, Kind, Stamp};
 pub(crate) use self::id::TeamId;
 use super::RegionName;
 use crate::Error;
+use crate::protocol::FlowId;
 
 /// How many dropped teams are remembered, for members that turn up later.
 const REMEMBERED: usize = 4096;
-
-const DROPPED: &str = "has dropped the team";
-const FINISHING: &str = "is finishing";
 
 /// An inbox for the receiver to write to.
 #[derive(Debug, Serialize, Deserialize)]
@@ -33,6 +32,7 @@ pub(crate) enum Failure {
     Lost { rank: usize, cause: String },
     Left { rank: usize },
     Mismatch(String),
+    TimedOut { what: String, waited: Duration },
     Other { rank: usize, error: String },
 }
 
@@ -42,6 +42,17 @@ pub(crate) enum TeamMessage {
     /// The sender has waited long for the receiver, in this call.
     Waiting(Call),
     Failed(Failure),
+    /// The answer of a rank that makes no more calls on the team. All that it has sent is in place.
+    Finishing(Call),
+}
+
+/// A message to send.
+pub(crate) struct Letter {
+    pub(crate) rank: usize,
+    pub(crate) team: TeamId,
+    pub(crate) message: TeamMessage,
+    /// The flow of the team's data, if the message would fail a call for which that data may be on its way.
+    pub(crate) after: Option<FlowId>,
 }
 
 /// By the rank that sent it. An offer may come before the team is made here.
@@ -50,6 +61,7 @@ struct Mail {
     offers: BTreeMap<usize, Offer>,
     waiting: BTreeMap<usize, Call>,
     failures: BTreeMap<usize, Failure>,
+    finishing: BTreeMap<usize, Call>,
     /// The ranks that have made an offer or been made one. No other can be waiting for this one.
     partners: BTreeSet<usize>,
 }
@@ -59,11 +71,10 @@ struct Mail {
 pub(crate) struct Teams {
     me: usize,
     mail: BTreeMap<TeamId, Mail>,
-    dropped: VecDeque<TeamId>,
+    dropped: VecDeque<(TeamId, FlowId)>,
     /// The only team on which this rank will make more calls, once it has said so.
     last: Option<TeamId>,
-    /// The messages to send, each with its rank.
-    outbox: Vec<(usize, TeamId, TeamMessage)>,
+    outbox: Vec<Letter>,
 }
 
 impl Teams {
@@ -71,13 +82,22 @@ impl Teams {
         Self { me, ..Self::default() }
     }
 
-    pub(crate) fn take_outbox(&mut self) -> Vec<(usize, TeamId, TeamMessage)> {
+    pub(crate) fn take_outbox(&mut self) -> Vec<Letter> {
         std::mem::take(&mut self.outbox)
+    }
+
+    fn send(&mut self, rank: usize, team: TeamId, message: TeamMessage, after: Option<FlowId>) {
+        self.outbox.push(Letter { rank, team, message, after });
+    }
+
+    /// For a team whose members reach each other with no offers.
+    pub(crate) fn add_partners(&mut self, team: TeamId, ranks: impl IntoIterator<Item = usize>) {
+        self.mail.entry(team).or_default().partners.extend(ranks);
     }
 
     pub(crate) fn make_offer(&mut self, team: TeamId, rank: usize, offer: Offer) {
         self.mail.entry(team).or_default().partners.insert(rank);
-        self.outbox.push((rank, team, TeamMessage::Offer(offer)));
+        self.send(rank, team, TeamMessage::Offer(offer), None);
     }
 
     pub(crate) fn take_offer(&mut self, team: TeamId, rank: usize) -> Option<Offer> {
@@ -85,7 +105,7 @@ impl Teams {
     }
 
     pub(crate) fn report_waiting(&mut self, team: TeamId, rank: usize, call: Call) {
-        self.outbox.push((rank, team, TeamMessage::Waiting(call)));
+        self.send(rank, team, TeamMessage::Waiting(call), None);
     }
 
     /// The last call in which each rank said that it was waiting for this one.
@@ -94,17 +114,18 @@ impl Teams {
     }
 
     /// Tells every rank that is or will be waiting for this one in `team`.
-    pub(crate) fn give_up(&mut self, team: TeamId, cause: &Error) {
+    pub(crate) fn give_up(&mut self, team: TeamId, flow: FlowId, cause: &Error) {
         let failure = match cause.clone() {
             Error::PeerLost { rank, cause } => Failure::Lost { rank, cause },
             Error::PeerLeft { rank } => Failure::Left { rank },
             Error::Mismatch { problem } => Failure::Mismatch(problem),
+            Error::TimedOut { what, waited } => Failure::TimedOut { what, waited },
             other => Failure::Other { rank: self.me, error: other.to_string() },
         };
         let mail = self.mail.entry(team).or_default();
         mail.failures.insert(self.me, failure.clone());
         for rank in std::mem::take(&mut mail.partners) {
-            self.outbox.push((rank, team, TeamMessage::Failed(failure.clone())));
+            self.send(rank, team, TeamMessage::Failed(failure.clone()), Some(flow));
         }
     }
 
@@ -114,6 +135,7 @@ impl Teams {
             Failure::Lost { rank, cause } => Error::PeerLost { rank, cause },
             Failure::Left { rank } => Error::PeerLeft { rank },
             Failure::Mismatch(problem) => Error::Mismatch { problem },
+            Failure::TimedOut { what, waited } => Error::TimedOut { what, waited },
             Failure::Other { rank, error } => {
                 Error::system(format!("finish a collective call on rank {rank}"), error)
             }
@@ -121,17 +143,17 @@ impl Teams {
     }
 
     /// A team that failed here is remembered, for the members that have yet to make an offer.
-    pub(crate) fn forget(&mut self, team: TeamId) {
+    pub(crate) fn forget(&mut self, team: TeamId, flow: FlowId) {
         if self.failure_of(team, self.me).is_some() {
             return;
         }
         if self.dropped.len() == REMEMBERED {
             self.dropped.pop_front();
         }
-        self.dropped.push_back(team);
+        self.dropped.push_back((team, flow));
         let Mail { offers, waiting, .. } = self.mail.remove(&team).unwrap_or_default();
         for rank in offers.into_keys().filter(|rank| waiting.contains_key(rank)) {
-            self.turn_away(team, rank, DROPPED);
+            self.turn_away(team, rank, flow);
         }
     }
 
@@ -140,39 +162,48 @@ impl Teams {
     pub(crate) fn keep_only(&mut self, last: TeamId) {
         self.last = Some(last);
         let others = self.mail.iter().filter(|(team, _)| **team != last);
-        let waiting = others.flat_map(|(&team, mail)| mail.waiting.keys().map(move |&rank| (team, rank)));
-        for (team, rank) in Vec::from_iter(waiting) {
-            self.turn_away(team, rank, FINISHING);
+        let waiting = others
+            .flat_map(|(&team, mail)| mail.waiting.iter().map(move |(&rank, &call)| (team, rank, call)));
+        for (team, rank, call) in Vec::from_iter(waiting) {
+            self.send(rank, team, TeamMessage::Finishing(call), None);
         }
     }
 
+    /// Whether `rank` has answered that it will do no more for `call`.
+    pub(crate) fn is_finishing(&self, team: TeamId, rank: usize, call: Call) -> bool {
+        self.mail.get(&team).is_some_and(|mail| mail.finishing.get(&rank) == Some(&call))
+    }
+
     /// Fails the call of a waiting `rank` that has no channel to this one, and so cannot see a channel close.
-    fn turn_away(&mut self, team: TeamId, rank: usize, reason: &str) {
-        let problem = format!("rank {} {reason} without making the call", self.me);
-        self.outbox.push((rank, team, TeamMessage::Failed(Failure::Mismatch(problem))));
+    fn turn_away(&mut self, team: TeamId, rank: usize, flow: FlowId) {
+        let problem = format!("rank {} has dropped the team without making the call", self.me);
+        self.send(rank, team, TeamMessage::Failed(Failure::Mismatch(problem)), Some(flow));
     }
 
     pub(crate) fn receive(&mut self, rank: usize, team: TeamId, message: TeamMessage) {
+        if matches!(message, TeamMessage::Waiting(_))
+            && let Some(&(_, flow)) = self.dropped.iter().rfind(|(dropped, _)| *dropped == team)
+        {
+            self.mail.remove(&team);
+            return self.turn_away(team, rank, flow);
+        }
         match (message, self.mail.get_mut(&team)) {
             (TeamMessage::Offer(_), Some(mail)) if mail.failures.contains_key(&self.me) => {
                 let failure = mail.failures[&self.me].clone();
-                self.outbox.push((rank, team, TeamMessage::Failed(failure)));
+                self.send(rank, team, TeamMessage::Failed(failure), None);
             }
             (TeamMessage::Offer(offer), _) => {
                 let mail = self.mail.entry(team).or_default();
                 mail.partners.insert(rank);
                 mail.offers.insert(rank, offer);
             }
-            (TeamMessage::Waiting(_), _) if self.dropped.contains(&team) => {
-                self.mail.remove(&team);
-                self.turn_away(team, rank, DROPPED);
-            }
-            (TeamMessage::Waiting(_), _) if self.last.is_some_and(|last| last != team) => {
-                self.turn_away(team, rank, FINISHING);
+            (TeamMessage::Waiting(call), _) if self.last.is_some_and(|last| last != team) => {
+                self.send(rank, team, TeamMessage::Finishing(call), None);
             }
             (TeamMessage::Waiting(call), Some(mail)) => _ = mail.waiting.insert(rank, call),
             (TeamMessage::Failed(failure), Some(mail)) => _ = mail.failures.insert(rank, failure),
-            (TeamMessage::Waiting(_) | TeamMessage::Failed(_), None) => {}
+            (TeamMessage::Finishing(call), Some(mail)) => _ = mail.finishing.insert(rank, call),
+            (_, None) => {}
         }
     }
 }

@@ -147,6 +147,7 @@ pub(super) struct Issuer {
     /// Where the replies to come belong, and the fetched values.
     awaited: VecDeque<Extent>,
     awaited_values: VecDeque<Extent>,
+    awaited_bytes: usize,
     staged_reads: VecDeque<StagedRead>,
     held: VecDeque<HeldSignal>,
     /// The buffers that the peer writes to answer gets, until those requests are acknowledged.
@@ -266,6 +267,7 @@ impl Issuer {
         let awaited =
             awaited.ok_or_else(|| Broken::protocol(format!("no get awaits a reply of {len} bytes")))?;
         let target = awaited.split_front(len);
+        self.awaited_bytes -= len;
         if awaited.is_empty() {
             self.awaited.pop_front();
         }

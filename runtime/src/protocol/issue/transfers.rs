@@ -7,12 +7,17 @@ use persica_kernel_shim::socket::Piece;
 use super::{Issued, Issuer, Order, StagedRead};
 use crate::gpu::{Pool, Staging};
 use crate::memory::{Extent, Flush};
-use crate::protocol::frame::{Frame, MAX_GET};
+use crate::protocol::frame::Frame;
 use crate::protocol::outbox::{Outbox, Reach, Target};
 use crate::transport::{Broken, Release, WriteList};
 
 /// The most of a caller's slice that is copied at once.
 const BYTES_AT_ONCE: usize = 64 << 10;
+
+/// Replies and acknowledgements keep their order, so the bytes asked for are what any other flow may have to wait for.
+/// These cover a round trip of a millisecond at 100 Gb/s.
+const GET_WINDOW: usize = 16 << 20;
+const GET_PART: usize = GET_WINDOW / 4;
 
 impl Issuer {
     /// Starts all of a short put as a frame, or none, and says which.
@@ -134,10 +139,10 @@ impl Issuer {
         if let Some(mut source) = mapped(from, into.len()) {
             return self.copy(into, &mut source, staging);
         }
-        if !self.has_credit(outbox) {
+        if self.awaited_bytes >= GET_WINDOW || !self.has_credit(outbox) {
             return 0;
         }
-        let part = into.split_front(MAX_GET);
+        let part = into.split_front(GET_PART);
         // The peer can answer by writing straight into this rank's GPU, so that only its own side is staged. But the
         // acknowledgement has to follow those writes, and nothing would flush a GPU that needs it.
         let needs_no_flush = part.storage().facts.as_ref().is_some_and(|gpu| gpu.flush == Flush::Never);
@@ -149,7 +154,10 @@ impl Issuer {
         self.count_request(order);
         match into {
             Some(_) => self.lent.push_back((self.requests, part)),
-            None => self.awaited.push_back(part),
+            None => {
+                self.awaited_bytes += len;
+                self.awaited.push_back(part);
+            }
         }
         len
     }

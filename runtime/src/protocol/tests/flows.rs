@@ -7,7 +7,7 @@ use fastrand::Rng;
 use super::{CALM, End, pair, run_until, target};
 use crate::memory::Cursor;
 use crate::protocol::frame::MAX_PAYLOAD;
-use crate::protocol::{Completion, FlowId, Operation};
+use crate::protocol::{Completion, FlowId, Operation, Step};
 
 fn put(end: &mut End, flow: FlowId, region: u64, len: usize) -> u64 {
     let start = Cursor::dense(0);
@@ -40,6 +40,24 @@ fn a_short_put_and_its_flush_do_not_wait_for_the_long_put_of_another_flow() {
 
     complete(&mut ends, both);
     assert!(!ends[1].words(long).contains(&0));
+}
+
+#[test]
+fn a_short_put_and_its_flush_wait_for_few_of_the_gets_of_another_flow() {
+    const GETS: usize = 64;
+    let mut ends = pair(CALM, &mut Rng::with_seed(3));
+    let [source, short] =
+        [MAX_PAYLOAD, 8].map(|len| (ends[0].region(vec![0; len]), ends[1].region(vec![1; len])).1);
+    let landings = Vec::from_iter((0..GETS).map(|_| ends[0].region(vec![0; MAX_PAYLOAD])));
+    for &landing in &landings {
+        let into = ends[0].extent(landing, Cursor::dense(0), MAX_PAYLOAD);
+        ends[0].submit(Step::Get { from: target(source, Cursor::dense(0)), into });
+    }
+    ends[0].serve().unwrap();
+    let short_put = put(&mut ends[0], FlowId::OTHER, short, 8);
+    complete(&mut ends, short_put);
+    let has_landed = |&&landing: &&u64| ends[0].contents(landing)[0] == 1;
+    assert!(landings.iter().filter(has_landed).count() < GETS / 2);
 }
 
 #[test]

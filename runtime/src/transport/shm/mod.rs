@@ -26,6 +26,7 @@ const HEADER_LEN: usize = 4096;
 const RING_LEN: usize = HEADER_LEN + CAPACITY;
 
 pub(super) const FILE_LEN: usize = 2 * RING_LEN;
+const _: () = assert!(FILE_LEN <= crate::memory::LEAST_SHARED);
 
 pub(super) struct ShmPipe {
     socket: OwnedFd,
@@ -37,7 +38,11 @@ pub(super) struct ShmPipe {
 }
 
 impl ShmPipe {
+    #[allow(unsafe_code)]
     pub(super) fn new(socket: OwnedFd, mapping: Mapping, is_lower_rank: bool) -> Self {
+        mapping.leave_out_of_cores();
+        // SAFETY: a child of fork neither runs nor drops its parent's workers, which own the pipes.
+        unsafe { mapping.leave_out_of_children() };
         Self { socket, mapping, side: usize::from(is_lower_rank), files: VecDeque::new(), closed: false }
     }
 

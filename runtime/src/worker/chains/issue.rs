@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::atomic::{Ordering, fence};
 
-use super::long_copies::Copying;
+use super::long_copies::{Copying, MOST_UNDER_THE_LOCK, effort};
 use super::{Action, Run};
 use crate::protocol::{Completion, FlowId, Operation, Step};
 use crate::worker::{Attachment, Direction, MappedCopy, Worker};
@@ -11,22 +11,22 @@ use crate::{Error, Result};
 
 impl Worker {
     pub(super) fn advance(&mut self, run: &mut Run) -> bool {
-        let before = (run.issued, run.next);
+        let (before, mut spent) = ((run.issued, run.next), 0);
         while run.is_busy() {
             let Some(action) = run.plan.actions.get(run.next) else {
                 (run.issued, run.next) = (run.issued + 1, 0);
                 continue;
             };
-            if let Action::LongCopies(_) = action {
-                run.copying = match run.copying {
-                    Copying::No => Copying::Due,
-                    Copying::Done => Copying::No,
-                    waiting => waiting,
-                };
-                if run.copying != Copying::No {
-                    break;
-                }
+            let pauses = matches!(action, Action::LongCopies(_)) || spent > MOST_UNDER_THE_LOCK;
+            run.copying = match run.copying {
+                Copying::No if pauses => Copying::Due,
+                Copying::No | Copying::Done => Copying::No,
+                waiting => waiting,
+            };
+            if run.copying != Copying::No {
+                break;
             }
+            spent += effort(action);
             let mark = match run.plan.stops {
                 true => Some(Completion::Remote),
                 false => (run.issued < run.awaited).then_some(Completion::Local),
@@ -34,9 +34,13 @@ impl Worker {
             match self.act(action, &run.plan.peers, &mut run.last, mark) {
                 Ok(true) => run.next += 1,
                 Ok(false) => break,
-                Err(error) => {
-                    run.fail(error);
-                    self.chains.need_review = true;
+                Err(error) => run.fail(error),
+            }
+        }
+        if run.plan.near != 0 {
+            for (rank, &last) in run.plan.peers.iter().zip(&run.last) {
+                if let Some(latest) = self.proxy.near_points.get_mut(rank) {
+                    *latest = last.max(*latest);
                 }
             }
         }
@@ -101,9 +105,9 @@ impl Worker {
                 self.dispatch(peers[peer], true)?;
             }
             Action::Fence => fence(Ordering::Release),
-            Action::Stop => {
-                for (&rank, &operation) in peers.iter().zip(&*last) {
-                    if self.outcome(rank, operation, Completion::Remote).transpose()?.is_none() {
+            Action::Stop(ref awaited) => {
+                for &peer in awaited {
+                    if self.outcome(peers[peer], last[peer], Completion::Remote).transpose()?.is_none() {
                         return Ok(false);
                     }
                 }

@@ -1,6 +1,7 @@
 //! A chain's long copies by loads and stores, which are made with the worker's lock released.
 //!
 //! The chain stops at them. The thread that starts it, or else the next that polls, takes them out and reports back.
+//! It also stops after many short ones. So neither the lock nor the progress thread is kept for long.
 
 use std::sync::Arc;
 
@@ -8,6 +9,15 @@ use super::{Action, MappedCopy};
 
 /// So many bytes take a few microseconds, against which taking the lock once more is nothing.
 const LONG: usize = 64 << 10;
+
+/// The [effort] after which a chain releases the lock.
+pub(super) const MOST_UNDER_THE_LOCK: usize = 1 << 20;
+
+/// What an action takes under the lock, as the bytes of a copy that would take as long.
+pub(super) fn effort(action: &Action) -> usize {
+    const OF_ANY: usize = 64;
+    if let Action::Copy(copy) = action { OF_ANY + copy.effort() } else { OF_ANY }
+}
 
 /// Where a chain is with the long copies at which it has stopped.
 #[derive(Clone, Copy, PartialEq)]
@@ -21,28 +31,33 @@ pub(super) enum Copying {
 #[must_use = "its chain waits until it is run"]
 pub(crate) struct LongCopies {
     pub(super) chain: u64,
-    pub(super) copies: Arc<[MappedCopy]>,
+    /// There are none at a mere pause.
+    pub(super) copies: Option<Arc<[MappedCopy]>>,
 }
 
 impl LongCopies {
     /// Returns the chain, for [`Worker::finish_long_copies`](crate::worker::Worker::finish_long_copies).
     pub(crate) fn run(self) -> u64 {
-        for copy in self.copies.iter() {
+        for copy in self.copies.as_deref().unwrap_or_default() {
             copy.copy();
         }
         self.chain
     }
 }
 
-/// Makes one action of each run of copies that is long.
+/// Makes one action of each run of copies that is long, or several of one that is very long.
 pub(super) fn group(actions: Vec<Action>) -> Vec<Action> {
     let mut grouped = Vec::with_capacity(actions.len());
-    let mut copies = Vec::new();
+    let (mut copies, mut effort) = (Vec::new(), 0);
     for action in actions {
+        if effort >= MappedCopy::MOST_EFFORT || !matches!(action, Action::Copy(_)) {
+            end_run(&mut copies, &mut grouped);
+            effort = 0;
+        }
         if let Action::Copy(copy) = action {
+            effort += copy.effort();
             copies.push(copy);
         } else {
-            end_run(&mut copies, &mut grouped);
             grouped.push(action);
         }
     }

@@ -6,12 +6,14 @@
 mod issue;
 mod listing;
 mod long_copies;
+mod review;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use self::long_copies::Copying;
 pub(super) use self::long_copies::LongCopies;
+pub(super) use self::review::Named;
 use super::peer::Peer;
 use super::{Attachment, Lowered, MappedCopy, Worker};
 use crate::protocol::{Completion, Operation};
@@ -37,8 +39,8 @@ pub(crate) enum Action {
     },
     /// Keeps this core's earlier stores ahead of its later ones.
     Fence,
-    /// Waits until everything that was submitted is complete.
-    Stop,
+    /// Waits until everything that was submitted for these peers is complete.
+    Stop(Box<[usize]>),
 }
 
 pub(crate) struct Plan {
@@ -90,6 +92,10 @@ impl Run {
         self.issued < self.started && !self.has_failed
     }
 
+    fn is_ending(&self) -> bool {
+        self.is_dropped || self.refusal.is_some()
+    }
+
     fn fail(&mut self, error: Error) {
         (self.refusal, self.has_failed) = (Some(error), true);
     }
@@ -99,8 +105,11 @@ impl Run {
 pub(super) struct Chains {
     runs: BTreeMap<u64, Run>,
     busy: Vec<u64>,
-    /// Whether a chain, or something that one may name, has gone since the last look.
-    pub(super) need_review: bool,
+    /// Each thing that a plan holds on to, with that chain.
+    users: BTreeSet<(Named, u64)>,
+    /// What has gone since the last review, and the chains that may have ended.
+    gone: Vec<Named>,
+    to_review: Vec<u64>,
 }
 
 impl Chains {
@@ -154,6 +163,12 @@ impl Worker {
             rest: None,
         };
         self.next_token += 1;
+        self.chains.users.extend(run.plan.named().map(|named| (named, self.next_token)));
+        if run.plan.near != 0 {
+            for &rank in &run.plan.peers {
+                self.proxy.near_points.entry(rank).or_default();
+            }
+        }
         self.chains.runs.insert(self.next_token, run);
         self.chains.busy.reserve(self.chains.runs.len());
         Ok(self.next_token)
@@ -163,7 +178,7 @@ impl Worker {
         let Some(run) = self.chains.runs.get_mut(&chain) else { return };
         run.is_dropped = true;
         self.proxy.forget(std::mem::take(&mut run.twin));
-        self.chains.need_review = true;
+        self.chains.to_review.push(chain);
         if let Some(rest) = run.rest {
             self.drop_chain(rest);
         }
@@ -208,12 +223,11 @@ impl Worker {
 
     /// Once all their starts are issued: the operations that chains have under way within this host.
     pub(super) fn near_chain_points(&mut self) -> Option<Vec<(usize, u64)>> {
-        let near = || self.chains.runs.values().filter(|run| run.plan.near != 0);
-        if near().any(Run::is_busy) {
+        let mut busy = self.chains.busy.iter().filter_map(|chain| self.chains.runs.get(chain));
+        if busy.any(|run| run.plan.near != 0 && run.is_busy()) {
             return None;
         }
-        let of_runs = near().flat_map(|run| run.plan.peers.iter().copied().zip(run.last.iter().copied()));
-        // The signals of a chain that has been dropped count too.
+        let of_runs = self.proxy.near_points.iter().map(|(&rank, &last)| (rank, last));
         let signals = self.peers.iter().map(|(&rank, peer)| (rank, peer.last_chain_signal));
         let mut points = Vec::from_iter(of_runs.chain(signals));
         points.retain(|&(rank, _)| self.is_near(rank));
@@ -233,13 +247,17 @@ impl Worker {
             .or_else(|| retired().map(|&region| Error::StaleHandle { rank: self.me, region }))
     }
 
-    /// Lends out the table, so that a run can be changed together with the links. They never reach into it.
+    /// Lends out the table, so that a run can be changed together with the links. They only add to what has gone.
     fn with_chains<T>(&mut self, work: impl FnOnce(&mut Self, &mut Chains) -> T) -> T {
         let mut chains = std::mem::take(&mut self.chains);
         let result = work(self, &mut chains);
-        chains.need_review |= self.chains.need_review;
-        // The stand-in is empty, and dropping it is not free.
-        std::mem::forget(std::mem::replace(&mut self.chains, chains));
+        let mut stand_in = std::mem::replace(&mut self.chains, chains);
+        if stand_in.gone.is_empty() {
+            // It holds nothing, and dropping it is not free.
+            std::mem::forget(stand_in);
+        } else {
+            self.chains.gone.append(&mut stand_in.gone);
+        }
         result
     }
 
@@ -263,8 +281,13 @@ impl Worker {
             }
             run.awaited = if is_awaited { run.started } else { run.awaited };
             worker.advance(run);
-            if run.is_busy() && !was_busy && !chains.busy.contains(&chain) {
+            if run.is_busy() && !was_busy {
                 chains.busy.push(chain);
+            } else if !run.is_busy() && was_busy {
+                chains.busy.retain(|&other| other != chain);
+            }
+            if run.has_failed {
+                chains.to_review.push(chain);
             }
             Some(run.refusal.clone().map_or(Ok(run.started), Err))
         })
@@ -310,9 +333,12 @@ impl Worker {
             return None;
         }
         let run = self.chains.runs.get_mut(&chain).filter(|run| run.copying == Copying::Due)?;
-        let Action::LongCopies(copies) = run.plan.actions.get(run.next)? else { return None };
+        let copies = match run.plan.actions.get(run.next)? {
+            Action::LongCopies(copies) => Some(Arc::clone(copies)),
+            _ => None,
+        };
         run.copying = Copying::UnderWay;
-        Some(LongCopies { chain, copies: Arc::clone(copies) })
+        Some(LongCopies { chain, copies })
     }
 
     #[inline]
@@ -328,7 +354,7 @@ impl Worker {
             worker.advance(run);
             if !run.is_busy() {
                 chains.busy.retain(|&other| other != chain);
-                chains.need_review |= run.is_dropped || run.refusal.is_some();
+                chains.to_review.extend(run.is_ending().then_some(chain));
             }
             run.refusal.clone().filter(|_| run.has_failed).map_or(Ok(()), Err)
         })
@@ -337,48 +363,19 @@ impl Worker {
     /// Goes on with the starts that had to wait, and says whether any moved.
     pub(super) fn run_chains(&mut self) -> bool {
         !self.chains.busy.is_empty()
-            && self.with_chains(|worker, Chains { runs, busy, need_review }| {
+            && self.with_chains(|worker, Chains { runs, busy, to_review, .. }| {
                 let mut progress = false;
                 busy.retain(|chain| {
                     let Some(run) = runs.get_mut(chain) else { return false };
                     progress |= worker.advance(run);
-                    *need_review |= !run.is_busy() && (run.is_dropped || run.refusal.is_some());
+                    to_review.extend((run.is_ending() && !run.is_busy()).then_some(*chain));
                     run.is_busy()
                 });
+                // The first may have taken all the room.
+                if progress && !busy.is_empty() {
+                    busy.rotate_left(1);
+                }
                 progress
             })
-    }
-
-    /// Gives up the plans that can no longer be started and have nothing left to issue.
-    pub(super) fn review_chains(&mut self) -> bool {
-        std::mem::take(&mut self.chains.need_review)
-            && self.with_chains(|worker, chains| {
-                chains.runs.retain(|_, run| {
-                    run.refusal = run.refusal.take().or_else(|| worker.why_unusable(&run.plan));
-                    if run.is_dropped || run.refusal.is_some() {
-                        worker.proxy.forget(std::mem::take(&mut run.twin));
-                        run.lowered = None;
-                    }
-                    if !run.is_busy() && (run.is_dropped || run.refusal.is_some()) {
-                        worker.ask_for_sources(run);
-                        run.plan.actions = Vec::new();
-                        run.plan.attachments.drain(..).for_each(|attachment| worker.unpin(attachment.id));
-                    }
-                    run.is_busy() || !run.is_dropped
-                });
-                true
-            })
-    }
-
-    /// The NIC keeps a put's source until a later completion. Retiring a region asks for one, but the chain may have
-    /// issued more puts from that region since, so this asks again.
-    fn ask_for_sources(&mut self, run: &Run) {
-        for (rank, &last) in run.plan.peers.iter().zip(&run.last) {
-            if let Some(link) = self.peers.get_mut(rank).and_then(Peer::link)
-                && link.has_rma()
-            {
-                link.request_flush(last, Completion::Remote);
-            }
-        }
     }
 }

@@ -50,11 +50,17 @@ impl<E, B: Bell> Handover<E, B> {
         self.wake_thread(self.guarded.lock())
     }
 
+    /// The same, unless another thread has the lock.
+    #[inline(always)]
+    pub(crate) fn try_enter(&self) -> Option<Guard<'_, E>> {
+        Some(self.wake_thread(self.guarded.try_lock()?))
+    }
+
     /// For a thread that will poll the worker, and so keeps the progress thread away. `None` if another one is at it.
     pub(crate) fn try_drive(&self) -> Option<Guard<'_, E>> {
         // Counted first, so that a busy progress thread steps aside. A lost increment still changes the count.
         self.activity.store(self.activity().wrapping_add(1), Ordering::Relaxed);
-        Some(self.wake_thread(self.guarded.try_lock()?))
+        self.try_enter()
     }
 
     /// For a thread that leaves the progress thread nothing new to do.
@@ -75,6 +81,13 @@ impl<E, B: Bell> Handover<E, B> {
         let sleep = work(&mut guarded.worker);
         guarded.is_thread_asleep = sleep.is_some();
         sleep
+    }
+}
+
+impl<E> Guard<'_, E> {
+    /// After [`Handover::peek`]: whether only the network or the bell would bring the progress thread back.
+    pub(crate) fn is_thread_asleep(&self) -> bool {
+        self.0.is_thread_asleep
     }
 }
 

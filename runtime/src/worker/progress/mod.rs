@@ -2,6 +2,7 @@
 
 mod handover;
 mod patience;
+mod polls;
 mod thread;
 mod wait;
 

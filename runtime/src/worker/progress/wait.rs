@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use std::{hint, thread};
 
 use super::handover::{Bell, Handover};
+use super::polls::Polls;
 use super::{EventBell, Patience};
+use crate::base::clock::Deadline;
 use crate::worker::{Deferred, Worker};
 
 /// How often a word is read between polls of the worker, while nothing is arriving through a pipe.
@@ -31,6 +33,7 @@ pub(crate) struct Progress {
     /// Whether ranks outnumber cores.
     crowded: bool,
     patience: Patience,
+    polls: Polls,
     pub(super) progress_thread: OnceLock<thread::Thread>,
     /// Whether a stream has been given work since the progress thread last looked, and whether it is looking often.
     pub(super) summoned: AtomicBool,
@@ -54,6 +57,7 @@ impl Progress {
             eager: AtomicBool::new(false),
             crowded,
             patience,
+            polls: Polls::new(Instant::now()),
             progress_thread: OnceLock::new(),
             summoned: AtomicBool::new(false),
             is_attending: AtomicBool::new(false),
@@ -103,7 +107,30 @@ impl Progress {
 
     /// Does any pending work once, and then lets `inspect` look.
     pub(crate) fn look<T>(&self, inspect: impl FnMut(&mut Worker) -> Option<T>) -> Option<T> {
-        self.wait(Some(Duration::ZERO), String::new, inspect)
+        self.drive(Instant::now(), Some(Duration::ZERO), &String::new, || None, inspect)
+    }
+
+    /// The same for the program's own polls, which must not take work from a progress thread that would do it sooner.
+    pub(crate) fn poll<T>(&self, mut inspect: impl FnMut(&mut Worker) -> Option<T>) -> Option<T> {
+        let now = Instant::now();
+        let (answer, has_worked) = if self.polls.begin(now) {
+            let answer = self.drive(now, Some(Duration::ZERO), &String::new, || None, inspect);
+            (answer, self.eager.load(Ordering::Relaxed))
+        } else {
+            let mut worker = self.peek();
+            let is_thread_asleep = worker.is_thread_asleep();
+            let has_worked = if is_thread_asleep { worker.poll_memory(now) } else { worker.poll(now) };
+            let answer = inspect(&mut worker);
+            drop(worker);
+            if answer.is_some() && is_thread_asleep {
+                drop(self.enter());
+            }
+            (answer, has_worked)
+        };
+        if has_worked {
+            self.polls.end(Instant::now());
+        }
+        answer
     }
 
     /// Drives the worker until `inspect` has an answer. `None` means that the time is up.
@@ -116,7 +143,10 @@ impl Progress {
         awaited: impl Fn() -> String,
         inspect: impl FnMut(&mut Worker) -> Option<T>,
     ) -> Option<T> {
-        self.drive(limit, &awaited, || None, inspect)
+        match limit {
+            Some(Duration::ZERO) => self.poll(inspect),
+            _ => self.drive(Instant::now(), limit, &awaited, || None, inspect),
+        }
     }
 
     /// The same with no limit, for an answer that the loss of a peer also gives.
@@ -141,8 +171,11 @@ impl Progress {
         glance: impl Fn() -> Option<T>,
         inspect: impl FnMut(&mut Worker) -> Option<T>,
     ) -> Option<T> {
-        let spin = || if limit == Some(Duration::ZERO) { glance() } else { self.spin(&glance) };
-        spin().or_else(|| self.drive(limit, &awaited, spin, inspect))
+        if limit == Some(Duration::ZERO) {
+            return glance().or_else(|| self.poll(inspect));
+        }
+        let spin = || self.spin(&glance);
+        spin().or_else(|| self.drive(Instant::now(), limit, &awaited, spin, inspect))
     }
 
     /// Glances for as long as the worker can be left alone.
@@ -161,17 +194,17 @@ impl Progress {
     #[inline(never)]
     fn drive<T>(
         &self,
+        started: Instant,
         limit: Option<Duration>,
         awaited: &dyn Fn() -> String,
         spin: impl Fn() -> Option<T>,
         mut inspect: impl FnMut(&mut Worker) -> Option<T>,
     ) -> Option<T> {
-        let started = Instant::now();
+        let (mut deadline, mut left) = (None, limit.unwrap_or(Duration::MAX));
         let (mut now, mut last_work, mut has_warned) = (started, started, false);
         loop {
             let idle = now - last_work;
             let is_napping = idle > if self.crowded { POLL_FOR_WHEN_CROWDED } else { POLL_FOR };
-            let left = limit.map_or(Duration::MAX, |limit| limit.saturating_sub(now - started));
             let mut gives_way = self.crowded || idle > SPIN_FOR;
             let answer = if is_napping {
                 let answer = inspect(&mut self.peek());
@@ -212,6 +245,9 @@ impl Progress {
                 return Some(answer);
             }
             now = Instant::now();
+            if let Some(limit) = limit {
+                left = deadline.get_or_insert_with(|| Deadline::after(limit)).left_at(now);
+            }
         }
     }
 }

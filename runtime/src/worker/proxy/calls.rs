@@ -3,6 +3,7 @@
 use super::Queue;
 use super::twins::size;
 use crate::base::atomic::{Change, Verb};
+use crate::control::RegionName;
 use crate::gpu::StreamRing;
 use crate::gpu::layout::{Request, kind};
 use crate::memory::Extent;
@@ -54,11 +55,16 @@ impl Worker {
         match request.kind {
             kind::START | kind::START_REST => self.start_for(queue, ticket, request),
             kind::FENCE => {
-                let has_room = queue.points.keys().all(|&rank| self.has_room(rank, FlowId::SHARED));
-                for &rank in queue.points.keys().filter(|_| has_room) {
-                    self.submit(rank, FlowId::SHARED, Operation::Other(Step::Fence(Across::AllDomains)));
+                while let Some(&rank) = queue.unfenced.first() {
+                    if queue.points.contains_key(&rank) {
+                        if !self.has_room(rank, FlowId::SHARED) {
+                            return Ok(false);
+                        }
+                        self.submit(rank, FlowId::SHARED, Operation::Other(Step::Fence(Across::AllDomains)));
+                    }
+                    queue.unfenced.pop_first();
                 }
-                Ok(has_room)
+                Ok(true)
             }
             _ => {
                 let [transfer, change] = self.operations_of(request, fetch_into)?;
@@ -71,6 +77,7 @@ impl Worker {
                 for (_, operation) in transfer.filter(|_| request.len > 0).into_iter().chain(change) {
                     queue.points.insert(rank, self.submit(rank, FlowId::SHARED, operation));
                 }
+                queue.unfenced.insert(rank);
                 if !more {
                     self.dispatch(rank, is_urgent)?;
                 }
@@ -111,12 +118,17 @@ impl Worker {
 
     fn transfer_of(&self, request: &Request) -> Result<Addressed> {
         let len = size(request.len);
-        let ((_, local), attachment) =
+        let ((region, local), attachment) =
             (self.local_of(request.local, Some(len))?, self.remote_of(request.remote, len)?);
         if self.must_be_direct {
             attachment.demand_direct(local.storage())?;
         }
         let direction = if request.kind == kind::GET { Direction::Get } else { Direction::Put };
+        match direction {
+            Direction::Put => attachment.name.check_writable(attachment.id.rank)?,
+            Direction::Get if local.storage().is_writable() => {}
+            Direction::Get => return Err(RegionName::of(region, local.storage()).refuse_write(self.me)),
+        }
         Ok((attachment.id.rank, attachment.transfer(direction, local, size(request.remote.offset))))
     }
 

@@ -8,6 +8,7 @@ mod calls;
 mod gpu_words;
 mod questions;
 mod streams;
+mod timeline;
 mod twins;
 mod waits;
 
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 use self::questions::Asker;
 use self::streams::Queue;
 pub(crate) use self::streams::StreamState;
+use self::timeline::Timeline;
 pub(crate) use self::twins::Lowered;
 use self::twins::Slots;
 use super::Worker;
@@ -38,9 +40,10 @@ struct Gpu {
 /// The streams and their kernels' questions. It is there from the first stream on.
 struct Streams {
     queues: BTreeMap<u64, Queue>,
+    /// The number from which the next turn visits them. The first may take all the room.
+    first: u64,
     askers: Vec<Asker>,
-    /// What deadlines count from.
-    epoch: Instant,
+    timeline: Timeline,
     last_request: Instant,
 }
 
@@ -54,6 +57,8 @@ pub(super) struct Proxy {
     /// chains there have been.
     near_chains: u64,
     near_starts: u64,
+    /// For each rank of such a chain, their latest operation.
+    pub(super) near_points: BTreeMap<usize, u64>,
 }
 
 impl Proxy {
@@ -109,10 +114,19 @@ impl Worker {
     pub(super) fn serve_gpus(&mut self, now: Instant) -> bool {
         // Lent out, so that it can be changed together with the links. They never reach into it.
         let Some(mut streams) = self.proxy.streams.take() else { return false };
+        streams.timeline.count_turn(now);
         let mut progress = self.turn_away_strangers(&mut streams);
-        for queue in streams.queues.values_mut() {
-            progress |= self.take_units(queue);
-            self.collect_starts(queue);
+        let (first, mut served) = (streams.first, None);
+        for numbers in [first..u64::MAX, 0..first] {
+            for (&number, queue) in streams.queues.range_mut(numbers) {
+                if self.take_units(queue) {
+                    served.get_or_insert(number);
+                }
+                self.collect_starts(queue);
+            }
+        }
+        if let Some(number) = served {
+            (streams.first, progress) = (number + 1, true);
         }
         progress |= self.take_questions(&mut streams, now);
         progress |= self.answer_questions(&mut streams, now);

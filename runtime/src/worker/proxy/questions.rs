@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::twins::size;
 use super::waits::HostWait;
-use super::{Queue, Streams};
+use super::{Queue, Streams, Timeline};
 use crate::gpu::layout::{Question, Request, Status, kind};
 use crate::memory::{Extent, Storage};
 use crate::protocol::Completion;
@@ -98,14 +98,14 @@ impl Worker {
     }
 
     pub(super) fn answer_questions(&mut self, streams: &mut Streams, now: Instant) -> bool {
-        let (before, epoch) = (streams.askers.len(), streams.epoch);
+        let (before, timeline) = (streams.askers.len(), &streams.timeline);
         streams.askers.retain_mut(|asker| {
             let queue =
                 self.tag.number(asker.question.stream).and_then(|number| streams.queues.get_mut(&number));
             let reply = match queue
                 .filter(|queue| queue.id == asker.question.stream && queue.ring.gpu() == asker.gpu)
             {
-                Some(queue) => self.answer(asker, queue, now, epoch),
+                Some(queue) => self.answer(asker, queue, now, timeline),
                 None => Some((Status::Failed, 0)),
             };
             if let (Some((status, value)), Some(gpu)) = (reply, self.proxy.gpus.get(&asker.gpu)) {
@@ -121,11 +121,11 @@ impl Worker {
         asker: &mut Asker,
         queue: &mut Queue,
         now: Instant,
-        epoch: Instant,
+        timeline: &Timeline,
     ) -> Option<(Status, u64)> {
         queue.heard_of = queue.heard_of.max(asker.question.request.launch);
         while queue.failure().is_none() {
-            match self.advance_question(asker, queue, now, epoch) {
+            match self.advance_question(asker, queue, now, timeline) {
                 Ok(Next::Waits) => {
                     if asker.since.is_some_and(|since| {
                         self.patience.warn_if_long(now - since, || asker.describe(queue))
@@ -150,7 +150,7 @@ impl Worker {
         asker: &mut Asker,
         queue: &mut Queue,
         now: Instant,
-        epoch: Instant,
+        timeline: &Timeline,
     ) -> Result<Next> {
         let (question, request) = (&asker.question, &asker.question.request);
         Ok(match &asker.awaited {
@@ -159,11 +159,11 @@ impl Worker {
                 match request.kind {
                     kind::FLUSH | kind::FLUSH_LOCAL | kind::SETTLE => Next::For(Awaited::Turn),
                     kind::WAIT | kind::WAIT_NEXT => {
-                        let wait = self.begin_wait(asker.gpu, question, now, epoch)?;
+                        let wait = self.begin_wait(asker.gpu, question, now)?;
                         Next::For(wait.map_or(Awaited::Entries, Awaited::Signals))
                     }
                     kind::REVIEW | kind::GIVE_UP => {
-                        Next::Reply(Status::Ok, self.review_wait(question, queue, now, epoch)?)
+                        Next::Reply(Status::Ok, self.review_wait(question, queue, timeline)?)
                     }
                     _ if request.is_retry != 0 => Next::For(Awaited::Turn),
                     _ => self.enter_twins(asker.gpu, request).map(|()| Next::For(Awaited::Entries))?,
@@ -195,7 +195,7 @@ impl Worker {
                 self.finish(operations, queue)?.map_or(Next::Waits, |value| Next::Reply(Status::Ok, value))
             }
             Awaited::Signals(wait) => self
-                .look_at(wait, question, queue, now)?
+                .look_at(wait, question, queue, now, timeline)?
                 .map_or(Next::Waits, |value| Next::Reply(Status::Ok, value)),
         })
     }

@@ -1,11 +1,11 @@
 //! The proxy's queue for each stream, from its making to its drop.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::Streams;
+use super::{Streams, Timeline};
 use crate::base::twin::Tag;
 use crate::gpu::StreamRing;
 use crate::gpu::layout::{PROTOCOL, Unit};
@@ -34,6 +34,8 @@ pub(super) struct Queue {
     pub(super) heard_of: u64,
     /// For each rank, the latest operation that is not known to be complete.
     pub(super) points: BTreeMap<usize, u64>,
+    /// The ranks that have had an operation since the last fence. A fence costs nothing for the others.
+    pub(super) unfenced: BTreeSet<usize>,
     /// Starts that are not wholly issued, each as its ticket, its chain and its number there.
     pub(super) starts: VecDeque<(u64, u64, u64)>,
     /// Whether a get may be among those.
@@ -100,13 +102,20 @@ impl Worker {
             last_before_failure: 0,
             heard_of: 0,
             points: BTreeMap::new(),
+            unfenced: BTreeSet::new(),
             starts: VecDeque::new(),
             has_gets: false,
             senders: Vec::new(),
             waits_end: false,
         };
         let empty = || {
-            Box::new(Streams { queues: BTreeMap::new(), askers: Vec::new(), epoch: now, last_request: now })
+            Box::new(Streams {
+                queues: BTreeMap::new(),
+                first: 0,
+                askers: Vec::new(),
+                timeline: Timeline::new(now),
+                last_request: now,
+            })
         };
         self.proxy.streams.get_or_insert_with(empty).queues.insert(self.next_token, queue);
         let senders = u64::from(PROTOCOL) << 32;
@@ -164,7 +173,9 @@ impl Worker {
         timeout: Option<Duration>,
         deadline: Option<Instant>,
     ) -> twin::Stream {
-        let Some(epoch) = self.proxy.streams.as_ref().map(|streams| streams.epoch) else { return twin };
+        let Some(epoch) = self.proxy.streams.as_ref().map(|streams| streams.timeline.epoch) else {
+            return twin;
+        };
         let set = senders.zip(self.queue(twin.id)).map_or(0, |(ranks, Queue { senders, .. })| {
             1 + senders.iter().position(|known| known == ranks).unwrap_or_else(|| {
                 senders.push(ranks.to_vec());
@@ -191,6 +202,7 @@ impl Worker {
                     for (rank, operation) in points {
                         let latest = queue.points.entry(rank).or_default();
                         *latest = operation.max(*latest);
+                        queue.unfenced.insert(rank);
                     }
                 }
                 Some(Err(error)) => drop(queue.state.failure.set(error)),

@@ -124,7 +124,9 @@ impl Worker {
 
     pub(super) fn enter_region(&mut self, gpu: usize, twin: twin::Region) -> Result<()> {
         let (_, storage) = self.storage_of(twin)?;
-        let mapped = (storage.gpu() == Some(gpu)).then(|| (storage.address(), Arc::clone(storage) as Owner));
+        // A kernel could write whatever it finds mapped, so read-only memory is left to the proxy.
+        let is_mapped = storage.gpu() == Some(gpu) && storage.is_writable();
+        let mapped = is_mapped.then(|| (storage.address(), Arc::clone(storage) as Owner));
         let guard = if storage.can_vanish_under_a_kernel() { fact::IS_GUARDED } else { 0 };
         let facts = fact::IS_REGION | fact::TAKES_ATOMICS | guard;
         let description =
@@ -135,7 +137,7 @@ impl Worker {
 
     pub(super) fn enter_handle(&mut self, gpu: usize, twin: twin::Handle) -> Result<()> {
         let attachment = self.remote_of(twin, 0)?;
-        let (mapping, rights) = attachment.mapping(gpu).unzip();
+        let (mapping, rights) = attachment.mapping(gpu).filter(|_| !attachment.name.is_read_only).unzip();
         let facts = [
             (fact::IS_HANDLE | (u64::from(attachment.skew()) * fact::SKEW_UNIT), true),
             (fact::IS_ON_GPU, attachment.name.on_gpu),

@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use super::Queue;
 use super::twins::size;
+use super::{Queue, Timeline};
 use crate::base::signal::SPACING;
 use crate::gpu::layout::{Question, kind};
 use crate::memory::Extent;
@@ -16,22 +16,12 @@ pub(super) struct HostWait {
     words: Extent,
     until: Until,
     since: Instant,
-    epoch: Instant,
 }
 
 impl HostWait {
     pub(super) fn describe(&self) -> String {
         format!("a signal to be {:?} on the GPU", self.until)
     }
-}
-
-/// How much longer a wait that has lasted `waited` may go on.
-fn time_left(question: &Question, waited: Duration, since_epoch: Duration) -> Duration {
-    let left = |limit: u64, spent: Duration| match limit {
-        u64::MAX => Duration::MAX,
-        limit => Duration::from_nanos(limit).saturating_sub(spent),
-    };
-    left(question.timeout, waited).min(left(question.deadline, since_epoch))
 }
 
 impl Worker {
@@ -41,7 +31,6 @@ impl Worker {
         gpu: usize,
         Question { request, .. }: &Question,
         now: Instant,
-        epoch: Instant,
     ) -> Result<Option<HostWait>> {
         let (is_for_all, offset) = (request.kind == kind::WAIT_NEXT, size(request.local.offset));
         let (_, words) = self.local_of(request.local, (!is_for_all).then_some(size_of::<u64>()))?;
@@ -65,7 +54,7 @@ impl Worker {
         }
         let next_round = || Until::AtLeast(words.storage().rounds.fetch_add(1, Ordering::Relaxed) + 1);
         let until = if is_for_all { next_round() } else { until };
-        Ok(Some(HostWait { words, until, since: now, epoch }))
+        Ok(Some(HostWait { words, until, since: now }))
     }
 
     /// The value, once the signals are as wanted.
@@ -75,6 +64,7 @@ impl Worker {
         question: &Question,
         queue: &Queue,
         now: Instant,
+        timeline: &Timeline,
     ) -> Result<Option<u64>> {
         // The words are read after the departures, so a signal sent before one is never missed.
         let sender_error = self.sender_error(queue.senders(question.senders));
@@ -87,7 +77,7 @@ impl Worker {
             Ok(value) => Ok(Some(value)),
             Err(value) => {
                 let (what, waited) = (|| format!("{}; it is {value}", wait.describe()), now - wait.since);
-                let is_late = time_left(question, waited, now - wait.epoch).is_zero();
+                let is_late = timeline.time_left(question.timeout, question.deadline, waited).is_zero();
                 sender_error
                     .or_else(|| self.why_else_it_ends(question, queue, what, is_late.then_some(waited)))
                     .map_or(Ok(None), Err)
@@ -101,13 +91,12 @@ impl Worker {
         &mut self,
         question: &Question,
         queue: &Queue,
-        now: Instant,
-        epoch: Instant,
+        timeline: &Timeline,
     ) -> Result<u64> {
         let (request, waited) = (&question.request, Duration::from_nanos(question.request.len));
         let until = Until::decode(request.how, request.value)?;
         let what = || format!("a signal to be {until:?} on the GPU; it is {}", request.expected);
-        let left = time_left(question, waited, now - epoch);
+        let left = timeline.time_left(question.timeout, question.deadline, waited);
         let sender_error = self.sender_error(queue.senders(question.senders));
         match sender_error
             .or_else(|| self.why_else_it_ends(question, queue, what, left.is_zero().then_some(waited)))

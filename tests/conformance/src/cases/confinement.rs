@@ -1,9 +1,12 @@
-//! A process that may open few files, or may not look into another. `tests/scripts/hosts` has the namespaces.
+//! A process that may have few files or mappings, or may not look into another.
+//!
+//! `tests/scripts/hosts` has the namespaces, and `tests/scripts/openshmem` the sandboxes and the other limits.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
 
-use persica::{Error, Job, Memory, Result, Settings, Until, Update, Wait};
+use persica::{Atomic, Error, Job, Mechanism, Memory, Result, Settings, Until, Update, Wait};
+use persica_kernel_shim::memory::Mapping;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::support::{MIB, PATIENCE, assert_fails, assert_holds, payload, sleep_until};
@@ -19,6 +22,13 @@ pub const CASES: &[Case] = &[
     case!(joining_raises_the_soft_limit_on_open_files).on(each_local_transport).alone(),
     case!(a_rank_with_too_few_files_for_a_link_says_so).ranks(&[4]).on(|path| path.name == "shm").alone(),
     case!(no_path_needs_ptrace).on(|path| path.is_one_of(&["shm", "shm_ring", "tcp"])).alone(),
+    case!(a_queue_takes_no_descriptor)
+        .on(|path| path.is_one_of(&["shm_ring", "tcp", "lab_strict_nic"]))
+        .alone(),
+    // Some systems allow more than a test can make.
+    case!(the_program_is_left_some_mappings)
+        .on(|path| path.name == "shm" && max_map_count() <= 1 << 20)
+        .alone(),
 ];
 
 /// From no spare descriptor up to more than a job of two needs.
@@ -170,4 +180,42 @@ fn no_path_needs_ptrace(rank: &Rank) -> Outcome {
     rank.job().barrier()?;
     assert_holds(&region, MIB, &[rank.previous(), rank.next()].map(|from| payload(from, 0, MIB)).concat());
     Ok(())
+}
+
+fn a_queue_takes_no_descriptor(rank: &Rank) -> Outcome {
+    let (Shared { handles, region: _region, .. }, job) = (rank.share(8)?, rank.job());
+    job.queue().get_bytes(handles[rank.next()].at(0), &mut [0; 8])?;
+    job.barrier()?;
+    let (before, mut queues) = (usage::open_descriptors(), [(); 20].map(|()| job.queue()));
+    for (count, queue) in (0_u64..).zip(&mut queues) {
+        assert_eq!(queue.fetch_atomic(handles[rank.next()].at(0), Atomic::Add(1))?, count);
+    }
+    assert!(usage::open_descriptors() <= before);
+    Ok(job.barrier()?)
+}
+
+fn max_map_count() -> usize {
+    let text = std::fs::read_to_string("/proc/sys/vm/max_map_count").expect("the limit on mappings");
+    text.trim().parse().expect("a number")
+}
+
+fn the_program_is_left_some_mappings(rank: &Rank) -> Outcome {
+    let (job, most) = (rank.job(), max_map_count());
+    let region = job.alloc(8, Memory::Host)?;
+    let handles = job.exchange(&region)?;
+    let mut taken = (0..most / 2).map(|_| Mapping::private(1)).collect::<std::io::Result<Vec<_>>>()?;
+    let path = handles[rank.next()].path(&region)?;
+    assert!(path.mechanism == Mechanism::Relayed && path.reason.contains("vm.max_map_count"), "{path}");
+    let mut queue = job.queue();
+    queue.put_bytes(&payload(rank.me, 0, 8), handles[rank.next()].at(0))?;
+    queue.flush()?;
+    job.barrier()?;
+    assert_holds(&region, 0, &payload(rank.previous(), 0, 8));
+
+    taken.extend((0..most / 2).map_while(|_| Mapping::private(1).ok()));
+    assert!(taken.len() < most - most / 10);
+    let refusal = job.alloc(8, Memory::Host).expect_err("there is no room");
+    assert!(refusal.to_string().contains("Raise vm.max_map_count"), "{refusal}");
+    assert_eq!(refusal.raw_os_error(), Some(libc::ENOMEM));
+    Ok(job.barrier()?)
 }

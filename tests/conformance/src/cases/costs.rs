@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use persica::{Mechanism, Until, Update};
+use persica::{Chain, Mechanism, Until, Update};
 
 use super::support::{A_WHILE, KIB, MIB, assert_holds, main_paths, payload, sleep_until};
 use crate::case;
@@ -17,6 +17,9 @@ pub const CASES: &[Case] = &[
         .on(|path| path.kinds == [Kind::Gpu])
         .needs_simulator(),
     case!(small_messages_allocate_nothing).on(main_paths),
+    case!(a_fence_of_a_chain_costs_nothing_for_the_ranks_not_written_next)
+        .ranks(&[8])
+        .on(|path| path.is_one_of(&["shm_ring", "tcp"])),
     case!(a_long_get_is_cut_into_short_reads).on(|path| path.name == "lab_strict_nic"),
     case!(an_idle_rank_holds_under_16_mb).on(main_paths).alone().needs_simulator(),
 ];
@@ -158,4 +161,23 @@ fn a_long_get_is_cut_into_short_reads(rank: &Rank) -> Outcome {
         assert!(nic_count("reads") - before >= 4);
     }
     Ok(rank.job().barrier()?)
+}
+
+fn a_fence_of_a_chain_costs_nothing_for_the_ranks_not_written_next(rank: &Rank) -> Outcome {
+    const PUTS: usize = 2000;
+    let (job, Shared { region, handles, .. }) = (rank.job(), rank.share(8 * PUTS)?);
+    if rank.me == 0 {
+        let prepare = |peers: usize| -> Outcome<(Chain, usize)> {
+            let mut builder = Chain::builder(job);
+            for index in 0..PUTS {
+                builder.put(region.span(..8), handles[1 + index % peers].at(8 * index)).fence();
+            }
+            let before = usage::heap_bytes();
+            Ok((builder.prepare()?, usage::heap_bytes().saturating_sub(before)))
+        };
+        // The first chain on a link makes room there.
+        let [(_first, _), (_narrow, with_one), (_wide, with_all)] = [prepare(7)?, prepare(1)?, prepare(7)?];
+        assert!(with_all < with_one * 3 / 2, "{with_one} bytes with one peer, and {with_all} with seven");
+    }
+    Ok(job.barrier()?)
 }

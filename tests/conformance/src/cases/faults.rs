@@ -1,6 +1,6 @@
 //! A rank that dies, stops or leaves gives the others an error that names it, and never a hang.
 
-use persica::{Error, Mechanism, Until, Update, Wait};
+use persica::{Error, Mechanism, Memory, Until, Update, Wait};
 
 use super::support::{
     A_WHILE, KIB, MIB, PATIENCE, assert_fails, assert_holds, each_transport, main_and_mixed_paths,
@@ -14,6 +14,11 @@ pub const CASES: &[Case] = &[
     case!(a_killed_rank_ends_every_wait_and_the_survivors_go_on)
         .ranks(&[4])
         .on(|path| path.is_local() || path.lab_ranks > Some(2))
+        .alone(),
+    case!(survivors_poll_and_make_signals_and_heaps_among_themselves)
+        .ranks(&[3])
+        .in_lab_at_least(3)
+        .on(|path| each_transport(path) || path.name == "gpu_ipc")
         .alone(),
     case!(a_rank_killed_in_mid_transfer_is_named).on(main_paths).alone(),
     case!(a_flush_waits_for_a_stopped_target).on(|path| main_paths(path) && needs_the_target(path)),
@@ -67,6 +72,44 @@ fn a_killed_rank_ends_every_wait_and_the_survivors_go_on(rank: &Rank) -> Outcome
     assert_holds(&region, KIB, &payload(previous, 0, KIB));
     rank.announce("finished");
     (1..rank.size).for_each(|survivor| rank.hear(survivor, "finished"));
+    Ok(())
+}
+
+fn survivors_poll_and_make_signals_and_heaps_among_themselves(rank: &Rank) -> Outcome {
+    let (job, Shared { region, signals, .. }) = (rank.job(), rank.share(KIB)?);
+    rank.meet();
+    if rank.me == 0 {
+        rank.die();
+    }
+    let (other, never) = (3 - rank.me, Until::Equal(1));
+    assert_lost(repeat_until_error(|| job.poll()), 0);
+    assert_lost(job.poll_from(&[0, other]), 0);
+    assert_lost(signals.get(0)?.test_from(never, &[0]), 0);
+    assert_fails!(job.poll_from(&[3]), Error::NoSuchRank { .. });
+    job.poll_from(&[other])?;
+    assert_eq!(signals.get(0)?.test_from(never, &[other])?, None);
+
+    let (team, mut queue) = (job.team([2, 1], 0)?, job.queue());
+    let (heap, member) = (team.heap(4 * KIB, region.memory())?, 1 - team.rank());
+    for memory in [Memory::Host, region.memory()] {
+        let (arrived, block) = (team.signals(1, memory)?, heap.alloc(KIB)?);
+        assert_eq!(arrived.get(0)?.test(Until::Equal(2))?, None);
+        queue.put_bytes(&payload(rank.me, block, KIB), heap.on(member, block)?)?;
+        queue.signal(arrived.on(member, 0)?, Update::Add(1))?;
+        assert_eq!(arrived.wait_next()?, 1);
+        assert_holds(heap.region(), block, &payload(other, block, KIB));
+        queue.flush()?;
+        team.barrier()?;
+    }
+
+    let last = team.signals(1, Memory::Host)?;
+    team.barrier()?;
+    if rank.me == 1 {
+        rank.hear(2, "ready");
+        rank.die();
+    }
+    rank.announce("ready");
+    assert_lost(last.wait_next(), 1);
     Ok(())
 }
 

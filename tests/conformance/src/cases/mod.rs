@@ -13,7 +13,9 @@ mod confinement;
 mod costs;
 mod endurance;
 mod fabrics;
+mod fairness;
 mod faults;
+mod forks;
 mod gpu;
 mod gpu_hosts;
 mod insight;
@@ -22,10 +24,12 @@ mod own_workers;
 mod progress;
 mod rails;
 mod random;
+mod read_only;
 mod retirement;
 mod scale;
 mod streams;
 mod support;
+mod suspension;
 mod teams;
 mod threads;
 mod transfers;
@@ -39,15 +43,19 @@ pub static CASES: &[&[Case]] = &[
     words::CASES,
     progress::CASES,
     threads::CASES,
+    fairness::CASES,
     own_workers::CASES,
     random::CASES,
     bad_input::CASES,
+    read_only::CASES,
     retirement::CASES,
+    suspension::CASES,
     faults::CASES,
     fabrics::CASES,
     rails::CASES,
     scale::CASES,
     confinement::CASES,
+    forks::CASES,
     endurance::chaos::CASES,
     endurance::soak::CASES,
     endurance::crowd::CASES,
@@ -75,6 +83,8 @@ pub static CASES: &[&[Case]] = &[
     teams::members::CASES,
     teams::hosts::CASES,
     teams::failures::CASES,
+    teams::disagreements::CASES,
+    teams::limits::CASES,
     teams::heap::CASES,
     teams::costs::CASES,
 ];

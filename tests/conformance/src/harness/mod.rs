@@ -5,6 +5,7 @@
 
 mod board;
 mod case;
+pub mod child;
 mod crew;
 pub mod doubles;
 mod lab;

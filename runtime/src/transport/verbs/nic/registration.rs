@@ -33,7 +33,11 @@ impl MemoryRegions {
 
 impl Registrar for Rails {
     fn register_host(&self, storage: &mut Storage, usage: Usage) -> Result<(), String> {
-        let access = if usage == Usage::Local { Access::Local } else { Access::Remote };
+        let access = match usage {
+            Usage::Local => Access::Local,
+            Usage::Constant => Access::ReadOnly,
+            Usage::Data | Usage::Signals => Access::Remote,
+        };
         let regions = self.register_by_address(storage, access.into()).map_err(|error| match self.len() {
             1 => error.to_string(),
             rails => {

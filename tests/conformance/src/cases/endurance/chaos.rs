@@ -1,4 +1,5 @@
-//! One rank is killed or stopped at a random moment. Nobody hangs, crashes or sees a wrong byte.
+//! At a random moment a rank is killed or stopped, or the whole job is suspended. Nobody hangs, crashes or sees a
+//! wrong byte.
 //!
 //! The seed fixes everything but the timing. The moment is a random delay after the victim reaches a random
 //! stage, so all stages are hit however fast the machine is.
@@ -9,18 +10,19 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use persica::{Error, Job, Result};
-use rustix::process::{Signal, getpid, kill_process};
+use rustix::process::{Pid, Signal, getpid, kill_process};
 
 use super::traffic::Traffic;
 use crate::case;
 use crate::cases::support::sleep_until;
-use crate::harness::{Case, Outcome, Rank, is_at_length, usage};
+use crate::harness::{Case, Outcome, Rank, child, is_at_length, usage};
 use crate::paths::Path;
 
 pub const CASES: &[Case] = &[
     case!(chaos_kills_a_rank).ranks(&[5]).on(Path::is_local).alone(),
     case!(chaos_pauses_a_rank).ranks(&[5]).on(paths_for_stopping).alone(),
     case!(chaos_stops_a_rank_past_the_timeout).ranks(&[5]).on(paths_for_stopping).alone(),
+    case!(chaos_suspends_the_job).ranks(&[5]).on(paths_for_stopping).alone(),
 ];
 
 /// These cases spend their time waiting, so the short version has fewer.
@@ -40,6 +42,10 @@ fn chaos_stops_a_rank_past_the_timeout(rank: &Rank) -> Outcome {
     run(rank, Fault::Stop)
 }
 
+fn chaos_suspends_the_job(rank: &Rank) -> Outcome {
+    run(rank, Fault::Suspension)
+}
+
 const ROUNDS: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,6 +55,14 @@ enum Fault {
     Pause,
     /// Stopped until the others have given it up.
     Stop,
+    /// All are stopped for longer than the timeout, which must give no error.
+    Suspension,
+}
+
+impl Fault {
+    fn is_harmless(self) -> bool {
+        !matches!(self, Self::Kill | Self::Stop)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,6 +84,8 @@ struct Plan {
     /// Whether the survivors carry on among themselves, or each leaves at its first error.
     go_on: bool,
     on_stream: bool,
+    /// Before this round every rank forks a child, which drops its copy of the traffic.
+    fork_round: usize,
     seed: u64,
 }
 
@@ -88,6 +104,7 @@ impl Plan {
             pause: Duration::from_millis(rng.u64(..700)),
             go_on: stage == round && rng.bool(),
             on_stream: rng.bool(),
+            fork_round: rng.usize(..ROUNDS),
             seed,
         }
     }
@@ -97,17 +114,18 @@ impl Plan {
     }
 
     fn must_fail(&self) -> bool {
-        self.fault != Fault::Pause && self.stage != Stage::Leaving
+        !self.fault.is_harmless() && self.stage != Stage::Leaving
     }
 
     fn needs_the_timeout(&self) -> bool {
-        self.fault == Fault::Stop || (self.fault, self.stage) == (Fault::Kill, Stage::Joining)
+        matches!(self.fault, Fault::Stop | Fault::Suspension)
+            || (self.fault, self.stage) == (Fault::Kill, Stage::Joining)
     }
 
     /// Whether a survivor may get this error.
     fn explains(&self, error: &Error) -> bool {
         match error {
-            _ if self.fault == Fault::Pause => false,
+            _ if self.fault.is_harmless() => false,
             Error::BadEntry { cause, .. } => self.explains(cause),
             Error::PeerLost { rank, cause, .. } => {
                 *rank == self.victim && (self.needs_the_timeout() || !cause.contains("PERSICA_TIMEOUT"))
@@ -132,6 +150,7 @@ fn names(problem: &str, rank: usize) -> bool {
 struct Actor<'a> {
     rank: &'a Rank,
     plan: Plan,
+    processes: Vec<Pid>,
     /// On the victim: the thread that sends the signal.
     fuse: Cell<Option<JoinHandle<()>>>,
     has_reported: Cell<bool>,
@@ -141,16 +160,24 @@ fn run(rank: &Rank, fault: Fault) -> Outcome {
     let plan = Plan::draw(fault, rank.size, rank.seed()?);
     let invitation =
         rank.invite(0..plan.size, &[("timeout", if plan.needs_the_timeout() { "2" } else { "" })])?;
+    let ids = rank.gather(std::process::id().to_string().as_bytes());
+    let parse = |id: &Vec<u8>| Pid::from_raw(std::str::from_utf8(id).ok()?.parse().ok()?);
+    let processes = ids[..plan.size].iter().map(|id| parse(id).expect("a process id")).collect();
     let Some(settings) = invitation.settings.clone() else { return Ok(()) };
     println!("{plan:?}");
     let (descriptors, threads) = (usage::open_descriptors(), usage::Threads::now());
 
-    let actor = Actor { rank, plan, fuse: Cell::new(None), has_reported: Cell::new(false) };
+    let actor = Actor { rank, plan, processes, fuse: Cell::new(None), has_reported: Cell::new(false) };
     actor.reach(Stage::Joining);
     let ending = Job::join_with(settings).and_then(|job| actor.work(&job));
     actor.report(ending);
     if let Some(fuse) = actor.fuse.take() {
         fuse.join().expect("the signal is sent");
+        rank.announce("struck");
+    }
+    // No rank may have ended, and given up its process id, before it is stopped.
+    if fault == Fault::Suspension {
+        rank.hear(actor.plan.victim, "struck");
     }
     // A CUDA driver keeps descriptors of its own, and the simulated one also those of memory that a lost
     // rank may still have mapped.
@@ -171,10 +198,18 @@ impl Actor<'_> {
         match fault {
             Fault::Kill => self.rank.announce("dying"),
             Fault::Pause => self.rank.resume_after(victim, pause),
+            Fault::Suspension => {
+                (0..self.plan.size)
+                    .for_each(|rank| self.rank.resume_after(rank, Duration::from_secs(2) + pause));
+            }
             Fault::Stop => {}
         }
+        let others = Vec::from_iter(self.processes.iter().copied().filter(|&process| process != getpid()));
         self.fuse.set(Some(thread::spawn(move || {
             thread::sleep(delay);
+            for &process in others.iter().filter(|_| fault == Fault::Suspension) {
+                kill_process(process, Signal::STOP).expect("a signal to another rank");
+            }
             let signal = if fault == Fault::Kill { Signal::KILL } else { Signal::STOP };
             kill_process(getpid(), signal).expect("a signal to this process");
         })));
@@ -184,10 +219,23 @@ impl Actor<'_> {
         let Self { rank, plan, .. } = self;
         self.reach(Stage::SettingUp);
         let mut traffic = Traffic::new(rank, job, &Vec::from_iter(0..plan.size), plan.seed, plan.on_stream)?;
-        let ending = (0..if plan.must_fail() { usize::MAX } else { ROUNDS }).try_for_each(|round| {
+        let (mut ending, mut _child) = (Ok(()), None);
+        for round in 0..if plan.must_fail() { usize::MAX } else { ROUNDS } {
             self.reach(Stage::Round(round));
-            traffic.round()
-        });
+            if round == plan.fork_round {
+                let Some(child) = child::fork() else {
+                    assert!(matches!(traffic.round(), Err(Error::Invalid { .. })));
+                    thread::sleep(plan.delay);
+                    drop(traffic);
+                    child::exit()
+                };
+                _child = Some(child);
+            }
+            ending = traffic.round();
+            if ending.is_err() {
+                break;
+            }
+        }
         if ending.is_err() && plan.go_on && rank.me != plan.victim {
             // A victim that was stopped wakes up now, and must not disturb them.
             self.report(ending.clone());

@@ -1,13 +1,15 @@
 //! A member that dies, leaves or makes another call gives the others an error, and never a hang.
 
 use persica::{Error, Operator, Reduction, Result, Team};
+use rustix::process::{Signal, getpid, kill_process};
 
 use super::{local_transports, plain_paths};
 use crate::case;
+use crate::cases::fairness::QUEUES_FOR_EVERY_FLOW;
 use crate::cases::support::{
-    A_WHILE, KIB, assert_fails, assert_same, each_transport, payload, repeat_until_error,
+    A_WHILE, KIB, MIB, assert_fails, assert_same, each_transport, payload, repeat_until_error,
 };
-use crate::harness::{Case, Outcome, Rank};
+use crate::harness::{Case, Outcome, Rank, Shared};
 
 pub const CASES: &[Case] = &[
     case!(a_killed_member_ends_every_call_and_the_survivors_form_a_team)
@@ -21,6 +23,9 @@ pub const CASES: &[Case] = &[
     case!(members_that_disagree_are_told_so).ranks(&[2, 5]).on(local_transports),
     case!(members_that_all_wait_for_another_root_are_told_so).on(local_transports),
     case!(a_member_that_drops_the_team_ends_the_others_call).ranks(&[3]).on(local_transports),
+    case!(a_member_that_drops_the_team_after_a_call_fails_nobody_however_full_the_link)
+        .on(|path| path.is_one_of(&["shm_ring", "tcp", "nic_strict_nic"]))
+        .alone(),
     case!(a_member_that_drops_an_unused_team_ends_the_others_call).on(local_transports),
     case!(a_member_that_is_finishing_ends_only_the_calls_that_it_has_not_made).on(local_transports).alone(),
     case!(a_member_that_outlives_a_panic_ends_the_others_call).on(local_transports),
@@ -209,4 +214,32 @@ fn a_member_that_outlives_a_panic_ends_the_others_call(rank: &Rank) -> Outcome {
         assert_fails!(team.barrier(), Error::PeerLost { rank: 0, .. });
     }
     Ok(rank.job().barrier()?)
+}
+
+/// Rank 1 has said that it is waiting, and is then stopped. So rank 0's part and its drop both meet a full link.
+fn a_member_that_drops_the_team_after_a_call_fails_nobody_however_full_the_link(rank: &Rank) -> Outcome {
+    let (job, Shared { region, handles, .. }) = (rank.job(), rank.share(MIB)?);
+    let (team, heap) = (job.team(0..2, 0)?, job.heap(KIB, persica::Memory::Host)?);
+    let block = heap.alloc(8)?;
+    team.barrier()?;
+    std::thread::scope(|scope| -> Outcome {
+        if rank.me == 0 {
+            rank.hear(1, "stopped");
+            let mut queues = Vec::from_iter((0..QUEUES_FOR_EVERY_FLOW).map(|_| job.queue()));
+            for _ in 0..4 {
+                queues.iter_mut().try_for_each(|queue| queue.put(region.span(..), handles[1].at(0)))?;
+            }
+            rank.resume_after(1, A_WHILE);
+        } else {
+            scope.spawn(|| {
+                std::thread::sleep(6 * A_WHILE);
+                kill_process(getpid(), Signal::STOP).expect("a signal to this process");
+            });
+        }
+        let freeing = scope.spawn(move || heap.free(block));
+        team.barrier()?;
+        drop(team);
+        Ok(freeing.join().expect("a thread")?)
+    })?;
+    Ok(job.barrier()?)
 }

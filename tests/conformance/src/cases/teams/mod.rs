@@ -2,9 +2,11 @@
 
 mod buffers;
 pub mod costs;
+pub mod disagreements;
 pub mod failures;
 pub mod heap;
 pub mod hosts;
+pub mod limits;
 pub mod members;
 pub mod moves;
 pub mod reductions;
