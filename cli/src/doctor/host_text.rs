@@ -109,7 +109,9 @@ fn write_ports(page: &mut Page, rdma: &Rdma) {
     let mut fields = Vec::new();
     for port @ Port { state, link, mtu, .. } in &rdma.ports {
         let facts = format!("{state}, {link}, MTU {mtu}, {}", dmabuf(port.dmabuf));
-        fields.push((format!("{}{}", port.name, mark(port.chosen)), facts));
+        let inline = if port.inline_bytes == Some(0) { ", no inline data that works" } else { "" };
+        let role = if port.spare { " (spare)" } else { mark(port.chosen) };
+        fields.push((format!("{}{role}", port.name), facts + inline));
         let problem = port.problem.iter().map(|problem| format!("not usable: {problem}"));
         let gids = port.gids.iter();
         let gids =

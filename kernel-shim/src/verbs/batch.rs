@@ -29,6 +29,8 @@ pub struct Work<'a> {
 pub enum Action {
     /// Fills the peer's next receive slot.
     Send,
+    /// The same, with a word for the peer's [completion](super::Finished::Receive).
+    SendWithImmediate(u32),
     /// Writes the peer's memory.
     Write(Remote),
     /// Reads the peer's memory.
@@ -106,12 +108,14 @@ fn header(id: u64, action: Action, signalled: bool) -> ibv_send_wr {
     }
     header.opcode = match action {
         Action::Send => sys::IBV_WR_SEND,
+        Action::SendWithImmediate(_) => sys::IBV_WR_SEND_WITH_IMM,
         Action::Write(_) => sys::IBV_WR_RDMA_WRITE,
         Action::Read(_) => sys::IBV_WR_RDMA_READ,
         Action::FetchAdd { .. } => sys::IBV_WR_ATOMIC_FETCH_AND_ADD,
     };
     match action {
         Action::Send => {}
+        Action::SendWithImmediate(word) => header.imm_data_invalidated_rkey_union = word.to_be(),
         Action::Write(remote) | Action::Read(remote) => {
             header.wr.rdma = rdma_t { remote_addr: remote.address, rkey: remote.key };
         }

@@ -4,6 +4,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::Device;
 use super::batch::RECEIVE_BIT;
@@ -45,6 +46,8 @@ pub enum Finished {
         len: usize,
         /// Whether the receive queue is a shared one.
         is_shared: bool,
+        /// The word that came with the message, if one did.
+        immediate: Option<u32>,
     },
 }
 
@@ -106,8 +109,9 @@ impl CompletionQueue {
         // SAFETY: the context and the channel are live, and the new queue is ours.
         let queue = unsafe {
             let (context, channel) = (device.context.as_ptr(), channel.channel.as_ptr());
+            let vector = next_vector((*context).num_comp_vectors);
             Owned::new(
-                (library.ibv_create_cq)(context, count, ptr::null_mut(), channel, 0),
+                (library.ibv_create_cq)(context, count, ptr::null_mut(), channel, vector),
                 library.ibv_destroy_cq,
             )
         };
@@ -155,7 +159,7 @@ impl CompletionQueue {
     #[inline]
     unsafe fn read(&self, entry: *const ibv_wc) -> Completion {
         // SAFETY: every completion has an id, a status and a queue pair. A failure has a vendor's code, and a
-        // successful receive a length.
+        // successful receive a length, flags, and the immediate that they announce.
         unsafe {
             let (id, status) = ((*entry).wr_id, (*entry).status);
             let failure = (status != sys::IBV_WC_SUCCESS).then(|| self.explain(status, (*entry).vendor_err));
@@ -163,7 +167,9 @@ impl CompletionQueue {
                 Finished::Request { id }
             } else {
                 let len = if failure.is_none() { (*entry).byte_len as usize } else { 0 };
-                Finished::Receive { slot: id as u32, len, is_shared: id & SHARED_BIT != 0 }
+                let immediate = (failure.is_none() && (*entry).wc_flags & sys::IBV_WC_WITH_IMM != 0)
+                    .then(|| u32::from_be((*entry).imm_data_invalidated_rkey_union));
+                Finished::Receive { slot: id as u32, len, is_shared: id & SHARED_BIT != 0, immediate }
             };
             Completion { queue_pair: (*entry).qp_num, work, failure }
         }
@@ -188,6 +194,13 @@ impl CompletionQueue {
         let words = unsafe { text((self.device().library.ibv_wc_status_str)(status)) };
         Error::completion(self.device().name(), status, &words, vendor_code)
     }
+}
+
+/// A vector is an interrupt line, served by one CPU. So the queues of a process, and a host's processes, take turns.
+fn next_vector(vectors: i32) -> i32 {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    let turn = std::process::id().wrapping_add(TAKEN.fetch_add(1, Ordering::Relaxed));
+    (turn % vectors.max(1).cast_unsigned()).cast_signed()
 }
 
 fn no_room(device: &Device, entries: u32, call: &str, cause: std::io::Error) -> Error {

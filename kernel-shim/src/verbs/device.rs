@@ -1,13 +1,15 @@
-//! An open RDMA device, with its protection domain and its asynchronous events.
+//! An open RDMA device, with its protection domain.
 
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::error::{Error, Result, check};
-use super::library::{Owned, text};
-use super::sys::{self, ibv_async_event, ibv_context, ibv_device_attr, ibv_pd, ibv_qp};
+use super::events::Events;
+use super::library::Owned;
+use super::sys::{self, ibv_context, ibv_device_attr, ibv_pd};
 use super::{Library, Zeroed};
+
+/// What Soft-RoCE reports as its vendor, in old kernels and in new ones.
+const SOFT_ROCE_VENDORS: [u32; 2] = [0, 0xff_ffff];
 
 /// What a device can do at most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,13 +45,15 @@ pub enum Atomics {
     Global,
 }
 
-/// Something that happened outside any work request, such as a port going down.
-#[derive(Clone, Debug)]
-pub struct AsyncEvent {
-    /// The device's name and the library's words for the event.
-    pub description: String,
-    /// Whether the whole device has failed.
-    pub fatal_to_device: bool,
+/// How a device's queue pairs talk, which decides how they are connected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    /// InfiniBand's transport, which RoCE has too. Only this one takes a [`Route`](super::Route).
+    InfiniBand,
+    /// RDMA over TCP.
+    Iwarp,
+    /// A maker's own, as on EFA and usNIC.
+    Other,
 }
 
 /// An open device. All its registrations and queue pairs share one protection domain.
@@ -59,6 +63,7 @@ pub struct Device {
     pub(super) context: Owned<ibv_context>,
     pub(super) library: Arc<Library>,
     pub(super) vendor: u32,
+    pub(super) events: Events,
     name: String,
     limits: Limits,
 }
@@ -94,6 +99,7 @@ impl Device {
             context,
             library: library.clone(),
             vendor: attributes.vendor_id,
+            events: Events::default(),
             name: name.into(),
             limits,
         };
@@ -113,31 +119,19 @@ impl Device {
         self.limits
     }
 
-    /// Becomes readable when [`Self::next_async_event`] has something to give.
-    pub fn async_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: the context, and so its descriptor, lives as long as `self`.
-        unsafe { BorrowedFd::borrow_raw((*self.context.as_ptr()).async_fd) }
+    /// How its queue pairs talk.
+    pub fn protocol(&self) -> Protocol {
+        // SAFETY: the context is open, and keeps its device alive.
+        match unsafe { (*(*self.context.as_ptr()).device).transport_type } {
+            sys::IBV_TRANSPORT_IB => Protocol::InfiniBand,
+            sys::IBV_TRANSPORT_IWARP => Protocol::Iwarp,
+            _ => Protocol::Other,
+        }
     }
 
-    /// Takes the next asynchronous event, if there is one.
-    pub fn next_async_event(&self) -> Option<AsyncEvent> {
-        let mut event = ibv_async_event::zeroed();
-        // SAFETY: the context is open, only an event that was received is acknowledged, and the
-        // library's descriptions are static strings. A queue pair, and with it the flag that is its context, is
-        // destroyed only once its events have been acknowledged.
-        let what = unsafe {
-            check((self.library.ibv_get_async_event)(self.context.as_ptr(), &mut event)).ok()?;
-            if event.event_type == sys::IBV_EVENT_QP_LAST_WQE_REACHED {
-                let flag = (*event.element.cast::<ibv_qp>()).qp_context.cast::<AtomicBool>();
-                (*flag).store(true, Ordering::Release);
-            }
-            (self.library.ibv_ack_async_event)(&mut event);
-            text((self.library.ibv_event_type_str)(event.event_type))
-        };
-        Some(AsyncEvent {
-            description: format!("{}: {what}", self.name),
-            fatal_to_device: event.event_type == sys::IBV_EVENT_DEVICE_FATAL,
-        })
+    /// The most [retries](super::Route::retries) after which it still gives up.
+    pub fn most_retries(&self) -> u8 {
+        if SOFT_ROCE_VENDORS.contains(&self.vendor) { 6 } else { 7 }
     }
 }
 

@@ -53,6 +53,17 @@ impl Error {
         Self::new(tried, format_args!("{call}: {cause}; {advice}"))
     }
 
+    /// For an asynchronous event that is fatal to a queue pair.
+    #[cold]
+    pub(super) fn event(device: &str, kind: c_uint, text: &str) -> Self {
+        let hint = match kind {
+            sys::IBV_EVENT_QP_ACCESS_ERR => "the peer has used a key or an address that is not registered here",
+            sys::IBV_EVENT_QP_REQ_ERR => "the peer has sent a request that this end cannot carry out",
+            _ => "see what its driver says in `dmesg`",
+        };
+        Self(format!("{device} has reported a fault ({text}): {hint}").into())
+    }
+
     #[cold]
     pub(super) fn completion(device: &str, code: c_uint, text: &str, vendor_code: u32) -> Self {
         let hint = match code {

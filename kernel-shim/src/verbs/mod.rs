@@ -7,6 +7,7 @@ mod completion_queue;
 mod data_direct;
 mod device;
 mod error;
+mod events;
 mod library;
 mod port;
 mod queue_pair;
@@ -17,7 +18,7 @@ mod sys;
 
 pub use batch::{Action, Local, Payload, Remote, Work, Write};
 pub use completion_queue::{Completion, CompletionChannel, CompletionQueue, Finished};
-pub use device::{AsyncEvent, Atomics, Device, Limits};
+pub use device::{Atomics, Device, Limits, Protocol};
 pub use error::{Error, Result};
 pub use library::Library;
 pub use port::{Gid, GidKind, Port};

@@ -1,17 +1,20 @@
 //! One end of a reliable connection.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fmt, io, ptr};
 
 use super::batch::{Batch, InlineWrite};
 use super::completion_queue::ENTRY_BYTES;
 use super::error::{Error, Result, check};
+use super::events::Watcher;
 use super::library::Owned;
 use super::route::Transition;
 use super::sys::{self, ibv_qp, ibv_qp_init_attr};
 use super::{CompletionQueue, Device, ReceiveQueue, Remote, Route, Work, Write, Zeroed};
 use crate::socket::Piece;
+
+/// By how much the inline size is lowered at each refusal.
+const INLINE_STEP: u32 = 16;
 
 /// The shape of a queue pair.
 #[derive(Clone, Copy, Debug)]
@@ -30,12 +33,10 @@ pub struct QueuePairConfig {
 
 /// One end of a reliable connection. After any error, all that is left to do is to drop it.
 pub struct QueuePair {
-    // First, since it needs the next three.
+    // First, since it needs the next two.
     pair: Owned<ibv_qp>,
     completions: Arc<CompletionQueue>,
     receives: Option<Arc<ReceiveQueue>>,
-    /// The queue pair's context, which [`Device::next_async_event`] sets.
-    took_last_receive: Arc<AtomicBool>,
 
     port: u8,
     batch: Batch,
@@ -49,17 +50,18 @@ impl QueuePair {
         receives: Option<&Arc<ReceiveQueue>>,
         config: QueuePairConfig,
     ) -> Result<Self> {
-        let took_last_receive = Arc::default();
-        let (pair, max_inline) = create_pair(completions, receives, &took_last_receive, &config)?;
+        let (pair, max_inline) = create_pair(completions, receives, &config)?;
         let mut this = Self {
             pair,
             completions: completions.clone(),
             receives: receives.cloned(),
-            took_last_receive,
             port: config.port,
             batch: Batch::new(config.send_depth as usize, config.pieces as usize, max_inline as usize),
             inline_write: InlineWrite::new(),
         };
+        let shared = receives.and_then(|receives| receives.shared.as_ref());
+        let queues = [completions.queue.as_ptr().addr(), shared.map_or(0, |queue| queue.as_ptr().addr())];
+        this.device().events.lock().watchers.insert(this.number(), Watcher { queues, ..Watcher::default() });
         this.enter(Transition::init(&config, this.device().limits().atomics))?;
         if let Some(private) = receives.filter(|receives| !receives.is_shared()) {
             (0..private.depth()).try_for_each(|slot| this.repost(slot))?;
@@ -154,9 +156,17 @@ impl QueuePair {
     }
 
     /// Whether the last slot that a stopped queue pair has taken from a shared queue is in its completion queue.
-    /// Destroying it before that has been polled loses the slot. The news comes by [`Device::next_async_event`].
+    /// Destroying it before that has been polled loses the slot. The news comes by [`Device::take_events`].
     pub fn took_last_receive(&self) -> bool {
-        self.took_last_receive.load(Ordering::Acquire)
+        self.device().events.lock().watchers.get(&self.number()).is_some_and(|heard| heard.took_last_receive)
+    }
+
+    /// Has [`Device::take_events`] call `report` when the queue pair fails outside its own work requests: as the
+    /// target of a bad one, or with its queues or its device. `report` must not use the device.
+    pub fn on_failure(&self, report: impl Fn(Error) + Send + 'static) {
+        if let Some(watcher) = self.device().events.lock().watchers.get_mut(&self.number()) {
+            watcher.on_failure = Some(Box::new(report));
+        }
     }
 
     fn enter(&mut self, Transition { state_name, mut attributes, mask }: Transition) -> Result<()> {
@@ -173,6 +183,13 @@ impl QueuePair {
     }
 }
 
+impl Drop for QueuePair {
+    fn drop(&mut self) {
+        // It is dropped once the lock is free, since its report may own other queue pairs.
+        let _watcher = self.device().events.lock().watchers.remove(&self.number());
+    }
+}
+
 impl fmt::Debug for QueuePair {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "QueuePair({} on {})", self.number(), self.device().name())
@@ -184,7 +201,6 @@ impl fmt::Debug for QueuePair {
 fn create_pair(
     completions: &CompletionQueue,
     receives: Option<&Arc<ReceiveQueue>>,
-    took_last_receive: &Arc<AtomicBool>,
     config: &QueuePairConfig,
 ) -> Result<(Owned<ibv_qp>, u32)> {
     let device = completions.device();
@@ -194,7 +210,6 @@ fn create_pair(
     let receive_depth = if shared.is_some() { 0 } else { receives.map_or(1, |own| own.depth()) };
     loop {
         let mut attributes = ibv_qp_init_attr {
-            qp_context: Arc::as_ptr(took_last_receive).cast_mut().cast(),
             qp_type: sys::IBV_QPT_RC,
             send_cq: completions.queue.as_ptr(),
             recv_cq: completions.queue.as_ptr(),
@@ -218,7 +233,7 @@ fn create_pair(
             )
         } {
             Ok(pair) => return Ok((pair, inline.min(attributes.cap.max_inline_data))),
-            Err(_) if inline > 0 => inline /= 2,
+            Err(_) if inline > 0 => inline = (inline - 1) / INLINE_STEP * INLINE_STEP,
             Err(cause) => {
                 let tried =
                     format_args!("create a queue pair for {} sends on {}", config.send_depth, device.name());

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::runtime::Runtime;
+use crate::base::notice;
 use crate::base::twin::Tag;
 use crate::bootstrap::{Directory, NoLink};
 use crate::transport::Interface;
@@ -53,10 +54,11 @@ impl DedicatedWorker {
         }
         let outcome = self.connect(runtime, rank);
         if let Err(NoLink::Peer(cause) | NoLink::Shortage(cause)) = &outcome {
+            static SHARING: notice::Once = notice::Once::new();
             let me = runtime.directory.rank();
-            tracing::warn!(
+            SHARING.slower_path(format_args!(
                 "a queue of rank {me} has to share the default worker's link to rank {rank}: {cause}"
-            );
+            ));
         }
         self.reached.insert(rank, outcome.is_ok());
         outcome.is_ok()

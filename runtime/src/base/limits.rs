@@ -11,6 +11,9 @@ pub(crate) const MAX_REGIONS: usize = 1 << 18;
 /// The NICs that a rank uses at once.
 pub(crate) const MAX_RAILS: usize = 8;
 
+/// On each rail of a link.
+pub(crate) const MAX_QUEUE_PAIRS: usize = 8;
+
 /// The entries of a chain.
 pub(crate) const MAX_CHAIN_ENTRIES: usize = 1 << 20;
 

@@ -5,6 +5,7 @@ pub(crate) mod clock;
 pub(crate) mod counters;
 pub(crate) mod error;
 pub(crate) mod limits;
+pub(crate) mod notice;
 pub(crate) mod path;
 pub(crate) mod settings;
 pub(crate) mod signal;

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -13,6 +14,7 @@ use super::allocator::{self, Allocator};
 use super::copier::Copier;
 use super::layout::Request;
 use super::{Mailbox, Mapping, Staging, choice, sharing};
+use crate::base::notice;
 use crate::base::settings::GpuPath;
 use crate::base::twin::Tag;
 use crate::memory::{Export, Extent, Flush, GpuFacts, Registrar, Storage, Usage};
@@ -265,9 +267,11 @@ impl Device {
 
     /// A slow path is never silent, but a program with a thousand regions is not told a thousand times.
     pub(crate) fn warn_of_staging(len: usize, reason: &str) {
-        static LAST: parking_lot::Mutex<String> = parking_lot::Mutex::new(String::new());
-        if reason != STAGED_BY_SETTING && std::mem::replace(&mut *LAST.lock(), reason.to_owned()) != reason {
-            tracing::warn!("{len} bytes of GPU memory will be staged through the host: {reason}");
+        static TOLD: parking_lot::Mutex<BTreeSet<String>> = parking_lot::Mutex::new(BTreeSet::new());
+        // Reasons that differ only in their sizes or addresses are one.
+        let kind = || reason.replace(|it: char| it.is_ascii_hexdigit(), "");
+        if reason != STAGED_BY_SETTING && TOLD.lock().insert(kind()) {
+            notice::slower_path(format_args!("{len} bytes of GPU memory will be staged through the host: {reason}"));
         }
     }
 }

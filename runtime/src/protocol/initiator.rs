@@ -188,7 +188,7 @@ impl Initiator {
         flow.number(self.count)
     }
 
-    /// Every fence passes through the backlog, so a flow stays unhindered until it next has one.
+    /// Every fence that can hinder passes through the backlog, so a flow stays unhindered until it next has one.
     fn review_hindrance(&mut self, index: usize) {
         let is_clear = |flow: &Flow| flow.backlog.is_empty() && self.issuer.has_passed_fence(&flow.order);
         self.unhindered |= u32::from(self.flows.get(index).is_some_and(is_clear)) << index;

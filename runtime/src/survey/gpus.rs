@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer};
 
 use super::{LOCAL_RANK, Port, Rdma};
 use crate::memory::Flush;
-use crate::transport::verbs::nic;
+use crate::transport::verbs::nic::{self, Choice};
 use crate::{Settings, gpu};
 
 /// The GPUs that this process sees.
@@ -82,9 +82,8 @@ fn neighbours(settings: &Settings, ordinal: usize, address: &str, ports: &[Port]
         Neighbour {
             port: port.name.clone(),
             distance: places.map(|(gpu, nic)| gpu.distance(&nic)),
-            chosen: taken
-                .as_ref()
-                .is_ok_and(|rails| rails.iter().any(|nic| nic.is(&port.device, Some(port.number)))),
+            chosen: (taken.iter().flat_map(|rails| rails.iter()))
+                .any(|nic| nic.choice == Choice::Best && nic.is(&port.device, Some(port.number))),
         }
     };
     ports.iter().map(neighbour).collect()

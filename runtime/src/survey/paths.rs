@@ -23,6 +23,8 @@ const ADD_NIC: &str = "RDMA needs an InfiniBand or RoCE NIC, its kernel driver a
     ibverbs-providers). A container also needs /dev/infiniband.";
 const FIX_PORT: &str = "Bring a port up, give it an IP address if it is on Ethernet, and check PERSICA_NIC, \
     PERSICA_GID_INDEX and PERSICA_PKEY.";
+const OTHER_KIND: &str = "Switch an iWARP NIC to RoCE if it has that mode. Otherwise install libfabric with the \
+    NIC's provider, or set PERSICA_TRANSPORT=shm,tcp.";
 const ADD_GPU: &str = "GPU memory needs an NVIDIA GPU and its driver. If this host has them, check PERSICA_GPU \
     and CUDA_VISIBLE_DEVICES, and that a container is given the GPU.";
 const MEND_GPU: &str = "See in `nvidia-smi` whether the GPU is healthy, has free memory, and is not held by \
@@ -127,6 +129,7 @@ fn host_memory_by_network(settings: &Settings, nic: Result<&Rails, &String>, rdm
     let remedy = match rdma {
         Rdma { library: false, .. } => INSTALL_VERBS,
         Rdma { ports, .. } if ports.is_empty() => ADD_NIC,
+        Rdma { ports, .. } if ports.iter().all(|port| port.is_of_another_kind) => OTHER_KIND,
         _ => FIX_PORT,
     };
     match nic {

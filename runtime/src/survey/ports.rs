@@ -2,12 +2,12 @@
 
 use std::net::Ipv6Addr;
 
-use persica_kernel_shim::verbs::{self, Device, GidKind, Library};
+use persica_kernel_shim::verbs::{self, Device, GidKind, Library, Protocol};
 use serde::Serialize;
 
 use super::LOCAL_RANK;
 use crate::Settings;
-use crate::transport::verbs::nic::{self, Rails};
+use crate::transport::verbs::nic::{self, Choice, Rails};
 
 /// The RDMA ports that this process sees.
 #[derive(Default, Serialize)]
@@ -31,9 +31,12 @@ pub struct Port {
     pub(super) device: String,
     #[serde(skip)]
     pub(super) number: u8,
+    /// Whether it speaks neither InfiniBand nor RoCE.
+    #[serde(skip)]
+    pub(super) is_of_another_kind: bool,
     /// `active` or `down`.
     pub state: &'static str,
-    /// `Ethernet` or `InfiniBand`.
+    /// `Ethernet`, `InfiniBand` or, as on EFA, `other`.
     pub link: &'static str,
     /// The active MTU, in bytes.
     pub mtu: u32,
@@ -43,6 +46,10 @@ pub struct Port {
     pub gids: Vec<Gid>,
     /// Whether the first rank of this host takes it for RDMA.
     pub chosen: bool,
+    /// Whether that rank keeps it for peers that its chosen ports do not reach.
+    pub spare: bool,
+    /// The most bytes of a put that it takes inside the work request. `None` if it cannot be used.
+    pub inline_bytes: Option<u32>,
     /// Why no rank can take it.
     pub problem: Option<String>,
 }
@@ -95,17 +102,26 @@ impl Port {
         let (name, port) = (device.name(), device.port(number)?);
         let only_this = Settings { nics: vec![(name.into(), Some(number))], ..settings.clone() };
         let if_named = nic::choose_for_rank(&only_this, LOCAL_RANK);
-        let best_gid = if_named.as_ref().ok().and_then(|rails| rails.first()?.gids.first());
+        let tried = if_named.as_ref().ok().and_then(|rails| rails.first());
+        let best_gid = tried.and_then(|nic| nic.address(settings).ok()?.best_gid_index());
+        let choice = chosen.and_then(|rails| Some(rails.iter().find(|nic| nic.is(name, Some(number)))?.choice));
         Ok(Self {
             name: format!("{name}:{number}"),
             device: name.into(),
             number,
+            is_of_another_kind: device.protocol() != Protocol::InfiniBand,
             state: if port.active { "active" } else { "down" },
-            link: if port.ethernet { "Ethernet" } else { "InfiniBand" },
+            link: match device.protocol() {
+                _ if port.ethernet => "Ethernet",
+                Protocol::InfiniBand => "InfiniBand",
+                Protocol::Iwarp | Protocol::Other => "other",
+            },
             mtu: port.mtu,
             dmabuf: device.supports_dmabuf(),
-            gids: device.gids(number)?.iter().map(|gid| Gid::new(gid, best_gid == Some(gid))).collect(),
-            chosen: chosen.is_some_and(|rails| rails.iter().any(|nic| nic.is(name, Some(number)))),
+            gids: device.gids(number)?.iter().map(|gid| Gid::new(gid, best_gid == Some(gid.index))).collect(),
+            chosen: choice == Some(Choice::Best),
+            spare: choice.is_some_and(|choice| choice != Choice::Best),
+            inline_bytes: tried.map(|nic| nic.inline()),
             problem: if_named.err(),
         })
     }

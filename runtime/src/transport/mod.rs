@@ -25,7 +25,7 @@ pub(crate) use self::interface::Interface;
 pub(crate) use self::loopback::Loopback;
 pub(crate) use self::negotiate::negotiate;
 pub(crate) use self::rma::{Inline, Ordering, Release, RemoteAddress, RemoteKey, RemoteRegion, Rma};
-pub(crate) use self::verbs::{UNSTRIPED, WriteList};
+pub(crate) use self::verbs::WriteList;
 pub(crate) use self::waker::Waker;
 use crate::Transport;
 
@@ -74,7 +74,7 @@ impl From<persica_kernel_shim::verbs::Error> for Broken {
 pub(crate) trait Pipe: Send {
     fn transport(&self) -> Transport;
 
-    /// Why no better transport is used, if there is a better one.
+    /// Why no better transport is used, if there is a better one, or how this one falls short of its best.
     fn fallback_reason(&self) -> &str {
         ""
     }

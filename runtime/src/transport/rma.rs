@@ -137,11 +137,14 @@ pub(crate) trait Rma {
     /// Adds the front of registered memory to the stream of frames without a copy, and returns how many bytes.
     fn send_registered(&mut self, from: &Extent) -> usize;
 
-    /// Works towards having room for one of the next four calls, and says whether it has.
+    /// Works towards having room for one of the next calls, up to [`Self::release_sources`], and says whether it has.
     fn is_ready_to_order(&mut self) -> bool;
 
     /// See [`Ordering::write_after_write`].
     fn fence(&mut self);
+
+    /// A hint that another fence will follow the next writes, for which a transport may prepare at their commit.
+    fn expect_fence(&mut self) {}
 
     /// See [`Ordering::frame_after_write`]. Running kernels can see such writes by then too.
     fn fence_frames(&mut self);
@@ -151,6 +154,12 @@ pub(crate) trait Rma {
 
     /// Returns the request at whose completion every write so far is in the peer's memory, and every read in ours.
     fn flush(&mut self) -> u64;
+
+    /// Returns the request at whose completion the source of every write and send so far may be used again. `None` if
+    /// only a full flush shows that.
+    fn release_sources(&mut self) -> Option<u64> {
+        None
+    }
 
     /// The latest request.
     fn posted(&self) -> u64;

@@ -106,7 +106,10 @@ fn best_way(storage: &Storage, pipe: &mut dyn Pipe) -> (usize, Result<(Way, Stri
     let (files, way) = match (pipe.transport(), &storage.facts) {
         (Transport::Tcp, _) => return (0, Err(pipe.fallback_reason().into())),
         (Transport::Verbs, gpu) => {
-            let reason = gpu.as_ref().map_or("registered with the NIC", |gpu| &gpu.registered).to_owned();
+            let mut reason = gpu.as_ref().map_or("registered with the NIC", |gpu| &gpu.registered).to_owned();
+            if !pipe.fallback_reason().is_empty() {
+                reason = format!("{reason}; {}", pipe.fallback_reason());
+            }
             return match pipe.rma().and_then(|rma| rma.export(storage)) {
                 Some(key) => (0, Ok((Way::Nic(key), reason))),
                 None => (0, Err(reason)),

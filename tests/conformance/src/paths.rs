@@ -124,6 +124,7 @@ const BOTH_RAILS: (&str, &str) = ("PERSICA_NIC", "");
 const NEEDS_FLUSH: (&str, &str) = ("SIM_GPU_WRITES_ORDERING", "none");
 /// Only the software NIC can hold writes back as such a GPU does.
 const UNORDERED_WRITES: (&str, &str) = ("SOFT_NIC_GPU_WRITES", "unordered");
+const REORDERING: (&str, &str) = ("SOFT_NIC_REORDER", "1");
 const SHORT_REGISTRATIONS: (&str, &str) = ("STRICT_NIC_MAX_MR_SIZE", "524288");
 
 /// Late copies show whether anything that has to wait for one does.
@@ -177,6 +178,12 @@ const ON_ONE_NODE: &[Path] = &[
 
 const ONLY_ON_SOFTWARE_NIC: &[Path] = &[
     Path { name: Name("nic_gpu_no_atomics"), variables: &[("STRICT_NIC_ATOMICS", "0")], ..LAB_GPU },
+    Path { name: Name("nic_reordering"), variables: &[REORDERING], ..LAB },
+    Path {
+        name: Name("nic_gpu_reordering"),
+        variables: &[REORDERING, BOTH_RAILS, NEEDS_FLUSH, UNORDERED_WRITES],
+        ..LAB_GPU
+    },
     // A GPU that orders RDMA writes among themselves, but not with those to the host's memory.
     Path {
         name: Name("nic_gpu_c2c"),

@@ -37,6 +37,10 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int entries, void *cq_
         refuse(EINVAL, "a completion queue cannot have %d entries", entries);
         return NULL;
     }
+    if (vector < 0 || vector >= context->num_comp_vectors) {
+        refuse(EINVAL, "there is no completion vector %d", vector);
+        return NULL;
+    }
     struct completion_queue *cq = allocate(1, sizeof *cq);
     cq->real = real.ibv_create_cq(context_of(context)->real, entries + 1, cq, channel ? channel->real : NULL, vector);
     if (!cq->real) {
@@ -45,6 +49,7 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int entries, void *cq_
     }
     cq->public = (struct ibv_cq){.context = context, .channel = public_channel, .cq_context = cq_context, .cqe = entries};
     cq->waiting = allocate(entries + 1, sizeof *cq->waiting);
+    counters.completion_vectors |= 1ull << vector % 64;
     counters.pinned_bytes += queue_bytes(entries + 1, ENTRY_BYTES);
     if (channel)
         channel->children++;

@@ -81,26 +81,45 @@ static enum ibv_mtu mtu_knob(void)
     die("STRICT_NIC_MTU is %lu, but takes 256, 512, 1024, 2048 or 4096", bytes);
 }
 
-static bool infiniband_knob(void)
+unsigned number_of(const struct ibv_device *device)
 {
-    const char *link = getenv("STRICT_NIC_LINK");
-    if (!link || !*link || !strcmp(link, "ethernet"))
-        return false;
-    if (strcmp(link, "infiniband"))
-        die("STRICT_NIC_LINK is '%s', but takes ethernet or infiniband", link);
-    return true;
+    return atoi(device->name + strcspn(device->name, "0123456789")) % COUNTED_DEVICES;
 }
 
-struct knobs read_knobs(void)
+/* The device's word in a list with commas, or the last if the list is shorter, as an index into `choices`. */
+static unsigned choice_for(const struct ibv_device *device, const char *name, const char *const *choices)
 {
+    const char *word = getenv(name) ?: "";
+    for (unsigned skipped = 0; skipped < number_of(device) && strchr(word, ','); skipped++)
+        word = strchr(word, ',') + 1;
+    size_t length = strcspn(word, ",");
+    for (unsigned i = 0; choices[i]; i++)
+        if (!length || (strlen(choices[i]) == length && !strncmp(word, choices[i], length)))
+            return i;
+    die("%s is '%s', but takes words such as %s or %s", name, getenv(name), choices[0], choices[1]);
+}
+
+enum profile profile_of(const struct ibv_device *device)
+{
+    static const char *const names[] = {
+        [CONNECTX] = "connectx", [EFA] = "efa", [MANA] = "mana", [MANA_RAW] = "mana-raw", [IWARP] = "iwarp", NULL};
+    return choice_for(device, "STRICT_NIC_PROFILE", names);
+}
+
+struct knobs read_knobs(const struct ibv_device *device)
+{
+    static const char *const links[] = {"ethernet", "infiniband", NULL};
+    enum profile profile = profile_of(device);
     return (struct knobs){
-        .atomics = number_setting("STRICT_NIC_ATOMICS", 1, 1),
-        .shared_receives = number_setting("STRICT_NIC_SRQ", 1, 1),
+        .profile = profile,
+        .atomics = number_setting("STRICT_NIC_ATOMICS", profile == CONNECTX, 1),
+        .shared_receives = number_setting("STRICT_NIC_SRQ", profile == CONNECTX, 1),
         .dmabuf = number_setting("STRICT_NIC_DMABUF", 1, 1),
         .peermem = number_setting("STRICT_NIC_PEERMEM", 0, 1),
         .data_direct = number_setting("STRICT_NIC_DATA_DIRECT", 0, 1),
         .gpu_transfers_fail = number_setting("STRICT_NIC_GPU_TRANSFERS_FAIL", 0, 1),
-        .infiniband = infiniband_knob(),
+        .infiniband = choice_for(device, "STRICT_NIC_LINK", links),
+        .has_subnets = number_setting("STRICT_NIC_SUBNETS", 0, 1),
         .max_inline = number_setting("STRICT_NIC_MAX_INLINE", 512, 512),
         .max_message = number_setting("STRICT_NIC_MAX_MESSAGE", MAX_MESSAGE, MAX_MESSAGE),
         .max_qp_wr = number_setting("STRICT_NIC_MAX_QP_WR", MAX_QP_WR, MAX_QP_WR),
@@ -132,6 +151,12 @@ uint64_t strict_nic_count(const char *name)
 {
     if (!strcmp(name, "completion_polls"))
         return completion_polls;
+    if (!strncmp(name, "rxe", 3) && name[3] >= '0' && name[3] < '0' + COUNTED_DEVICES) {
+        if (!strcmp(name + 4, "_bytes_written"))
+            return counters.written_on[name[3] - '0'];
+        if (!strcmp(name + 4, "_bytes_read"))
+            return counters.read_on[name[3] - '0'];
+    }
 #define RETURN_IF_NAMED(counter) \
     if (!strcmp(name, #counter)) \
         return counters.counter;

@@ -13,7 +13,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
         return NULL;
     struct context *context = allocate(1, sizeof *context);
     context->real = opened;
-    context->knobs = read_knobs();
+    context->knobs = read_knobs(device);
     context->extended.sz = sizeof context->extended;
     context->extended.query_port = query_port;
     context->extended.context = (struct ibv_context){
@@ -62,9 +62,7 @@ int ibv_query_device(struct ibv_context *public, struct ibv_device_attr *attr)
     return 0;
 }
 
-enum subject { OF_DEVICE, OF_CQ, OF_QP, OF_SRQ };
-
-static enum subject subject_of(const struct ibv_async_event *event)
+enum subject subject_of(const struct ibv_async_event *event)
 {
     switch (event->event_type) {
     case IBV_EVENT_CQ_ERR:
@@ -125,8 +123,20 @@ void ibv_ack_async_event(struct ibv_async_event *event)
     real.ibv_ack_async_event(&underneath);
 }
 
+struct ibv_device **ibv_get_device_list(int *count)
+{
+    struct ibv_device **list = real.ibv_get_device_list(count);
+    for (struct ibv_device **device = list; *device; device++) {
+        enum profile profile = profile_of(*device);
+        if (profile == EFA || profile == IWARP) {
+            (*device)->node_type = profile == EFA ? IBV_NODE_UNSPECIFIED : IBV_NODE_RNIC;
+            (*device)->transport_type = profile == EFA ? IBV_TRANSPORT_UNSPECIFIED : IBV_TRANSPORT_IWARP;
+        }
+    }
+    return list;
+}
+
 /* These are the same on every NIC. */
-struct ibv_device **ibv_get_device_list(int *count) { return real.ibv_get_device_list(count); }
 void ibv_free_device_list(struct ibv_device **list) { real.ibv_free_device_list(list); }
 const char *ibv_get_device_name(struct ibv_device *device) { return real.ibv_get_device_name(device); }
 __be64 ibv_get_device_guid(struct ibv_device *device) { return real.ibv_get_device_guid(device); }

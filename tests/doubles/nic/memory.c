@@ -110,6 +110,9 @@ static struct region *register_host(struct ibv_pd *pd, void *address, size_t len
 {
     struct domain *domain = (struct domain *)pd;
     uint64_t most = context_of(pd->context)->knobs.max_mr_size;
+    /* As on the instances whose EFA has no RDMA write. */
+    if (context_of(pd->context)->knobs.profile == EFA && (access & IBV_ACCESS_REMOTE_WRITE))
+        return fail(EOPNOTSUPP);
     if (length > most)
         return fail(refuse(EINVAL, "a registration of %zu bytes is above max_mr_size, %lu", length, most));
     struct ibv_mr *underneath = real.ibv_reg_mr_iova2(domain->real, address, length, iova, access);

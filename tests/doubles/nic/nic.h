@@ -28,8 +28,11 @@ enum { ACCESS_ON_GPU = 1 << 29 };
 /* The part of the struct that the exported ibv_query_port may write. */
 #define LEGACY_PORT_SIZE offsetof(struct ibv_port_attr, port_cap_flags2)
 
+enum profile { CONNECTX, EFA, MANA, MANA_RAW, IWARP };
+
 struct knobs {
-    bool atomics, shared_receives, dmabuf, peermem, data_direct, gpu_transfers_fail, infiniband;
+    enum profile profile;
+    bool atomics, shared_receives, dmabuf, peermem, data_direct, gpu_transfers_fail, infiniband, has_subnets;
     uint32_t max_inline, max_message, max_qp_wr;
     enum ibv_mtu mtu;
     uint64_t bar_bytes, max_mr_size;
@@ -103,14 +106,14 @@ struct queue_pair {
     uint16_t generation;
     struct ibv_qp_cap cap;
     struct ring send, receive;
-    bool signal_all, scatter_to_cqe, send_has_failed;
+    bool signal_all, scatter_to_cqe, send_has_failed, has_written_much;
     atomic_int unacknowledged;
 };
 
 #define COUNTERS(X) \
     X(doorbells) X(work_requests) X(writes) X(reads) X(sends) X(atomics) X(inline_requests) X(signalled_requests) \
     X(send_completions) X(bytes_sent) X(bytes_written) X(bytes_read) X(gpu_bytes) \
-    X(rxe0_bytes_written) X(rxe0_bytes_read) X(rxe1_bytes_written) X(rxe1_bytes_read) \
+    X(fenced_requests) X(bulk_queue_pairs) X(completion_vectors) \
     X(dmabuf_registrations) X(peermem_registrations) X(data_direct_registrations) X(relaxed_registrations) \
     X(live_registrations) X(live_queue_pairs) X(pinned_bytes)
 
@@ -131,14 +134,21 @@ void load_real_verbs(void);
 
 /* control.c */
 #define COUNTER_FIELD(name) _Atomic uint64_t name;
-extern struct counters { COUNTERS(COUNTER_FIELD) } counters;
+enum { COUNTED_DEVICES = 8 };
+extern struct counters {
+    COUNTERS(COUNTER_FIELD)
+    _Atomic uint64_t written_on[COUNTED_DEVICES], read_on[COUNTED_DEVICES];
+} counters;
 extern _Thread_local uint64_t completion_polls;
 #define FUNCTION_FIELD(name) __typeof__(name) *name;
 extern struct real_verbs { REAL_FUNCTIONS(FUNCTION_FIELD) } real;
 /* Guards every list, ring and queue of waiting completions. */
 extern pthread_mutex_t nic_lock;
 uint64_t number_setting(const char *name, uint64_t fallback, uint64_t most);
-struct knobs read_knobs(void);
+/* The number in its name. */
+unsigned number_of(const struct ibv_device *device);
+enum profile profile_of(const struct ibv_device *device);
+struct knobs read_knobs(const struct ibv_device *device);
 bool post_is_doomed(void);
 void *allocate(size_t count, size_t size);
 __attribute__((format(printf, 1, 2))) _Noreturn void die(const char *format, ...);
@@ -149,6 +159,8 @@ void require_acknowledged(const char *call, atomic_int *unacknowledged);
 
 /* device.c */
 struct context *context_of(struct ibv_context *context);
+enum subject { OF_DEVICE, OF_CQ, OF_QP, OF_SRQ };
+enum subject subject_of(const struct ibv_async_event *event);
 
 /* port.c */
 int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr, size_t size);

@@ -1,12 +1,15 @@
 /* Ports and addresses, on RoCE or on an InfiniBand link that is RoCE underneath.
  *
  * A port's LID comes from the last two bytes of its IPv4 address, so a peer's LID and our own
- * address together give the peer's address. */
+ * address together give the peer's address.
+ *
+ * With STRICT_NIC_SUBNETS, each host is a subnet behind a router. A port's second GID then holds, in its fifth and
+ * sixth bytes, the floating LID (FLID) by which other subnets reach it. */
 #include "nic.h"
 
 #include <netinet/in.h>
 
-enum { INFINIBAND_GIDS = 8 };
+enum { INFINIBAND_GIDS = 8, FLOATING = 0x8000, NO_HOST = 0xff };
 
 static struct ibv_gid_entry ipv4_gid(struct context *context, uint8_t port)
 {
@@ -44,6 +47,8 @@ int query_port(struct ibv_context *public, uint8_t port, struct ibv_port_attr *r
         attr.flags &= ~IBV_QPF_GRH_REQUIRED;
         attr.port_cap_flags &= ~IBV_PORT_IP_BASED_GIDS;
     }
+    if (context->knobs.profile == EFA)
+        attr.link_layer = IBV_LINK_LAYER_UNSPECIFIED;
     memset(result, 0, size);
     memcpy(result, &attr, MIN(size, sizeof attr));
     return 0;
@@ -58,13 +63,19 @@ int _ibv_query_gid_ex(struct ibv_context *public, uint32_t port, uint32_t index,
                       uint32_t flags, size_t size)
 {
     struct context *context = context_of(public);
-    if (context->knobs.infiniband && index)
+    if (!context->knobs.infiniband)
+        return real._ibv_query_gid_ex(context->real, port, index, entry, flags, size);
+    if (index > context->knobs.has_subnets)
         return index < INFINIBAND_GIDS ? ENODATA : EINVAL;
-    int error = real._ibv_query_gid_ex(context->real, port, index, entry, flags, size);
-    if (!error && context->knobs.infiniband) {
-        /* The first GID underneath already has InfiniBand's form: the default prefix and a GUID. */
-        entry->gid_type = IBV_GID_TYPE_IB;
-        entry->ndev_ifindex = 0;
+    /* The first GID underneath already has InfiniBand's form: the default prefix and a GUID. */
+    int error = real._ibv_query_gid_ex(context->real, port, 0, entry, flags, size);
+    entry->gid_index = index;
+    entry->gid_type = IBV_GID_TYPE_IB;
+    entry->ndev_ifindex = 0;
+    if (!error && context->knobs.has_subnets) {
+        struct ibv_gid_entry own = ipv4_gid(context, port);
+        uint16_t flid = index ? FLOATING | lid_of(&own.gid) : 0;
+        memcpy(entry->gid.raw, (uint8_t[]){0xfe, 0xc0, 0, 0, flid >> 8, flid & 0xff, 0, own.gid.raw[15]}, 8);
     }
     return error;
 }
@@ -92,10 +103,13 @@ int translate_path(struct ibv_context *public, struct ibv_ah_attr *path)
     struct ibv_gid_entry own = ipv4_gid(context, path->port_num);
     union ibv_gid peer = own.gid;
     peer.raw[15] = path->dlid & 0xff;
-    if (!path->dlid || path->dlid != lid_of(&peer))
+    bool is_routed = context->knobs.has_subnets && (path->dlid & FLOATING);
+    if (!path->dlid || path->dlid != (is_routed ? FLOATING : 0) + lid_of(&peer))
         return refuse(EINVAL, "an InfiniBand path needs the LID of a port on this fabric, not %#x", path->dlid);
-    if (path->is_global && path->grh.sgid_index)
+    if (path->is_global && path->grh.sgid_index > context->knobs.has_subnets)
         return refuse(EINVAL, "this InfiniBand port has no GID at index %d", path->grh.sgid_index);
+    if (context->knobs.has_subnets && peer.raw[15] != own.gid.raw[15] && !(is_routed && path->is_global))
+        peer.raw[15] = NO_HOST;
     path->dlid = 0;
     path->is_global = 1;
     path->grh = (struct ibv_global_route){.dgid = peer, .sgid_index = own.gid_index, .hop_limit = 64};

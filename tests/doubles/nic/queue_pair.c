@@ -70,6 +70,11 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 {
     if (attr->qp_type != IBV_QPT_RC)
         die("only reliable-connected queue pairs are modelled");
+    enum profile profile = context_of(pd->context)->knobs.profile;
+    if (profile == EFA || profile == MANA_RAW) {
+        errno = EOPNOTSUPP;
+        return NULL;
+    }
     if (attr->srq)
         attr->cap.max_recv_wr = attr->cap.max_recv_sge = 0;
     /* No explanation: the inline limit can only be found by trying. */
@@ -111,6 +116,8 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 static int check_limits(struct ibv_context *context, const struct ibv_qp_attr *attr, int mask)
 {
     struct ibv_port_attr port;
+    if ((mask & IBV_QP_AV) && context_of(context)->knobs.profile == IWARP)
+        return refuse(EINVAL, "only rdma_cm connects an iWARP queue pair");
     if ((mask & IBV_QP_PATH_MTU) && !query_port(context, 1, &port, sizeof port) && attr->path_mtu > port.active_mtu)
         return refuse(EINVAL, "path MTU %d is above the active %d", 128 << attr->path_mtu, 128 << port.active_mtu);
     if ((mask & IBV_QP_MAX_QP_RD_ATOMIC) && attr->max_rd_atomic > MAX_RD_ATOMIC)

@@ -19,7 +19,11 @@
  *   STRICT_NIC_BAR_BYTES           GPU memory that a process may register at once, counted in
  *                                  64 KiB pages; more gives ENOMEM
  *   STRICT_NIC_GPU_TRANSFERS_FAIL  1: GPU memory registers, but work on it fails, as under ACS
+ *   STRICT_NIC_SUBNETS             1 makes each host an InfiniBand subnet, reached by its FLID
  *   STRICT_NIC_LINK                ethernet (the default) or infiniband
+ *   STRICT_NIC_PROFILE             connectx (the default), efa, mana, mana-raw or iwarp
+ *                                  These two take a word for each device, with commas between them.
+ *                                  The last holds for the rest.
  * And this one when the library is loaded:
  *   STRICT_NIC_FAIL_POST           the argument of a first strict_nic_fail_post */
 #ifndef STRICT_NIC_H
@@ -30,12 +34,13 @@
 /* A counter of this process. Any other name aborts.
  *   doorbells                  calls of post_send that posted something
  *   work_requests              accepted by post_send; among them:
- *   writes, reads, sends, atomics, inline_requests, signalled_requests
+ *   writes, reads, sends, atomics, inline_requests, signalled_requests, fenced_requests
  *   send_completions           polled, with or without an error
  *   completion_polls           calls of poll_cq, whatever they found, by the calling thread alone
  *   bytes_written, bytes_read, bytes_sent
- *   rxe0_bytes_written, rxe0_bytes_read   the part of those on rxe0 or soft0
- *   rxe1_bytes_written, rxe1_bytes_read   the part of those on rxe1 or soft1
+ *   rxe0_bytes_written, rxe0_bytes_read   the part of those on rxe0 or soft0, and so on up to 7
+ *   bulk_queue_pairs           those that have ever posted a write of 64 KiB or more
+ *   completion_vectors         a bit for each that a completion queue has been given
  *   gpu_bytes                  posted to a send queue with GPU memory as the local side
  *   dmabuf_registrations, peermem_registrations, data_direct_registrations (among the first)
  *   relaxed_registrations      made with relaxed ordering, of host or GPU memory

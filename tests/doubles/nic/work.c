@@ -3,7 +3,7 @@
  * underneath fails, so it fails in its turn and takes the queue pair with it. */
 #include "nic.h"
 
-enum { NO_KEY = 0 };
+enum { NO_KEY = 0, BULK_BYTES = 64 << 10 };
 
 /* The wr_id that the NIC underneath sees. */
 union tag {
@@ -88,35 +88,39 @@ static uint64_t next_tag(struct queue_pair *qp, struct ring *ring)
     return (union tag){.sequence = ring->head, .is_receive = ring == &qp->receive, .generation = qp->generation}.bits;
 }
 
-static void count_request(const struct queue_pair *qp, const struct ibv_send_wr *request, const struct buffers *buffers)
+static void count_request(struct queue_pair *qp, const struct ibv_send_wr *request, const struct buffers *buffers)
 {
     bool signalled = qp->signal_all || (request->send_flags & IBV_SEND_SIGNALED);
-    const char *device = qp->public.context->device->name, *rail = device + strcspn(device, "0123456789");
-    uint64_t rxe0_bytes = strcmp(rail, "0") ? 0 : buffers->bytes, rxe1_bytes = strcmp(rail, "1") ? 0 : buffers->bytes;
+    unsigned device = number_of(qp->public.context->device);
     counters.work_requests++;
     counters.signalled_requests += signalled;
     counters.inline_requests += !!(request->send_flags & IBV_SEND_INLINE);
+    counters.fenced_requests += !!(request->send_flags & IBV_SEND_FENCE);
     counters.gpu_bytes += buffers->gpu_bytes;
     if (request->opcode == IBV_WR_RDMA_WRITE || request->opcode == IBV_WR_RDMA_WRITE_WITH_IMM) {
         counters.writes++;
         counters.bytes_written += buffers->bytes;
-        counters.rxe0_bytes_written += rxe0_bytes;
-        counters.rxe1_bytes_written += rxe1_bytes;
+        counters.written_on[device] += buffers->bytes;
+        counters.bulk_queue_pairs += !qp->has_written_much && buffers->bytes >= BULK_BYTES;
+        qp->has_written_much |= buffers->bytes >= BULK_BYTES;
     } else if (request->opcode == IBV_WR_SEND || request->opcode == IBV_WR_SEND_WITH_IMM) {
         counters.sends++;
         counters.bytes_sent += buffers->bytes;
     } else if (request->opcode == IBV_WR_RDMA_READ) {
         counters.reads++;
         counters.bytes_read += buffers->bytes;
-        counters.rxe0_bytes_read += rxe0_bytes;
-        counters.rxe1_bytes_read += rxe1_bytes;
+        counters.read_on[device] += buffers->bytes;
     } else {
         counters.atomics++;
     }
 }
 
-static int post_one_send(struct queue_pair *qp, const struct ibv_send_wr *request)
+static int post_one_send(struct queue_pair *qp, const struct ibv_send_wr *given)
 {
+    struct ibv_send_wr as_understood = *given, *request = &as_understood;
+    /* MANA's provider grants any inline size, and then posts the address and the key like any others. */
+    if (context_of(qp->public.context)->knobs.profile == MANA)
+        request->send_flags &= ~IBV_SEND_INLINE;
     if (request->opcode > IBV_WR_ATOMIC_FETCH_AND_ADD)
         die("opcode %d is not modelled", request->opcode);
     if (request->opcode >= IBV_WR_ATOMIC_CMP_AND_SWP && !context_of(qp->public.context)->knobs.atomics)

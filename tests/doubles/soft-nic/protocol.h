@@ -25,7 +25,8 @@ enum gpu_writes { PROMPT, HELD, UNORDERED };
 
 struct impairment {
     uint32_t delay_us;
-    bool is_cut;
+    bool is_cut, is_down, loses_answers;
+    uint8_t gid_shift;
 };
 
 /* A ring in the library's memory. Its writer sets an entry's `lap` last. */
@@ -72,7 +73,7 @@ struct work_request {
 enum command_kind {
     /* These get a reply. OPEN and CREATE_CHANNEL come with a pipe for events. */
     OPEN, IMPAIR, REGISTER, CREATE_CHANNEL, CREATE_CQ, RESIZE_CQ, CREATE_SRQ, SET_SRQ_LIMIT, CREATE_QP, MODIFY_QP,
-    QUERY_QP, DESTROY,
+    QUERY_QP, DESTROY, RAISE, FAIL_QP,
     /* These get none. */
     POST_SEND, FLUSH_RECEIVES, ARM,
 };
@@ -84,8 +85,8 @@ struct command {
         struct opening {
             struct address address;
             enum gpu_writes gpu_writes;
-            uint32_t hold_ms;
-            bool holds_responses;
+            uint32_t hold_ms, switch_mtu;
+            bool holds_responses, reorders, is_routed;
         } open;
         struct impairment impair;
         struct registration {
@@ -105,7 +106,8 @@ struct command {
             struct queue_memory memory;
             uint32_t domain;
         } srq;
-        uint32_t srq_limit;
+        uint32_t srq_limit, nth;
+        enum ibv_event_type event_type;
         struct {
             struct queue_memory receives;
             /* Where the fabric sets a byte when the queue pair fails. */
@@ -117,6 +119,8 @@ struct command {
             struct ibv_qp_attr attr;
             int mask;
             uint64_t receives_posted;
+            /* The key at `attr.pkey_index`. */
+            uint16_t pkey;
         } modify;
         struct {
             /* How many completions the queue had had by the time of the call. */
@@ -139,7 +143,7 @@ static inline uint32_t key_of(uint32_t handle)
     return handle << 8;
 }
 
-/* What the pipes for completion events and asynchronous events carry. */
+/* What the pipes for completion events and asynchronous events carry. The device itself has the handle 0. */
 struct event {
     uint32_t handle;
     enum ibv_event_type type;

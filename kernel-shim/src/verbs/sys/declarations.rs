@@ -226,6 +226,8 @@ layouts! {
 prefixes! {
     struct ibv_device {
         _ops: [*mut c_void; 2],
+        node_type: c_int,
+        transport_type: c_uint,
     }
 
     struct ibv_context_ops {
@@ -268,6 +270,7 @@ prefixes! {
         ops: ibv_context_ops,
         cmd_fd: c_int,
         async_fd: c_int,
+        num_comp_vectors: c_int,
     }
 
     struct ibv_pd {
@@ -322,8 +325,20 @@ constants! {
         IBV_ATOMIC_GLOB = 2,
     }
     ibv_event_type {
+        IBV_EVENT_CQ_ERR = 0,
+        IBV_EVENT_QP_FATAL = 1,
+        IBV_EVENT_QP_REQ_ERR = 2,
+        IBV_EVENT_QP_ACCESS_ERR = 3,
         IBV_EVENT_DEVICE_FATAL = 8,
+        IBV_EVENT_PORT_ACTIVE = 9,
+        IBV_EVENT_PORT_ERR = 10,
+        IBV_EVENT_LID_CHANGE = 11,
+        IBV_EVENT_PKEY_CHANGE = 12,
+        IBV_EVENT_SM_CHANGE = 13,
+        IBV_EVENT_SRQ_ERR = 14,
         IBV_EVENT_QP_LAST_WQE_REACHED = 16,
+        IBV_EVENT_CLIENT_REREGISTER = 17,
+        IBV_EVENT_GID_CHANGE = 18,
     }
     ibv_mtu {
         IBV_MTU_256 = 1,
@@ -366,6 +381,13 @@ constants! {
         IBV_SEND_SIGNALED = 1 << 1,
         IBV_SEND_INLINE = 1 << 3,
     }
+    ibv_transport_type {
+        IBV_TRANSPORT_IB = 0,
+        IBV_TRANSPORT_IWARP = 1,
+    }
+    ibv_wc_flags {
+        IBV_WC_WITH_IMM = 1 << 1,
+    }
     ibv_wc_status {
         IBV_WC_SUCCESS = 0,
         IBV_WC_LOC_PROT_ERR = 4,
@@ -377,6 +399,7 @@ constants! {
     ibv_wr_opcode {
         IBV_WR_RDMA_WRITE = 0,
         IBV_WR_SEND = 2,
+        IBV_WR_SEND_WITH_IMM = 3,
         IBV_WR_RDMA_READ = 4,
         IBV_WR_ATOMIC_FETCH_AND_ADD = 6,
     }

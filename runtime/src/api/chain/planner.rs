@@ -72,11 +72,10 @@ pub(super) fn plan(runtime: &Runtime, sections: &[Section<'_>]) -> Result<(Plan,
         put.rank() == me || (put.method == Method::Stores && planner.relayed.contains(&put.rank()))
     });
     let stops = has_gets || (is_mixed && sections.len() > 1);
-    // With one section, each byte has one writer and so one lane. Of those, only GPU copies and the
-    // stripes of a long put can overtake.
+    // With one section, each byte has one writer and so one lane. Of those, only GPU copies and a NIC's writes can
+    // overtake those of the start before.
     let may_overtake = |put: &&Move<'_>| {
-        let is_by_nic = matches!(put.method, Method::NicRows | Method::NicGather);
-        put.transfer.handle.name().on_gpu || (is_by_nic && put.transfer.len > crate::transport::UNSTRIPED)
+        put.transfer.handle.name().on_gpu || matches!(put.method, Method::NicRows | Method::NicGather)
     };
     let copied: BTreeSet<usize> = puts().filter(may_overtake).map(Move::rank).collect();
     for (section, moves) in sections.iter().zip(&moves) {

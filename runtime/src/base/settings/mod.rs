@@ -106,7 +106,7 @@ settings! {
     "PERSICA_PORTS" => ports: Option<Ports> = None, |text| Ports::parse(text).map(Some), optional;
 
     /// Logs to stderr from this level up: `off`, `error`, `warn`, `info`, `debug` or `trace`.
-    /// Unset, the library prints nothing.
+    /// Unset, the library prints only a fall to a slower path, once.
     "PERSICA_LOG" => log: Option<LevelFilter> = None, |text| values::level(text).map(Some), optional;
 
     /// Whether each rank prints its counters to stderr as it leaves: `on` or `off`.
@@ -135,6 +135,17 @@ settings! {
     /// The most RDMA ports that long transfers are spread over. Unset, it is all that `PERSICA_NIC` names, or 2 a GPU.
     "PERSICA_RAILS" => rails: Option<usize> = None,
         |text| values::number(text, 1..=super::limits::MAX_RAILS).map(Some), optional;
+
+    /// The queue pairs that a link has on each rail, for long transfers. Unset, it is 2 on a single Ethernet rail, and
+    /// otherwise 1.
+    "PERSICA_QUEUE_PAIRS" => queue_pairs: Option<usize> = None,
+        |text| values::number(text, 1..=super::limits::MAX_QUEUE_PAIRS).map(Some), optional;
+
+    /// How RDMA writes land in host memory: `relaxed`, in any order, or `strict` if the fabric keeps their order, which
+    /// spares each fence a round trip.
+    "PERSICA_ORDERING" => strict_ordering: bool = false,
+        |text| values::choice(text, &[("relaxed", false), ("strict", true)]),
+        |&is_strict| shown(&if is_strict { "strict" } else { "relaxed" });
 
     /// The entry of the port's GID table to use. Unset, the best one is found.
     "PERSICA_GID_INDEX" => gid_index: Option<u8> = None,

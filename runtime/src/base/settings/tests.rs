@@ -29,6 +29,7 @@ fn values_are_read_as_meant() {
         ("pkey", "0x8001", "0x8001"),
         ("pkey", "65535", "0xffff"),
         ("service_level", "15", "15"),
+        ("ordering", "Strict", "strict"),
     ] {
         let settings = Settings::default().set(name, typed).unwrap();
         assert_eq!(settings.get(name).unwrap().as_deref(), Some(meant), "{name}={typed}");
@@ -66,6 +67,7 @@ fn a_bad_value_is_named_with_what_would_do() {
         ("PERSICA_NIC", ":1", "name:port"),
         ("PERSICA_NIC", ",", "name:port"),
         ("PERSICA_RAILS", "0", "from 1 to 8"),
+        ("PERSICA_QUEUE_PAIRS", "9", "from 1 to 8"),
     ] {
         let message = environment(&[(name, typed)]).unwrap_err().to_string();
         assert!([name, typed, advice].iter().all(|part| message.contains(part)), "{message}");

@@ -69,7 +69,8 @@ pub(crate) enum Step {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Across {
     AllDomains,
-    /// Only writes that are in the same ordering domain, which never costs a round trip.
+    /// Only writes that are in the same ordering domain, which never waits for the peer's worker. It stands between
+    /// the starts of a chain.
     EachDomain,
 }
 
@@ -202,7 +203,7 @@ impl Issuer {
         }
     }
 
-    /// Issues all of an operation that is one frame and leaves nothing to keep, or none of it. Says which.
+    /// Issues all of an operation that is at most one frame and leaves nothing to keep, or none of it. Says which.
     #[inline]
     pub(super) fn issue_whole(
         &mut self,
@@ -229,6 +230,15 @@ impl Issuer {
             {
                 let frame = Frame::Change { region, offset, change, fetches: false };
                 matches!(self.change(frame, &mut None, order, outbox, staging), Issued::All)
+            }
+            Work::Other(Step::Fence(Across::EachDomain))
+                if !self.holds_signals()
+                    && outbox.rma().is_some_and(|rma| {
+                        let ordering = rma.ordering();
+                        ordering.write_after_write && ordering.frame_after_write && rma.is_ready_to_order()
+                    }) =>
+            {
+                matches!(self.fence(Across::EachDomain, order, outbox), Issued::All)
             }
             _ => false,
         }

@@ -133,6 +133,9 @@ impl Issuer {
         }
         if let Some(rma) = outbox.rma() {
             rma.fence();
+            if across == Across::EachDomain {
+                rma.expect_fence();
+            }
         }
         order.fenced.copy = order.written.copy;
         if across == Across::AllDomains {
@@ -143,9 +146,13 @@ impl Issuer {
 
     /// Starts whatever shows that all of the flow so far is complete, and returns the position at which it is.
     pub(super) fn flush(&mut self, completion: Completion, order: &Order, outbox: &mut Outbox) -> Position {
-        // A NIC lets go of a source only when the peer has the data, so there both kinds of completion are the same.
-        if completion == Completion::Local && outbox.rma().is_none() {
-            return Position { copy: self.last_copy, sent: outbox.borrowed_until(), ..Position::default() };
+        if completion == Completion::Local {
+            let (sent, is_posted) = (outbox.borrowed_until(), outbox.borrowed_until() <= outbox.sent());
+            // A payload that has yet to reach the NIC has no request to wait for. Its acknowledgement stands in.
+            let released = outbox.rma().map_or(Some(0), |rma| is_posted.then(|| rma.release_sources())?);
+            if let Some(rma) = released {
+                return Position { copy: self.last_copy, sent, rma, ..Position::default() };
+            }
         }
         self.request_ack(order.last_request, outbox);
         let rma = outbox.rma().map_or(0, |rma| rma.flush());

@@ -11,8 +11,9 @@ use serde::de::DeserializeOwned;
 use super::tcp::TcpPipe;
 use super::verbs::VerbsPipe;
 use super::{AnyPipe, Broken, Interface};
+use crate::base::notice;
 use crate::bootstrap::{Channel, Directory, NoLink};
-use crate::transport::verbs::nic::Rails;
+use crate::transport::verbs::nic::{self, Rails};
 use crate::{Settings, Transport};
 
 struct Negotiation<'a> {
@@ -53,6 +54,7 @@ pub(crate) fn negotiate(
         }
         Err(Setback::Fatal(broken)) => Err(NoLink::Peer(broken.to_string())),
         Err(Setback::NoRdma(reason)) if negotiation.both_allow(Transport::Tcp) => {
+            negotiation.tell_of_fall_to_tcp(nic.err(), &reason);
             Ok(AnyPipe::new(TcpPipe { socket: negotiation.channel.into_socket(), fallback_reason: reason }))
         }
         Err(Setback::NoRdma(reason)) => Err(NoLink::Peer(format!(
@@ -71,6 +73,17 @@ impl Negotiation<'_> {
         [self.directory.rank(), self.peer]
             .iter()
             .all(|&rank| self.directory.transports(rank).allows(transport))
+    }
+
+    /// It is no fall if the settings ask for TCP, or if this host has no RDMA device.
+    fn tell_of_fall_to_tcp(&self, no_nic: Option<&String>, reason: &str) {
+        static FALL: notice::Once = notice::Once::new();
+        if self.both_allow(Transport::Verbs) && !no_nic.is_some_and(|why| nic::is_absent(why)) {
+            let (me, peer, reason) = (self.directory.rank(), self.peer, reason.trim_end_matches('.'));
+            FALL.slower_path(format_args!(
+                "rank {me} reaches rank {peer} by TCP and not by RDMA: {reason}. See `persica doctor`."
+            ));
+        }
     }
 
     /// Tells the peer how a step went here, and goes on only if it went well at both ends.

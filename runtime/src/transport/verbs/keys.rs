@@ -19,6 +19,10 @@ impl Pieces {
         Self { start, len, mask: if len <= longest { u64::MAX } else { (1 << longest.max(1).ilog2()) - 1 } }
     }
 
+    pub(super) fn whole(self) -> (u64, usize) {
+        (self.start, self.len as usize)
+    }
+
     /// The address and length of each.
     pub(super) fn iter(self) -> impl Iterator<Item = (u64, usize)> {
         let (mut address, mut left) = (self.start, self.len as usize);
@@ -27,6 +31,12 @@ impl Pieces {
             (address, left) = (address.wrapping_add(piece.1 as u64), left - piece.1);
             (piece.1 > 0).then_some(piece)
         })
+    }
+
+    /// The number of the piece that has `address`, and how many bytes there are from there to the next cut.
+    #[inline]
+    pub(super) fn locate(self, address: u64) -> (usize, usize) {
+        (self.number(address), self.run(address))
     }
 
     /// How many bytes there are from `address` to the next cut.
@@ -71,13 +81,6 @@ impl Keys {
         self.keys.len() > self.rails
     }
 
-    /// Only the keys of these rails, which are numbered afresh in this order.
-    pub(super) fn on(&self, rails: &[usize]) -> Self {
-        let pieces = self.keys.chunks(self.rails);
-        let keys = pieces.flat_map(|piece| rails.iter().filter_map(|&rail| piece.get(rail).copied()));
-        Self { pieces: self.pieces, rails: rails.len(), keys: keys.collect() }
-    }
-
     /// Whether what a peer has sent gives a key for each of `len` bytes on each of so many rails.
     pub(super) fn cover(&self, len: usize, rails: usize) -> bool {
         let Pieces { start, mask, .. } = self.pieces;
@@ -114,11 +117,11 @@ mod tests {
         let pieces = Pieces::new(cut(7) - 3, len, 3 * GIB as u64);
         let expected = [(cut(7) - 3, 3), (cut(7), 2 * GIB), (cut(8), 2 * GIB), (cut(9), GIB - 3)];
         assert_eq!(Vec::from_iter(pieces.iter()), expected);
-        let keys = keys(pieces, 3).on(&[2, 0]);
+        let keys = keys(pieces, 2);
         assert!(keys.is_split() && keys.cover(len, 2));
-        assert_eq!(keys.at(0, cut(7) - 1), Some((2, 1)));
-        assert_eq!(keys.at(1, cut(7)), Some((10, 2 * GIB)));
-        assert_eq!(keys.at(0, cut(9) + 5), Some((32, 2 * GIB - 5)));
+        assert_eq!(keys.at(0, cut(7) - 1), Some((0, 1)));
+        assert_eq!(keys.at(1, cut(7)), Some((11, 2 * GIB)));
+        assert_eq!(keys.at(0, cut(9) + 5), Some((30, 2 * GIB - 5)));
     }
 
     #[test]

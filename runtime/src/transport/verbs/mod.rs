@@ -1,10 +1,12 @@
 //! RDMA on verbs: a reliable-connected queue pair on each rail. All carry reads and writes, and the first also carries
 //! the stream of frames, as sends.
 //!
-//! A link has at most [`RECEIVE_WINDOW`] unread messages at its peer. Each side reports how many it has read by writing
-//! one byte into the other's memory, so a slow reader does not block the RDMA behind a send.
+//! A link has at most [`RECEIVE_WINDOW`] unread messages at its peer, so a slow reader does not block the RDMA behind a
+//! send.
 
 mod bounce;
+mod credit;
+mod endpoint;
 mod keys;
 pub(crate) mod nic;
 mod nic_queues;
@@ -13,6 +15,7 @@ mod rail;
 mod rma;
 mod send_queue;
 mod stripes;
+mod trial;
 mod write_list;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -21,10 +24,12 @@ use persica_kernel_shim::Window;
 use persica_kernel_shim::socket::Piece;
 use persica_kernel_shim::verbs::Action;
 
+use self::credit::Credit;
+pub(super) use self::endpoint::{Endpoint, Role, Terms};
 pub(super) use self::nic_queues::NicQueues;
-pub(super) use self::rail::{Endpoint, Rail, Role, Terms};
+pub(super) use self::rail::Rail;
 use self::stripes::Stripes;
-pub(crate) use self::stripes::UNSTRIPED;
+pub(super) use self::trial::{History, Patience, Trial};
 pub(crate) use self::write_list::WriteList;
 use super::{Broken, Pipe, Rma, Waker, tcp};
 use crate::Transport;
@@ -38,9 +43,7 @@ const RECEIVE_WINDOW: u8 = 32;
 pub(super) struct VerbsPipe {
     first: Rail,
     stripes: Stripes,
-    /// How many messages have been sent, and how many the peer has been told are read, modulo 256.
-    sent: u8,
-    reported: u8,
+    credit: Credit,
     /// Whether the link has asked for bytes since the last poll. It does not while it waits for its GPU.
     is_reading: bool,
     /// It carries nothing after set-up, and closes when the peer is gone.
@@ -51,10 +54,9 @@ pub(super) struct VerbsPipe {
 impl VerbsPipe {
     pub(super) fn new(first: Rail, others: Vec<Rail>, socket: OwnedFd) -> Self {
         Self {
+            stripes: Stripes::new(&first, others),
+            credit: Credit::new(first.receive_window),
             first,
-            stripes: Stripes::new(others),
-            sent: 0,
-            reported: 0,
             is_reading: true,
             socket,
             closed: false,
@@ -62,21 +64,23 @@ impl VerbsPipe {
     }
 
     /// Lets `post` send one message, if there is credit for it.
-    fn send_with(&mut self, post: impl FnOnce(&mut Rail) -> usize) -> usize {
-        let has_credit = self.sent.wrapping_sub(self.first.read_by_peer()) < self.first.receive_window;
-        let count = if has_credit { post(&mut self.first) } else { 0 };
-        self.sent = self.sent.wrapping_add(u8::from(count > 0));
+    fn send_with(&mut self, post: impl FnOnce(&mut Rail, Action) -> usize) -> usize {
+        let has_credit = self.credit.allows_send(|place| self.first.report_at(place));
+        let count = if has_credit { self.first.send(post) } else { 0 };
+        if count > 0 {
+            self.credit.count_send();
+        }
         count
     }
 
     fn owes_credit(&self) -> bool {
-        self.first.queue.pair.read_count.wrapping_sub(self.reported) >= self.first.receive_window.div_ceil(2)
+        self.credit.due_report(self.first.queue.pair.read_count).is_some()
     }
 
     fn return_credit(&mut self) {
         let read_count = self.first.queue.pair.read_count;
-        if self.owes_credit() && self.first.report_read(read_count) {
-            self.reported = read_count;
+        if self.credit.due_report(read_count).is_some_and(|place| self.first.report_read(place, read_count)) {
+            self.credit.count_report(read_count);
         }
     }
 
@@ -92,6 +96,10 @@ impl Pipe for VerbsPipe {
         Transport::Verbs
     }
 
+    fn fallback_reason(&self) -> &str {
+        &self.first.remark
+    }
+
     fn set_waker(&mut self, waker: &Waker) {
         for rail in std::iter::once(&self.first).chain(self.stripes.others()) {
             rail.queue.pair.set_waker(waker);
@@ -99,18 +107,19 @@ impl Pipe for VerbsPipe {
     }
 
     fn send(&mut self, pieces: &[Piece<'_>]) -> Result<usize, Broken> {
-        Ok(self.send_with(|rail| rail.queue.post_copy(Action::Send, pieces, rail.max_copy())))
+        Ok(self.send_with(|rail, send| rail.queue.post_copy(send, pieces, rail.max_copy())))
     }
 
     fn commit(&mut self) -> Result<(), Broken> {
         if self.stripes.are_busy() {
             self.stripes.ring()?;
         }
-        Ok(self.first.queue.ring()?)
+        Ok(self.first.ring()?)
     }
 
     fn poll(&mut self) -> Result<bool, Broken> {
-        let has_completed = self.collect()?;
+        // A flush of the GPU returns within microseconds, so the worker is not to nap meanwhile.
+        let has_completed = self.collect()? || self.first.queue.pair.awaits_gpu_flush();
         if !std::mem::take(&mut self.is_reading) {
             self.first.queue.pair.vacate_slots()?;
         }
@@ -122,7 +131,8 @@ impl Pipe for VerbsPipe {
         self.is_reading = true;
         let count = self.first.queue.pair.read(into)?;
         self.return_credit();
-        if count == 0 && self.closed && !into.is_empty() { Err(Broken::HungUp) } else { Ok(count) }
+        let has_ended = self.closed && !self.first.queue.pair.has_unread();
+        if count == 0 && has_ended && !into.is_empty() { Err(Broken::HungUp) } else { Ok(count) }
     }
 
     fn socket(&self) -> Option<BorrowedFd<'_>> {

@@ -14,6 +14,7 @@ use persica_kernel_shim::verbs::{
 };
 
 use super::bounce::{self, BouncePool};
+use super::nic::GpuFlusher;
 use super::{MESSAGE_LEN, RECEIVE_WINDOW};
 use crate::transport::Waker;
 
@@ -23,21 +24,28 @@ pub(super) const POOLED_PEERS: usize = 7;
 /// The completion queue starts with room for so many queue pairs, since not every NIC can resize one.
 const FIRST_PEERS: usize = 64;
 
+/// A message in the receive queue.
+pub(super) struct Arrival {
+    pub(super) slot: u32,
+    pub(super) len: usize,
+    /// The round of the [`GpuFlusher`] that it waits for, or 0.
+    pub(super) gpu_flush: u64,
+}
+
 /// What has completed on one queue pair since its link last looked.
 #[derive(Default)]
 pub(super) struct Mail {
     pub(super) completed: u64,
-    /// The slot and length of each message.
-    pub(super) received: VecDeque<(u32, usize)>,
+    pub(super) received: VecDeque<Arrival>,
     /// The first error. All later ones follow from it.
     pub(super) failure: Option<verbs::Error>,
 }
 
-#[derive(Default)]
 pub(super) struct Mailbox {
     mail: Mutex<Mail>,
     has_mail: AtomicBool,
     pub(super) waker: OnceLock<Waker>,
+    pub(super) gpu_flusher: Arc<GpuFlusher>,
 }
 
 impl Mailbox {
@@ -48,6 +56,11 @@ impl Mailbox {
         if let Some(waker) = self.waker.get() {
             waker.wake();
         }
+    }
+
+    /// An event names the cause, which the failed work requests before and after it do not.
+    pub(super) fn deliver_event(&self, failure: verbs::Error) {
+        self.deliver(|mail| mail.failure = Some(failure));
     }
 
     #[inline]
@@ -83,6 +96,8 @@ struct State {
 
 pub(crate) struct NicQueues {
     state: Mutex<State>,
+    /// Whether it has ever had a queue pair. Most spares never do.
+    is_used: AtomicBool,
     channel: Arc<CompletionChannel>,
     pub(super) device: Arc<Device>,
     pub(super) peers: usize,
@@ -93,14 +108,16 @@ impl NicQueues {
         let channel = CompletionChannel::new(device)?;
         Ok(Arc::new(Self {
             state: Mutex::default(),
+            is_used: AtomicBool::new(false),
             channel,
             device: Arc::clone(device),
             peers: peers.max(1),
         }))
     }
 
-    /// Keeps `count` entries of the completion queue for one queue pair, until [`Self::release_entries`].
-    pub(super) fn reserve_entries(&self, count: u32) -> verbs::Result<Arc<CompletionQueue>> {
+    /// Keeps `count` entries of the completion queue for one queue pair, until [`Self::release_entries`]. A link is
+    /// expected to take `usual_link` of them.
+    pub(super) fn reserve_entries(&self, count: u32, usual_link: u32) -> verbs::Result<Arc<CompletionQueue>> {
         let mut state = self.state.lock();
         let needed = self.shared_depth() + state.reserved + count;
         // NICs keep one entry spare, and round up to a power of two.
@@ -110,11 +127,12 @@ impl NicQueues {
         let queue = match &state.completions {
             Some(queue) => Arc::clone(queue),
             None => {
-                let entries = entries_for(self.shared_depth() + count * self.peers.min(FIRST_PEERS) as u32);
+                let entries = entries_for(self.shared_depth() + usual_link * self.peers.min(FIRST_PEERS) as u32);
                 let queue = CompletionQueue::new(&self.channel, entries)?;
                 // The worker may be asleep already, and would hear of nothing on a queue that is not armed.
                 queue.arm()?;
                 state.entries = entries;
+                self.is_used.store(true, Ordering::SeqCst);
                 Arc::clone(state.completions.insert(queue))
             }
         };
@@ -163,8 +181,9 @@ impl NicQueues {
         Ok(Buffers { receives, bounce })
     }
 
-    pub(super) fn add_mailbox(&self, queue_pair: u32) -> Arc<Mailbox> {
-        let mailbox = Arc::new(Mailbox::default());
+    pub(super) fn add_mailbox(&self, queue_pair: u32, gpu_flusher: &Arc<GpuFlusher>) -> Arc<Mailbox> {
+        let (mail, has_mail, waker) = Default::default();
+        let mailbox = Arc::new(Mailbox { mail, has_mail, waker, gpu_flusher: Arc::clone(gpu_flusher) });
         mailbox.open(|mail| mail.received.reserve(RECEIVE_WINDOW.into()));
         self.state.lock().mailboxes.insert(queue_pair, Arc::clone(&mailbox));
         mailbox
@@ -175,6 +194,9 @@ impl NicQueues {
     }
 
     pub(crate) fn poll(&self) {
+        if !self.is_used.load(Ordering::SeqCst) {
+            return;
+        }
         let state = self.state.lock();
         let Some(queue) = &state.completions else { return };
         if let Err(error) = queue.poll(|completion| state.deliver(completion)) {
@@ -194,17 +216,7 @@ impl NicQueues {
 
     pub(crate) fn clear_events(&self) {
         self.channel.clear();
-        self.take_async_events();
-    }
-
-    /// An event that is fatal also fails the work on each queue pair, and ends the links from there.
-    pub(super) fn take_async_events(&self) {
-        while let Some(event) = self.device.next_async_event() {
-            match event.fatal_to_device {
-                true => tracing::warn!("{}", event.description),
-                false => tracing::debug!("{}", event.description),
-            }
-        }
+        self.device.take_events();
     }
 }
 
@@ -217,10 +229,17 @@ impl State {
             return_slot(shared, slot);
         }
         let Some(mailbox) = mailbox else { return };
+        // Before the mail is locked: the flusher may close its queue pair, which waits for the delivery of events.
+        let gpu_flush = match work {
+            Finished::Receive { immediate: Some(key), .. } => mailbox.gpu_flusher.request(key),
+            _ => 0,
+        };
         mailbox.deliver(|mail| match (failure, work) {
             (Some(error), _) => _ = mail.failure.get_or_insert(error),
             (None, Finished::Request { id }) => mail.completed = id,
-            (None, Finished::Receive { slot, len, .. }) => mail.received.push_back((slot, len)),
+            (None, Finished::Receive { slot, len, .. }) => {
+                mail.received.push_back(Arrival { slot, len, gpu_flush });
+            }
         });
     }
 }

@@ -8,8 +8,9 @@ use persica_kernel_shim::Window;
 use persica_kernel_shim::verbs::{self, QueuePair, QueuePairConfig, ReceiveQueue};
 
 use super::RECEIVE_WINDOW;
-use super::nic_queues::{Mailbox, NicQueues, return_slot};
-use crate::transport::Waker;
+use super::nic::GpuFlusher;
+use super::nic_queues::{Arrival, Mailbox, NicQueues, return_slot};
+use crate::transport::{Broken, Waker};
 
 /// How long a closing queue pair waits for its last receive. A driver that never reports it must not hang the rank.
 const LAST_RECEIVE_PATIENCE: Duration = Duration::from_millis(10);
@@ -36,7 +37,9 @@ pub(super) struct SharedQueuePair {
     reservation: Reservation,
     mailbox: Arc<Mailbox>,
     receives: Option<Arc<ReceiveQueue>>,
-    unread: VecDeque<Message>,
+    /// Each with the round of the GPU's flushes that it waits for.
+    unread: VecDeque<(u64, Message)>,
+    awaits_gpu_flush: bool,
     /// How much of the oldest has been read.
     read_len: usize,
     /// How many messages have been read to their end, modulo 256.
@@ -48,18 +51,24 @@ impl SharedQueuePair {
         queues: &Arc<NicQueues>,
         receives: Option<Arc<ReceiveQueue>>,
         config: QueuePairConfig,
+        usual_link: u32,
+        gpu_flusher: &Arc<GpuFlusher>,
     ) -> verbs::Result<Self> {
         let private = receives.as_ref().filter(|receives| !receives.is_shared());
         let entries = config.send_depth + private.map_or(0, |receives| receives.depth());
-        let completions = queues.reserve_entries(entries)?;
+        let completions = queues.reserve_entries(entries, usual_link)?;
         let reservation = Reservation { queues: Arc::clone(queues), entries };
         let verbs = QueuePair::new(&completions, receives.as_ref(), config)?;
+        let mailbox = queues.add_mailbox(verbs.number(), gpu_flusher);
+        let for_events = Arc::clone(&mailbox);
+        verbs.on_failure(move |failure| for_events.deliver_event(failure));
         Ok(Self {
-            mailbox: queues.add_mailbox(verbs.number()),
+            mailbox,
             verbs,
             reservation,
             receives,
             unread: VecDeque::with_capacity(RECEIVE_WINDOW.into()),
+            awaits_gpu_flush: false,
             read_len: 0,
             read_count: 0,
         })
@@ -81,10 +90,25 @@ impl SharedQueuePair {
 
     /// Takes what polling has delivered. Returns the last request that is complete.
     pub(super) fn collect(&mut self) -> verbs::Result<u64> {
-        self.mailbox.open(|mail| {
-            self.unread.extend(mail.received.drain(..).map(|(slot, len)| Message::InSlot { slot, len }));
+        let message = |Arrival { slot, len, gpu_flush }| (gpu_flush, Message::InSlot { slot, len });
+        let outcome = self.mailbox.open(|mail| {
+            self.unread.extend(mail.received.drain(..).map(message));
             mail.failure.clone().map_or(Ok(mail.completed), Err)
-        })
+        });
+        outcome.map_err(|failure| self.cause_of(failure))
+    }
+
+    /// An event that has not been taken yet may say more.
+    #[cold]
+    fn cause_of(&self, failure: verbs::Error) -> verbs::Error {
+        self.verbs.device().take_events();
+        self.mailbox.open(|mail| mail.failure.clone()).unwrap_or(failure)
+    }
+
+    /// Whether the latest read has stopped at a message that waits for the GPU.
+    #[inline]
+    pub(super) fn awaits_gpu_flush(&self) -> bool {
+        self.awaits_gpu_flush
     }
 
     #[inline]
@@ -93,9 +117,13 @@ impl SharedQueuePair {
     }
 
     /// Moves as much of the messages as fits, and returns how many bytes that is.
-    pub(super) fn read(&mut self, into: Window<'_>) -> verbs::Result<usize> {
+    pub(super) fn read(&mut self, into: Window<'_>) -> Result<usize, Broken> {
         let mut filled = 0;
-        while let (Some(message), Some(receives)) = (self.unread.front_mut(), &self.receives) {
+        while let (Some((gpu_flush, message)), Some(receives)) = (self.unread.front_mut(), &self.receives) {
+            self.awaits_gpu_flush = *gpu_flush > 0 && !self.mailbox.gpu_flusher.has_finished(*gpu_flush)?;
+            if self.awaits_gpu_flush {
+                break;
+            }
             let (bytes, slot) = match message {
                 &mut Message::InSlot { slot, len } => (receives.slot(slot).take(len), Some(slot)),
                 Message::Copied(bytes) => (Window::from(&mut bytes[..]), None),
@@ -122,7 +150,7 @@ impl SharedQueuePair {
         let Some(shared) = self.receives.as_ref().filter(|receives| receives.is_shared()) else {
             return Ok(());
         };
-        for message in &mut self.unread {
+        for (_, message) in &mut self.unread {
             if let Message::InSlot { slot, len } = *message {
                 let mut bytes = Vec::new();
                 shared.slot(slot).take(len).append_to(&mut bytes);
@@ -137,10 +165,10 @@ impl SharedQueuePair {
     fn recover_shared_slots(&mut self) {
         let (queues, started) = (&self.reservation.queues, Instant::now());
         if self.verbs.stop().is_ok() {
-            queues.take_async_events();
+            queues.device.take_events();
             while !self.verbs.took_last_receive() && started.elapsed() < LAST_RECEIVE_PATIENCE {
                 std::thread::yield_now();
-                queues.take_async_events();
+                queues.device.take_events();
             }
         }
         queues.poll();
@@ -155,7 +183,7 @@ impl Drop for SharedQueuePair {
         }
         self.reservation.queues.remove_mailbox(self.verbs.number());
         let _ = self.collect();
-        for message in &self.unread {
+        for (_, message) in &self.unread {
             if let (&Message::InSlot { slot, .. }, Some(shared)) = (message, &shared) {
                 return_slot(shared, slot);
             }

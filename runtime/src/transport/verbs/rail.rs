@@ -1,29 +1,25 @@
-//! One connected queue pair, and what it takes to know that its writes are in the peer's memory.
+//! One connected queue pair, and what it takes to order its writes and to know that they are in the peer's memory.
+//!
+//! Under adaptive routing or relaxed ordering, writes pass each other, and a write's completion shows only that the
+//! peer's NIC has it. What a queue pair does promise is that a send, a read or an atomic follows all earlier writes,
+//! and that a fenced request follows all earlier reads and atomics. So a write is put behind others by a read between.
 
 use std::sync::Arc;
 
 use persica_kernel_shim::socket::Piece;
-use persica_kernel_shim::verbs::{self, Access, Action, Atomics, Buffer, QueuePairConfig, Remote, Route};
+use persica_kernel_shim::verbs::{self, Action, Atomics, Buffer, Remote};
 
-use super::nic::Nic;
-use super::nic_queues::{NicQueues, POOLED_PEERS};
-use super::queue_pair::SharedQueuePair;
-use super::send_queue::{self, SendQueue};
-use super::{MESSAGE_LEN, RECEIVE_WINDOW, WriteList};
+use super::send_queue::SendQueue;
+use super::{MESSAGE_LEN, Terms, WriteList};
 use crate::Update;
 use crate::gpu::layout::NIC_WORD;
 use crate::memory::{Extent, Flush};
 use crate::transport::rma::RemoteMemory;
 use crate::transport::{Inline, Release, RemoteAddress};
 
-/// Send slots. With our inline size and gather list, mlx5 makes each 320 bytes, and rounds the queue up to a power of
-/// two: to 256 KiB in a small job, and otherwise to 32 KiB on the first rail and 16 KiB on each other one.
-const DEPTH_IN_SMALL_JOB: u32 = 512;
-const FIRST_RAIL_DEPTH: u32 = 100;
-const OTHER_RAIL_DEPTH: u32 = 48;
-
-/// Enough for a frame's header and a small payload. With its own header it takes as much room as a full gather list.
-const INLINE: u32 = 124;
+/// A write of so many bytes keeps the wire busy for longer than its completion does the CPU. So it gets one, which is
+/// all that a local flush then needs.
+const WORTH_A_COMPLETION: usize = 16 << 10;
 
 /// A heartbeat may stand behind a send queue full of these, which takes 2 s at 10 Gb/s.
 const LONGEST_REQUEST: usize = 4 << 20;
@@ -32,99 +28,17 @@ const LONGEST_REQUEST: usize = 4 << 20;
 pub(super) const LONGEST_READ: usize = 128 << 10;
 
 /// Offsets in a rail's control block, which is registered host memory that the peer knows.
-mod control {
-    /// The peer writes here how many of our messages it has read.
-    pub(super) const READ_COUNT: u64 = 0;
+pub(super) mod control {
+    /// The peer writes how many of our messages it has read to the [places](super::super::credit) from here.
+    pub(super) const REPORTS: usize = 0;
     /// The peer reads this byte to flush its writes.
     pub(super) const PROBE: u64 = 64;
     /// The peer writes this byte to flush its own GPU. Nobody reads it.
     pub(super) const SINK: u64 = 96;
     /// Our own probes and atomics return here.
     pub(super) const SCRATCH: usize = 128;
-    pub(super) const LEN: usize = 192;
-}
-
-/// What a rail does for its link.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Role {
-    /// Everything, frames included.
-    First,
-    /// Only stripes of long transfers, so it needs no buffers.
-    Other,
-}
-
-/// A queue pair that is not connected yet.
-pub(crate) struct Endpoint {
-    // First, so that the queue pair is gone before any memory that it uses.
-    queue: SendQueue,
-    control: Buffer,
-    receive_window: u8,
-}
-
-/// What the two ends have agreed on.
-pub(crate) struct Terms {
-    pub(crate) route: Route,
-    pub(crate) control: Remote,
-    pub(crate) receive_window: u8,
-    pub(crate) max_message: usize,
-}
-
-impl Endpoint {
-    /// `number` is the NIC's place among this rank's rails.
-    pub(crate) fn new(nic: &Nic, number: usize, queues: &Arc<NicQueues>, role: Role) -> verbs::Result<Self> {
-        let limits = nic.device.limits();
-        let depth = match role {
-            _ if queues.peers < POOLED_PEERS => DEPTH_IN_SMALL_JOB,
-            Role::First => FIRST_RAIL_DEPTH,
-            Role::Other => OTHER_RAIL_DEPTH,
-        };
-        let config = QueuePairConfig {
-            port: nic.port.number,
-            pkey_index: nic.pkey_index,
-            send_depth: depth.min(limits.max_qp_wr).min(limits.max_cqe / 2),
-            pieces: limits.max_sge.clamp(1, send_queue::MAX_PIECES as u32),
-            inline: INLINE,
-        };
-        let private_depth = config.send_depth.min(RECEIVE_WINDOW.into());
-        let buffers = (role == Role::First).then(|| queues.buffers(private_depth)).transpose()?;
-        let (receives, bounce) = buffers.map(|buffers| (buffers.receives, buffers.bounce)).unzip();
-        let receive_window =
-            receives.as_ref().map_or(0, |queue| queue.depth().min(RECEIVE_WINDOW.into()) as u8);
-        let pair = SharedQueuePair::new(queues, receives, config)?;
-        Ok(Self {
-            queue: SendQueue::new(pair, number, bounce, &config),
-            control: Buffer::new(&nic.device, control::LEN, Access::Remote)?,
-            receive_window,
-        })
-    }
-
-    pub(crate) fn queue_pair(&self) -> u32 {
-        self.queue.pair.verbs.number()
-    }
-
-    pub(crate) fn control(&self) -> Remote {
-        Remote { address: self.control.window().address(), key: self.control.rkey() }
-    }
-
-    pub(crate) fn receive_window(&self) -> u8 {
-        self.receive_window
-    }
-
-    pub(crate) fn connect(mut self, terms: &Terms) -> verbs::Result<Rail> {
-        self.queue.pair.verbs.connect(&terms.route)?;
-        Ok(Rail {
-            has_atomics: self.queue.pair.verbs.device().limits().atomics != Atomics::None,
-            queue: self.queue,
-            control: self.control,
-            peer_control: terms.control,
-            receive_window: terms.receive_window,
-            max_message: terms.max_message.min(LONGEST_REQUEST),
-            wrote_host: false,
-            wrote_gpu: None,
-            filled_gpu: None,
-            last_add: 0,
-        })
-    }
+    /// The page that it pins anyway, and the longest packet of a trial.
+    pub(in crate::transport::verbs) const LEN: usize = 4096;
 }
 
 pub(crate) struct Rail {
@@ -135,13 +49,23 @@ pub(crate) struct Rail {
     pub(super) receive_window: u8,
     pub(super) max_message: usize,
     pub(super) has_atomics: bool,
+    /// How the link falls short of the best that this rank's ports could give.
+    pub(crate) remark: String,
+    keeps_order: bool,
+    /// Whether the peer flushes its GPU when a message asks for that.
+    pub(super) peer_flushes_gpu: bool,
+    pub(super) expects_fence: bool,
     /// Whether host memory has been written since the last flush, and a byte of the GPU that has.
     wrote_host: bool,
     wrote_gpu: Option<RemoteAddress>,
+    /// Whether the peer has been asked to flush that GPU since, and the key with which the next message does so.
+    has_asked_for_flush: bool,
+    flush_request: Option<u32>,
     /// A byte of this rank's GPU memory that a read has filled, if that GPU needs a flush and has not had one.
     filled_gpu: Option<Extent>,
-    /// The latest add to a signal, which later writes and sends can overtake.
+    /// The latest add to a signal, and the latest read of host memory. Later writes and sends can overtake both.
     last_add: u64,
+    last_probe: u64,
 }
 
 impl From<RemoteAddress> for Remote {
@@ -152,6 +76,28 @@ impl From<RemoteAddress> for Remote {
 }
 
 impl Rail {
+    pub(super) fn new(queue: SendQueue, control: Buffer, terms: &Terms) -> Self {
+        Self {
+            has_atomics: queue.pair.verbs.device().limits().atomics != Atomics::None,
+            queue,
+            control,
+            peer_control: terms.control,
+            receive_window: terms.receive_window,
+            max_message: terms.max_message.min(LONGEST_REQUEST),
+            remark: String::new(),
+            keeps_order: terms.keeps_order,
+            peer_flushes_gpu: true,
+            expects_fence: false,
+            wrote_host: false,
+            wrote_gpu: None,
+            has_asked_for_flush: false,
+            flush_request: None,
+            filled_gpu: None,
+            last_add: 0,
+            last_probe: 0,
+        }
+    }
+
     pub(super) fn max_read(&self) -> usize {
         self.max_message.min(LONGEST_READ)
     }
@@ -164,17 +110,27 @@ impl Rail {
         Remote { address: self.peer_control.address.wrapping_add(offset), ..self.peer_control }
     }
 
-    /// How many of this end's messages the peer has read, modulo 256.
-    pub(super) fn read_by_peer(&self) -> u8 {
+    /// The peer's latest report in that place of how many messages it has read.
+    pub(super) fn report_at(&self, place: usize) -> u8 {
         let mut count = [0];
-        self.control.window().skip(control::READ_COUNT as usize).read(&mut count);
+        self.control.window().skip(control::REPORTS + place).read(&mut count);
         count[0]
     }
 
-    /// Tells the peer the same of its messages. False if there is no room.
-    pub(super) fn report_read(&mut self, count: u8) -> bool {
-        let write = Action::Write(self.in_peer_control(control::READ_COUNT));
+    /// Makes such a report. False if there is no room.
+    pub(super) fn report_read(&mut self, place: usize, count: u8) -> bool {
+        let write = Action::Write(self.in_peer_control((control::REPORTS + place) as u64));
         self.queue.post_copy(write, &[Piece::Bytes(&[count])], 1) > 0
+    }
+
+    /// Lets `post` send one message, and returns how many bytes that had.
+    #[inline]
+    pub(super) fn send(&mut self, post: impl FnOnce(&mut Self, Action) -> usize) -> usize {
+        let count = post(self, self.flush_request.map_or(Action::Send, Action::SendWithImmediate));
+        if count > 0 {
+            self.flush_request = None;
+        }
+        count
     }
 
     #[inline]
@@ -185,9 +141,16 @@ impl Rail {
         to: RemoteAddress,
         release: Release,
     ) -> usize {
+        if !self.passes_fence() {
+            return 0;
+        }
         let limit = limit.min(self.max_message);
         // One completion, for the last request, releases all of the source.
-        let release = if from.len() <= limit { release } else { Release::Eventually };
+        let release = match from.len() {
+            len if len > limit => Release::Eventually,
+            WORTH_A_COMPLETION.. => Release::Promptly,
+            _ => release,
+        };
         let count = self.queue.post_from(Action::Write(to.into()), from, limit, release);
         from.advance(count);
         self.count_write(count, to)
@@ -195,6 +158,9 @@ impl Rail {
 
     #[inline]
     pub(super) fn write_bytes(&mut self, bytes: &[u8], to: RemoteAddress) -> usize {
+        if !self.passes_fence() {
+            return 0;
+        }
         let count = self.queue.post_copy(Action::Write(to.into()), &[Piece::Bytes(bytes)], self.max_copy());
         self.count_write(count, to)
     }
@@ -210,7 +176,7 @@ impl Rail {
             _ if self.wrote_gpu.is_some_and(|earlier| earlier.memory != to.memory) => {
                 return Ok(Inline::Unsuited);
             }
-            RemoteMemory::Gpu(..) => self.wrote_gpu = Some(to),
+            RemoteMemory::Gpu(..) => (self.wrote_gpu, self.has_asked_for_flush) = (Some(to), false),
         }
         self.queue.write_plain(bytes, to.into()).map(|()| Inline::Posted)
     }
@@ -224,7 +190,7 @@ impl Rail {
     }
 
     pub(super) fn write_list(&mut self, list: &Arc<WriteList>, next: usize) -> usize {
-        let count = self.queue.post_list(list, next);
+        let count = if self.passes_fence() { self.queue.post_list(list, next) } else { 0 };
         let Some(last) = list.writes[next..next + count].last() else { return 0 };
         self.count_write(
             count,
@@ -247,7 +213,7 @@ impl Rail {
     #[inline(never)]
     fn count_gpu_write(&mut self, to: RemoteAddress) {
         self.flush_peer_gpu_if(|earlier| earlier != to.memory);
-        self.wrote_gpu = Some(to);
+        (self.wrote_gpu, self.has_asked_for_flush) = (Some(to), false);
     }
 
     /// Holds later work until the writes to the peer's GPU have landed, if `is_needed` says so of that GPU.
@@ -266,29 +232,56 @@ impl Rail {
         }
     }
 
-    /// Keeps later writes behind the earlier ones, which the queue pair's order does only for host memory.
+    /// Holds the next request until the writes to the peer's host memory have landed.
+    fn follow_host_writes(&mut self) {
+        if self.wrote_host {
+            self.probe();
+        }
+        if self.last_probe > self.queue.completed() {
+            self.queue.fence_next();
+        }
+    }
+
+    /// Keeps later writes behind the earlier ones. For those to host memory, it costs nothing until a write follows.
     #[inline]
     pub(super) fn fence(&mut self) {
         self.flush_peer_gpu_if(|_| true);
         self.follow_adds();
+        if !self.keeps_order && (self.wrote_host || self.last_probe > self.queue.completed()) {
+            self.queue.set_owes_fence(true);
+        }
+    }
+
+    /// Works towards a write being allowed, and says whether it is.
+    #[inline]
+    fn passes_fence(&mut self) -> bool {
+        if self.queue.owes_fence() && self.queue.has_room() {
+            self.queue.set_owes_fence(false);
+            self.follow_host_writes();
+        }
+        !self.queue.owes_fence()
     }
 
     /// Holds the next frame until running kernels at the peer can see every earlier write.
     #[inline]
     pub(super) fn fence_frames(&mut self) {
-        self.flush_peer_gpu_if(|memory| !matches!(memory, RemoteMemory::Gpu(_, Flush::Never)));
+        match self.wrote_gpu {
+            None | Some(RemoteAddress { memory: RemoteMemory::Gpu(_, Flush::Never), .. }) => {}
+            Some(_) if !self.peer_flushes_gpu => self.flush_peer_gpu_if(|_| true),
+            Some(_) if self.has_asked_for_flush => {}
+            Some(place) => (self.flush_request, self.has_asked_for_flush) = (Some(place.key), true),
+        }
         self.follow_adds();
     }
 
-    /// A signal's memory is strictly ordered, so it lands after the earlier writes to its own GPU. It could pass those
-    /// that take another way through the peer's host, so they are flushed.
+    /// A signal's memory is strictly ordered, so it lands after the writes to its own GPU that the peer's NIC has had
+    /// before it. It could pass those that take another way through the peer's host, so they are flushed.
     pub(super) fn signal(&mut self, signal: RemoteAddress, update: Update) -> bool {
-        let is_unordered = matches!(signal.memory, RemoteMemory::Gpu(_, Flush::Always));
+        let is_unordered = matches!(signal.memory, RemoteMemory::Gpu(_, Flush::Always))
+            || (matches!(update, Update::Set(_)) && !self.keeps_order);
         self.flush_peer_gpu_if(|earlier| earlier != signal.memory || is_unordered);
-        if std::mem::take(&mut self.wrote_host) {
-            self.probe();
-            self.queue.fence_next();
-        }
+        self.follow_host_writes();
+        self.queue.set_owes_fence(false);
         match update {
             Update::Add(addend) => {
                 let word = signal.offset(NIC_WORD as usize).into();
@@ -331,7 +324,7 @@ impl Rail {
     }
 
     fn post_fetch(&mut self, action: Action, len: usize) {
-        self.queue.post_fetch(
+        self.queue.post_own(
             action,
             self.control.window().skip(control::SCRATCH).take(len),
             self.control.lkey(),
@@ -346,18 +339,44 @@ impl Rail {
     /// Reads back the peer's host memory.
     fn probe(&mut self) {
         self.read_back(self.in_peer_control(control::PROBE));
+        (self.wrote_host, self.last_probe) = (false, self.queue.posted());
     }
 
-    /// Two NICs on different fabrics connect without complaint, so a read of real bytes decides. The
-    /// first call starts it, and each says whether it has returned.
-    pub(crate) fn has_answered(&mut self) -> verbs::Result<bool> {
-        if self.queue.posted() == 0 {
-            self.probe();
-            self.queue.ring()?;
+    /// Writes so many zeros over the peer's, for each size, and then reads. Each request gives a completion.
+    pub(super) fn post_trial(&mut self, sizes: impl Iterator<Item = u32>) -> verbs::Result<()> {
+        for size in sizes {
+            let zeros = self.control.window().take(self.max_message.min(size as usize));
+            self.queue.post_own(Action::Write(self.peer_control), zeros, self.control.lkey());
         }
-        self.queue.pair.poll_nic();
-        self.queue.collect()?;
-        Ok(self.is_idle())
+        self.probe();
+        self.queue.ring()
+    }
+
+    #[inline]
+    pub(super) fn ring(&mut self) -> verbs::Result<()> {
+        if self.expects_fence {
+            self.prepare_fence();
+        }
+        self.queue.ring()
+    }
+
+    /// Has a read follow the writes that the latest fence held back, so that the next one finds nothing to wait for.
+    #[inline(never)]
+    fn prepare_fence(&mut self) {
+        let has_written = self.wrote_gpu.is_some() || (self.wrote_host && !self.keeps_order);
+        if has_written && !self.queue.owes_fence() && self.queue.has_room() {
+            self.expects_fence = false;
+            self.flush();
+        }
+    }
+
+    /// Returns the request at whose completion the NIC has finished with the source of every write and send so far.
+    pub(super) fn release_sources(&mut self) -> u64 {
+        let last = self.queue.last_borrower();
+        if self.queue.last_signalled() < last {
+            self.drain();
+        }
+        last
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -367,9 +386,9 @@ impl Rail {
     /// Returns a work request whose completion shows every write so far to be in the peer's memory. A
     /// write's own completion shows only that the peer's NIC has it.
     pub(super) fn flush(&mut self) -> u64 {
-        self.fence();
+        self.flush_peer_gpu_if(|_| true);
         self.flush_own_gpu();
-        if std::mem::take(&mut self.wrote_host) {
+        if self.wrote_host {
             self.probe();
         }
         self.queue.last_signalled()

@@ -4,14 +4,13 @@
 use std::sync::Arc;
 
 use persica_kernel_shim::socket::Piece;
-use persica_kernel_shim::verbs::Action;
 use serde::{Deserialize, Serialize};
 
 use super::keys::Keys;
 use super::nic::MemoryRegions;
 use super::{VerbsPipe, WriteList};
 use crate::Update;
-use crate::memory::{Cursor, Extent, Storage};
+use crate::memory::{Cursor, Extent, Flush, Storage};
 use crate::transport::rma::RemoteMemory;
 use crate::transport::{Broken, Inline, Ordering, Release, RemoteAddress, RemoteKey, RemoteRegion, Rma};
 
@@ -22,6 +21,8 @@ struct PackedKey {
     keys: Keys,
     memory: RemoteMemory,
     takes_adds: bool,
+    /// Whether its owner flushes its GPU when asked.
+    is_flushed: bool,
 }
 
 impl VerbsPipe {
@@ -40,7 +41,7 @@ impl VerbsPipe {
 }
 
 impl Rma for VerbsPipe {
-    /// A queue pair keeps the order, and the fences make up for further rails and for GPUs.
+    /// Writes may land in any order. The fences make up for that with reads, for which the NIC waits by itself.
     fn ordering(&self) -> Ordering {
         Ordering { write_after_write: true, frame_after_write: true }
     }
@@ -53,22 +54,26 @@ impl Rma for VerbsPipe {
         let regions = MemoryRegions::of(storage)?;
         let rails = std::iter::once(&self.first).chain(self.stripes.others());
         let gpu = storage.gpu().zip(storage.facts.as_ref());
+        let first = self.first.queue.nic();
         let packed = PackedKey {
-            keys: regions.remote_keys.on(&Vec::from_iter(rails.map(|rail| rail.queue.nic()))),
+            keys: regions.remote_keys(&Vec::from_iter(rails.map(|rail| rail.queue.nic())))?,
             memory: gpu
                 .map_or(RemoteMemory::Host, |(ordinal, gpu)| RemoteMemory::Gpu(ordinal as u8, gpu.flush)),
-            // The atomics of two NICs are not atomic with each other, so all peers' adds go through this rank's first.
-            takes_adds: regions.takes_atomics && self.first.queue.nic() == 0,
+            takes_adds: self.first.has_atomics && regions.takes_adds_on(first),
+            is_flushed: regions.is_flushed_on(first),
         };
         postcard::to_allocvec(&packed).ok().map(RemoteKey)
     }
 
     fn import(&mut self, key: &RemoteKey, len: usize) -> Result<RemoteRegion, Broken> {
-        let PackedKey { keys, memory, takes_adds } =
+        let PackedKey { keys, memory, takes_adds, is_flushed } =
             postcard::from_bytes(&key.0).map_err(|_| Broken::protocol("a region's keys cannot be read"))?;
         let first = keys.first().filter(|_| keys.cover(len.max(1), 1 + self.stripes.others().len()));
         let (address, key) = first.ok_or_else(|| Broken::protocol("a region's keys do not cover it"))?;
         self.stripes.learn(key, &keys);
+        if let RemoteMemory::Gpu(_, Flush::BeforeHostWrites | Flush::Always) = memory {
+            self.first.peer_flushes_gpu &= is_flushed;
+        }
         let takes_adds = takes_adds && self.first.has_atomics;
         Ok(RemoteRegion { start: RemoteAddress { address, key, memory }, takes_adds })
     }
@@ -79,8 +84,8 @@ impl Rma for VerbsPipe {
 
     fn lend(&self, memory: &Extent) -> Option<RemoteAddress> {
         let address = memory.address();
-        let (key, run) =
-            MemoryRegions::of(memory.storage())?.remote_keys.at(self.first.queue.nic(), address)?;
+        let (piece, run) = MemoryRegions::of(memory.storage())?.at(self.first.queue.nic(), address)?;
+        let key = piece.rkey();
         (memory.len() <= run).then_some(RemoteAddress { address, key, memory: RemoteMemory::GetBuffer })
     }
 
@@ -130,7 +135,7 @@ impl Rma for VerbsPipe {
     }
 
     fn send_registered(&mut self, from: &Extent) -> usize {
-        self.send_with(|rail| rail.queue.post_from(Action::Send, from, rail.max_copy(), Release::Promptly))
+        self.send_with(|rail, send| rail.queue.post_from(send, from, rail.max_copy(), Release::Promptly))
     }
 
     fn is_ready_to_order(&mut self) -> bool {
@@ -140,6 +145,10 @@ impl Rma for VerbsPipe {
     fn fence(&mut self) {
         self.stripes.fence();
         self.first.fence();
+    }
+
+    fn expect_fence(&mut self) {
+        self.first.expects_fence = true;
     }
 
     fn fence_frames(&mut self) {
@@ -152,6 +161,10 @@ impl Rma for VerbsPipe {
 
     fn flush(&mut self) -> u64 {
         self.first.flush()
+    }
+
+    fn release_sources(&mut self) -> Option<u64> {
+        Some(self.first.release_sources())
     }
 
     fn posted(&self) -> u64 {

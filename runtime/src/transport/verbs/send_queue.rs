@@ -18,7 +18,7 @@ use crate::transport::{Inline, Release, gather, total_len};
 
 const SIGNAL_EVERY: u64 = 64;
 
-/// Slots kept for the requests that a flush or a signal adds.
+/// Slots kept for the requests that a flush or a signal adds to the one for which there was room.
 const RESERVE: u64 = 2;
 
 /// Longer payloads are not sent inline, whatever the NIC allows.
@@ -46,7 +46,11 @@ pub(super) struct SendQueue {
     posted: u64,
     last_signalled: u64,
     completed: u64,
+    /// The latest write or send whose source is not a copy.
+    last_borrower: u64,
     fence_next: bool,
+    /// Whether the next write has yet to be put behind the earlier ones.
+    owes_fence: bool,
     /// While `posted` is below this, a request has a slot, needs no flag and would overtake no batch.
     plain_until: u64,
 }
@@ -70,7 +74,9 @@ impl SendQueue {
             posted: 0,
             last_signalled: 0,
             completed: 0,
+            last_borrower: 0,
             fence_next: false,
+            owes_fence: false,
             plain_until: 0,
         }
     }
@@ -78,7 +84,7 @@ impl SendQueue {
     /// The key for `address` on this NIC, and for how many bytes it holds.
     #[inline]
     pub(super) fn local_key(&self, storage: &Storage, address: u64) -> Option<(u32, usize)> {
-        MemoryRegions::of(storage)?.local_keys.at(self.nic, address)
+        MemoryRegions::of(storage)?.at(self.nic, address).map(|(piece, run)| (piece.lkey(), run))
     }
 
     /// Whether any outstanding request reads or fills a region. All others are short.
@@ -95,7 +101,7 @@ impl SendQueue {
 
     #[inline]
     fn review_plain(&mut self) {
-        self.plain_until = match self.fence_next || self.pair.verbs.has_batch() {
+        self.plain_until = match self.fence_next || self.owes_fence || self.pair.verbs.has_batch() {
             true => 0,
             false => (self.completed + self.capacity).min(self.last_signalled + self.signal_every - 1),
         };
@@ -113,6 +119,10 @@ impl SendQueue {
         self.last_signalled
     }
 
+    pub(super) fn last_borrower(&self) -> u64 {
+        self.last_borrower
+    }
+
     pub(super) fn completed(&self) -> u64 {
         self.completed
     }
@@ -125,6 +135,16 @@ impl SendQueue {
     /// Holds the next request, and so all after it, until earlier reads have returned.
     pub(super) fn fence_next(&mut self) {
         self.fence_next = true;
+        self.plain_until = 0;
+    }
+
+    #[inline]
+    pub(super) fn owes_fence(&self) -> bool {
+        self.owes_fence
+    }
+
+    pub(super) fn set_owes_fence(&mut self, owes_fence: bool) {
+        self.owes_fence = owes_fence;
         self.plain_until = 0;
     }
 
@@ -167,7 +187,7 @@ impl SendQueue {
 
     /// Hands the NIC an inline write, unless it has to wait or join a batch.
     pub(super) fn write_at_once(&mut self, bytes: Piece<'_>, to: Remote) -> verbs::Result<Inline> {
-        if !self.fits_one_write(bytes.len()) || self.fence_next || self.pair.verbs.has_batch() {
+        if !self.fits_one_write(bytes.len()) || self.fence_next || self.owes_fence || self.pair.verbs.has_batch() {
             return Ok(Inline::Unsuited);
         }
         if !self.has_room() {
@@ -195,6 +215,7 @@ impl SendQueue {
             writes = rest;
         }
         if count > 0 {
+            self.last_borrower = self.posted;
             self.held.push_back((self.posted, Held::List { _alive: Arc::clone(list) }));
         }
         count
@@ -228,14 +249,17 @@ impl SendQueue {
         let (mut used, mut count) = (0, 0);
         while used < self.max_pieces && count < len {
             let address = memory.storage().address() + at.offset() as u64;
-            let Some((key, under_key)) = regions.local_keys.at(self.nic, address) else { return 0 };
+            let Some((piece, under_key)) = regions.at(self.nic, address) else { return 0 };
             let Ok(run) = u32::try_from(at.run().min(under_key).min(len - count)) else { return 0 };
-            pieces[used] = Local { address, len: run, key };
+            pieces[used] = Local { address, len: run, key: piece.lkey() };
             at.advance(run as usize);
             used += 1;
             count += run as usize;
         }
         self.post(action, Payload::Registered(&pieces[..used]), release);
+        if !matches!(action, Action::Read(_)) {
+            self.last_borrower = self.posted;
+        }
         self.held.push_back((self.posted, Held::Memory { _alive: memory.clone() }));
         count
     }
@@ -270,12 +294,12 @@ impl SendQueue {
         len
     }
 
-    /// Posts a short read or an add, into memory that outlives the queue pair, using the reserve if need be.
-    pub(super) fn post_fetch(&mut self, action: Action, into: Window<'_>, key: u32) {
-        let len = u32::try_from(into.len()).unwrap_or(0);
+    /// Posts a request on memory that outlives the queue pair, using the reserve if need be.
+    pub(super) fn post_own(&mut self, action: Action, memory: Window<'_>, key: u32) {
+        let len = u32::try_from(memory.len()).unwrap_or(0);
         self.post(
             action,
-            Payload::Registered(&[Local { address: into.address(), len, key }]),
+            Payload::Registered(&[Local { address: memory.address(), len, key }]),
             Release::Promptly,
         );
     }

@@ -1,4 +1,4 @@
-//! Spreads long transfers over a link's rails, and keeps the order that a single queue pair would.
+//! Spreads long transfers over a link's rails and lanes, and keeps the order that a single queue pair would.
 //!
 //! Frames, short transfers and the end of every long one take the first rail. Rails are not ordered with
 //! each other, so:
@@ -18,7 +18,10 @@ use crate::memory::Extent;
 use crate::transport::{Release, RemoteAddress};
 
 /// So many bytes stay on the first rail. At 200 Gb/s they take 5 µs, and waiting for another rail about 3.
-pub(crate) const UNSTRIPED: usize = 128 << 10;
+const UNSTRIPED: usize = 128 << 10;
+
+/// The same where all queue pairs are on one port, and gain only if the fabric has no path as fast as that port.
+const UNSTRIPED_ON_ONE_PORT: usize = 1 << 20;
 
 // A read into a staging slot must not be striped, since only the first rail's request numbers say when it is done.
 const _: () = assert!(LONGEST_READ <= UNSTRIPED);
@@ -42,6 +45,7 @@ pub(super) struct Stripes {
     fence_flush: u64,
     /// The peer's regions that have several keys, by the first, each with how often it is attached.
     regions: BTreeMap<u32, (Keys, usize)>,
+    unstriped: usize,
     /// Up to this length, the first rail and a region's first key are all that a transfer needs.
     plain: usize,
 }
@@ -54,8 +58,13 @@ fn next_rail(given: &[u64], is_far: impl Fn(usize) -> bool) -> (usize, usize) {
 }
 
 impl Stripes {
-    pub(super) fn new(others: Vec<Rail>) -> Self {
+    pub(super) fn new(first: &Rail, others: Vec<Rail>) -> Self {
         let mut stripes = Self {
+            unstriped: match others.iter().all(|rail| rail.queue.nic() == first.queue.nic()) {
+                _ if others.is_empty() => usize::MAX,
+                true => UNSTRIPED_ON_ONE_PORT,
+                false => UNSTRIPED,
+            },
             given: vec![0; 1 + others.len()],
             others,
             state: Others::Idle,
@@ -73,11 +82,7 @@ impl Stripes {
     }
 
     fn review_plain(&mut self) {
-        self.plain = match self.regions.values().any(|(keys, _)| keys.is_split()) {
-            true => 0,
-            false if self.others.is_empty() => usize::MAX,
-            false => UNSTRIPED,
-        };
+        self.plain = if self.regions.values().any(|(keys, _)| keys.is_split()) { 0 } else { self.unstriped };
     }
 
     pub(super) fn learn(&mut self, first_key: u32, keys: &Keys) {
@@ -107,7 +112,7 @@ impl Stripes {
     }
 
     fn is_striped(&self, len: usize) -> bool {
-        len > UNSTRIPED && !self.others.is_empty()
+        len > self.unstriped
     }
 
     pub(super) fn write(

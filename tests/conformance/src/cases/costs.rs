@@ -29,7 +29,7 @@ fn counted_rdma(path: &Path) -> bool {
 }
 
 fn gpu_needs_flush(path: &Path) -> bool {
-    path.is_one_of(&["lab_gpu_flushed", "lab_gpu_two_rails", "nic_gpu_c2c"])
+    path.is_one_of(&["lab_gpu_flushed", "lab_gpu_two_rails", "nic_gpu_c2c", "nic_gpu_reordering"])
 }
 
 /// How much each counter grows during `work`.
@@ -63,9 +63,7 @@ fn a_small_put_with_signal_rings_one_doorbell(rank: &Rank) -> Outcome {
             rank.announce(&event);
         }
     }
-    // A GPU that needs a flush gets it by a read between the data and the signal.
-    let reads = u64::from(gpu_needs_flush(rank.path));
-    assert!(rank.me != 0 || rounds.iter().min() == Some(&[1, 1, reads, 1]), "{rounds:?}");
+    assert!(rank.me != 0 || rounds.iter().min() == Some(&[1, 1, 0, 1]), "{rounds:?}");
     Ok(rank.job().barrier()?)
 }
 

@@ -19,12 +19,14 @@ mod forks;
 mod gpu;
 mod gpu_hosts;
 mod insight;
+mod nics;
 mod ordering;
 mod own_workers;
 mod progress;
 mod rails;
 mod random;
 mod read_only;
+mod reordering;
 mod retirement;
 mod scale;
 mod streams;
@@ -53,6 +55,8 @@ pub static CASES: &[&[Case]] = &[
     faults::CASES,
     fabrics::CASES,
     rails::CASES,
+    nics::CASES,
+    reordering::CASES,
     scale::CASES,
     confinement::CASES,
     forks::CASES,

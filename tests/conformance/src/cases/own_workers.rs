@@ -77,7 +77,9 @@ fn each_worker_connects_once_and_on_its_own(rank: &Rank) -> Outcome {
                 let (before, sent_before) = (held(), sent());
                 queue.atomic(handles[1].at(0), Atomic::Add(1_u64))?;
                 queue.flush()?;
-                assert_eq!(held(), (before.0 + new_links, before.1 + u64::from(has_nic) * new_links as u64));
+                // A link on one RoCE port has two queue pairs.
+                let new_pairs = if has_nic { 2 * new_links as u64 } else { 0 };
+                assert_eq!(held(), (before.0 + new_links, before.1 + new_pairs));
                 assert_eq!(sent(), sent_before + 1);
             }
         }

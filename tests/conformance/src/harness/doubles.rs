@@ -64,6 +64,9 @@ pub(super) fn place_on_node(command: &mut Command, board: &Board, node: usize) {
     let fabric = BuildHasherDefault::<DefaultHasher>::new().hash_one(board.folder());
     command.env("SOFT_NIC_FABRIC", format!("{fabric:x}"));
     command.env("SOFT_NIC_NODE", node.to_string()).env("SOFT_NIC_DEVICES", "2");
+    if is_set("TEST_REORDER") {
+        command.env("SOFT_NIC_REORDER", "1");
+    }
     // The nodes are one host, so this is what keeps shared memory from joining them.
     if node > 0 {
         command.env("PERSICA_TRANSPORT", "verbs,tcp");
@@ -128,4 +131,32 @@ pub(super) fn cut_software_nic(rail: usize, is_cut: bool) {
     // SAFETY: as declared in `soft_nic.h`.
     let set = unsafe { function::<extern "C" fn(c_uint, c_int)>(SOFTWARE_NIC, c"soft_nic_cut") };
     set(rail as c_uint, is_cut.into());
+}
+
+/// Takes this process's port of the software NIC down, or brings it back.
+pub fn unplug_port(rail: usize, is_unplugged: bool) {
+    // SAFETY: as declared in `soft_nic.h`.
+    let set = unsafe { function::<extern "C" fn(c_uint, c_int)>(SOFTWARE_NIC, c"soft_nic_unplug") };
+    set(rail as c_uint, is_unplugged.into());
+}
+
+/// Moves that port's best GID so many places down its table.
+pub fn move_gid(rail: usize, places: usize) {
+    // SAFETY: as declared in `soft_nic.h`.
+    let set = unsafe { function::<extern "C" fn(c_uint, c_uint)>(SOFTWARE_NIC, c"soft_nic_move_gid") };
+    set(rail as c_uint, places as c_uint);
+}
+
+/// Members of `ibv_event_type`.
+#[derive(Clone, Copy)]
+pub enum Event {
+    CompletionQueueError = 0,
+    DeviceFatal = 8,
+    SharedQueueError = 14,
+}
+
+pub fn raise_event(rail: usize, event: Event) {
+    // SAFETY: as declared in `soft_nic.h`.
+    let raise = unsafe { function::<extern "C" fn(c_uint, c_int)>(SOFTWARE_NIC, c"soft_nic_raise") };
+    raise(rail as c_uint, event as c_int);
 }

@@ -63,7 +63,8 @@ struct work {
     /* When it came, and when it is next tried. */
     uint64_t posted, due;
     unsigned timeouts, refusals;
-    bool has_lingered, is_done;
+    /* It has arrived once it has taken effect, and is done once the requester knows. */
+    bool has_lingered, has_arrived, is_done;
     enum ibv_wc_status status;
     /* Allocated without its unused end. */
     struct work_request request;
@@ -76,6 +77,7 @@ struct queue_pair {
     struct receive_queue own_receives, *receives;
     uint64_t failure_flag;
     uint32_t domain;
+    uint16_t pkey;
     bool signal_all, owes_last_receive_event;
     struct work *first, *last;
     /* In the list of those that have something to do. */
@@ -135,6 +137,16 @@ int read_region(const struct region *region, uint64_t iova, void *bytes, size_t 
 int gather(const struct client *owner, uint32_t domain, const struct ibv_sge *pieces, uint32_t count, char *bytes);
 int scatter(const struct client *owner, uint32_t domain, const struct ibv_sge *pieces, uint32_t count,
             const char *bytes, size_t length);
+
+/* late_writes.c */
+/* Lands a plain write now or later. */
+int route_write(struct queue_pair *responder, const struct region *region, uint64_t iova, const void *bytes,
+                size_t length);
+bool has_late_writes(const struct queue_pair *responder);
+/* Those of a queue pair, or into a region. */
+void land_late_writes(const struct object *object);
+/* Says when the next is due. */
+uint64_t land_due_late_writes(void);
 
 /* held_writes.c */
 int write_region(const struct region *region, uint64_t iova, const void *bytes, size_t length);

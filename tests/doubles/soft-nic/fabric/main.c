@@ -145,8 +145,9 @@ int main(void)
     watch(LISTENER_FD, NULL);
     ends_at = now() + FIRST_CLIENT_SECONDS * 1000ull * MILLISECOND;
     while (now() < ends_at) {
-        uint64_t next_work = run_queue_pairs(), next_release = release_due_writes();
-        serve_sockets(MIN(MIN(next_work, next_release), ends_at));
+        uint64_t next_work = run_queue_pairs(), next_landing = land_due_late_writes();
+        uint64_t next_release = release_due_writes();
+        serve_sockets(MIN(MIN(next_work, next_landing), MIN(next_release, ends_at)));
     }
     return 0;
 }

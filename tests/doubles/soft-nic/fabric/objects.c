@@ -28,6 +28,7 @@ static void *create(struct client *owner, enum object_kind kind, size_t size, st
 
 static void destroy(struct object *object)
 {
+    land_late_writes(object);
     if (object->kind == REGION)
         release_writes((struct region *)object);
     else if (object->kind == CHANNEL)
@@ -63,6 +64,33 @@ static void create_queue_pair(struct client *client, const struct command *comma
     qp->failure_flag = command->qp.failure_flag;
     qp->domain = command->qp.domain;
     qp->signal_all = command->qp.signal_all;
+}
+
+static void raise_on_request(struct client *client, enum ibv_event_type type)
+{
+    if (type != IBV_EVENT_CQ_ERR && type != IBV_EVENT_SRQ_ERR)
+        return raise_event(&(struct object){.owner = client}, type);
+    for (uint32_t handle = FIRST_HANDLE; handle < next_handle; handle++) {
+        const struct object *queue = find(type == IBV_EVENT_CQ_ERR ? COMPLETION_QUEUE : SHARED_QUEUE, handle);
+        if (queue && queue->owner == client)
+            raise_event(queue, type);
+    }
+}
+
+/* Gives the number of the client's connected queue pairs. */
+static uint32_t fail_queue_pair(const struct client *client, uint32_t nth)
+{
+    uint32_t connected = 0;
+    for (uint32_t handle = FIRST_HANDLE; handle < next_handle; handle++) {
+        struct queue_pair *qp = find(QUEUE_PAIR, handle);
+        if (!qp || qp->object.owner != client || qp->attr.qp_state != IBV_QPS_RTS || qp->attr.dest_qp_num == handle)
+            continue;
+        if (connected++ == nth) {
+            enter_error_state(qp);
+            raise_event(&qp->object, IBV_EVENT_QP_FATAL);
+        }
+    }
+    return connected;
 }
 
 /* The library names only objects that it has made and not yet destroyed. */
@@ -110,12 +138,20 @@ struct reply obey(struct client *client, const struct command *command, size_t s
         break;
     case MODIFY_QP:
         reply.error = modify(qp, &command->modify.attr, command->modify.mask, command->modify.receives_posted);
+        if (!reply.error && (command->modify.mask & IBV_QP_PKEY_INDEX))
+            qp->pkey = command->modify.pkey;
         break;
     case QUERY_QP:
         reply.attr = qp->attr;
         break;
     case DESTROY:
         destroy(objects[command->handle]);
+        break;
+    case RAISE:
+        raise_on_request(client, command->event_type);
+        break;
+    case FAIL_QP:
+        reply.handle = fail_queue_pair(client, command->nth);
         break;
     case POST_SEND:
         post(qp, &command->work, size - offsetof(struct command, work));

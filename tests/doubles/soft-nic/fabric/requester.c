@@ -2,7 +2,7 @@
 #include "fabric.h"
 
 enum { REQUESTS_A_TURN = 64, RNR_FOR_EVER = 7 };
-/* How long a read that would release held writes waits for later requests, which may then overtake it. */
+/* How long a read that would release held or late writes waits for later requests, which may then overtake it. */
 enum { LINGER = 300 * MICROSECOND };
 
 static struct queue_pair *busy;
@@ -139,8 +139,9 @@ static void attempt(struct queue_pair *qp, struct work *work)
         return finish(work, IBV_WC_RETRY_EXC_ERR);
 
     struct queue_pair *responder = responder_of(qp);
-    outcome result = responder ? carry_out(qp, responder, work) : NO_ANSWER;
-    if (result == NO_ANSWER) {
+    outcome result = !responder ? NO_ANSWER : work->has_arrived ? IBV_WC_SUCCESS : carry_out(qp, responder, work);
+    work->has_arrived |= result == IBV_WC_SUCCESS;
+    if (result == NO_ANSWER || (work->has_arrived && responder != qp && qp->object.owner->impairment.loses_answers)) {
         work->timeouts++;
         work->due = attr->timeout ? now() + (4096ull << attr->timeout) : NEVER;
     } else if (result != NOT_READY) {
@@ -159,7 +160,7 @@ static bool would_release_writes(const struct queue_pair *qp, const struct work_
         return false;
     const struct region *region =
         authorise(responder->object.owner, responder->domain, remote_piece(request), IBV_ACCESS_REMOTE_READ);
-    return region && holds_writes(region);
+    return has_late_writes(responder) || (region && holds_writes(region));
 }
 
 /* A write, send or atomic need not wait for an earlier read unless it is fenced. */
@@ -171,6 +172,21 @@ static void overtake(struct queue_pair *qp, const struct work *read)
         if (!work->is_done)
             attempt(qp, work);
         if (!work->is_done || work->status)
+            return;
+    }
+}
+
+/* A requester does not wait for one answer before it sends the next request, unless that is fenced. */
+static void send_ahead(struct queue_pair *qp, const struct work *unanswered)
+{
+    for (struct work *work = unanswered->next; work; work = work->next) {
+        if (!work->has_arrived && !work->is_done && !(work->request.flags & IBV_SEND_FENCE) && work->due <= now()) {
+            attempt(qp, work);
+            /* Only the oldest request's timer runs. */
+            work->timeouts = 0;
+            work->due = work->has_arrived ? 0 : work->due;
+        }
+        if (!work->has_arrived)
             return;
     }
 }
@@ -197,6 +213,8 @@ static uint64_t take_turn(struct queue_pair *qp)
             return 0;
         if (!work->is_done && work->due <= now())
             advance(qp, work);
+        if (!work->is_done && work->has_arrived)
+            send_ahead(qp, work);
         if (!work->is_done)
             return work->due;
         /* In this order, so that whoever sees the completion finds the queue pair failed. */

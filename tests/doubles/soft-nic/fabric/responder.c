@@ -3,7 +3,7 @@
 
 #include <unistd.h>
 
-enum { PSN_MASK = 0xffffff };
+enum { PSN_MASK = 0xffffff, FULL_MEMBER = 0x8000 };
 
 /* One atomic in so many sleeps between its load and its store, so that others run even on a single core. */
 enum { SLOW_ATOMIC = 16 };
@@ -15,16 +15,31 @@ static bool is_addressed_to(const struct queue_pair *from, const struct queue_pa
     return from->attr.dest_qp_num == to->object.handle && gid[14] == address.device && gid[15] == address.host;
 }
 
+static bool is_wired(const struct queue_pair *qp, const struct queue_pair *peer)
+{
+    const struct client *here = qp->object.owner, *there = peer->object.owner;
+    if (here->impairment.is_down || there->impairment.is_down)
+        return false;
+    bool is_routed = here->settings.is_routed && there->settings.is_routed;
+    return qp == peer || ((is_routed || here->settings.address.device == there->settings.address.device) &&
+                          !here->impairment.is_cut && !there->impairment.is_cut);
+}
+
+/* Two limited members cannot talk. */
+static bool share_partition(uint16_t one, uint16_t other)
+{
+    return !((one ^ other) & ~FULL_MEMBER) && ((one | other) & FULL_MEMBER);
+}
+
 struct queue_pair *responder_of(const struct queue_pair *qp)
 {
     struct queue_pair *peer = find(QUEUE_PAIR, qp->attr.dest_qp_num);
     if (!peer || peer->attr.qp_state < IBV_QPS_RTR || peer->attr.qp_state == IBV_QPS_ERR)
         return NULL;
-    const struct client *here = qp->object.owner, *there = peer->object.owner;
-    bool is_wired = here->settings.address.device == there->settings.address.device && !here->impairment.is_cut &&
-                    !there->impairment.is_cut;
+    if (!is_wired(qp, peer) || !share_partition(qp->pkey, peer->pkey))
+        return NULL;
     bool is_in_sequence = !((qp->attr.sq_psn ^ peer->attr.rq_psn) & PSN_MASK);
-    return is_wired && is_in_sequence && is_addressed_to(qp, peer) && is_addressed_to(peer, qp) ? peer : NULL;
+    return is_in_sequence && is_addressed_to(qp, peer) && is_addressed_to(peer, qp) ? peer : NULL;
 }
 
 static outcome reject(struct queue_pair *responder, enum ibv_wc_status status)
@@ -39,6 +54,12 @@ static bool fits_packets(const struct queue_pair *responder, const struct queue_
 {
     enum ibv_mtu ours = responder->attr.path_mtu, theirs = requester->attr.path_mtu;
     return ours == theirs || length <= 128u << MIN(ours, theirs);
+}
+
+static bool passes_switch(const struct queue_pair *responder, const struct queue_pair *requester, uint32_t length)
+{
+    uint32_t most = MIN(responder->object.owner->settings.switch_mtu, requester->object.owner->settings.switch_mtu);
+    return responder == requester || MIN(length, 128u << requester->attr.path_mtu) <= most;
 }
 
 /* Every read or atomic that the requester may have in flight is taken to be so. */
@@ -104,6 +125,8 @@ static outcome access_memory(struct queue_pair *responder, const struct work *wo
         error = apply_atomic(region, work, bytes);
     else if (request->opcode == IBV_WR_RDMA_READ)
         error = read_region(region, request->remote_address, bytes, request->length);
+    else if (request->opcode == IBV_WR_RDMA_WRITE)
+        error = route_write(responder, region, request->remote_address, bytes, request->length);
     else
         error = write_region(region, request->remote_address, bytes, request->length);
     return !error ? IBV_WC_SUCCESS : error == ESRCH ? NO_ANSWER : reject(responder, IBV_WC_REM_OP_ERR);
@@ -155,6 +178,10 @@ static outcome consume_receive(struct queue_pair *responder, const struct work *
 outcome respond(struct queue_pair *responder, const struct queue_pair *requester, const struct work *work, char *bytes)
 {
     const struct work_request *request = &work->request;
+    if (!passes_switch(responder, requester, request->length))
+        return NO_ANSWER;
+    if (request->opcode != IBV_WR_RDMA_WRITE)
+        land_late_writes(&responder->object);
     if (!fits_packets(responder, requester, request->length) ||
         (fetches(request->opcode) && !has_room_for_reads(responder, requester)))
         return reject(responder, IBV_WC_REM_INV_REQ_ERR);

@@ -35,7 +35,7 @@ static bool is_allowed(enum ibv_qp_state from, enum ibv_qp_state to, int mask)
 
 static bool is_in_range(const struct ibv_qp_attr *attr)
 {
-    return attr->port_num <= 1 && !attr->pkey_index && attr->timeout <= 31 && attr->min_rnr_timer <= 31 &&
+    return attr->port_num <= 1 && attr->timeout <= 31 && attr->min_rnr_timer <= 31 &&
            attr->retry_cnt <= 7 && attr->rnr_retry <= 7;
 }
 

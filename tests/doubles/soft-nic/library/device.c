@@ -7,15 +7,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { LINK_LOCAL_GID, IPV4_GID, GID_TABLE = 8 };
+enum { LINK_LOCAL_GID, IPV4_GID, GID_TABLE = 8, MOST_PKEYS = 8, COMPLETION_VECTORS = 16 };
 
 static struct ibv_device devices[MOST_DEVICES];
 static unsigned device_count, node;
-
-/* Guards the next two. */
-static pthread_mutex_t contexts_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct soft_context *contexts;
-static struct impairment impairments[MOST_DEVICES];
+static uint16_t pkeys[MOST_PKEYS];
+static unsigned pkey_count;
 
 void load_real_verbs(void)
 {
@@ -23,8 +20,32 @@ void load_real_verbs(void)
     REAL_FUNCTIONS(USE_SOFT)
 }
 
+/* Reads up to `room` numbers with commas between them, and says how many there are. */
+static unsigned list_setting(const char *name, uint16_t *numbers, unsigned room)
+{
+    const char *whole = getenv(name) ?: "";
+    unsigned count = 0;
+    for (char *text = (char *)whole, *end; *text; text = end + (*end == ',')) {
+        unsigned long number = strtoul(text, &end, 0);
+        if (end == text || number > UINT16_MAX || count == room)
+            die("%s is '%s', but takes up to %u numbers with commas between them", name, whole, room);
+        numbers[count++] = number;
+    }
+    return count;
+}
+
+uint16_t pkey_at(unsigned index)
+{
+    return index < pkey_count ? pkeys[index] : 0;
+}
+
 static void make_devices(void)
 {
+    uint16_t cut[MOST_DEVICES];
+    for (unsigned count = list_setting("SOFT_NIC_CUT", cut, MOST_DEVICES); count--;)
+        soft_nic_cut(cut[count], true);
+    if (!(pkey_count = list_setting("SOFT_NIC_PKEYS", pkeys, MOST_PKEYS)))
+        pkeys[pkey_count++] = 0xffff;
     node = number_setting("SOFT_NIC_NODE", 0, MOST_NODES - 1);
     device_count = number_setting("SOFT_NIC_DEVICES", 1, MOST_DEVICES);
     for (unsigned i = 0; i < device_count; i++) {
@@ -66,45 +87,18 @@ static enum gpu_writes gpu_writes_setting(void)
     die("SOFT_NIC_GPU_WRITES is '%s', but takes prompt, held or unordered", name);
 }
 
-/* Call it with the lock held. */
-static void send_impairment(unsigned device)
-{
-    for (struct soft_context *context = contexts; context; context = context->next)
-        if (context->device == device)
-            call(&context->public, (struct command){.kind = IMPAIR, .impair = impairments[device]});
-}
-
-static struct impairment *lock_impairment(unsigned device)
-{
-    if (device >= MOST_DEVICES)
-        die("there is no device soft%u", device);
-    pthread_mutex_lock(&contexts_lock);
-    return &impairments[device];
-}
-
-void soft_nic_delay(unsigned device, uint32_t microseconds)
-{
-    lock_impairment(device)->delay_us = microseconds;
-    send_impairment(device);
-    pthread_mutex_unlock(&contexts_lock);
-}
-
-void soft_nic_cut(unsigned device, int is_cut)
-{
-    lock_impairment(device)->is_cut = is_cut;
-    send_impairment(device);
-    pthread_mutex_unlock(&contexts_lock);
-}
-
 struct ibv_context *soft_ibv_open_device(struct ibv_device *device)
 {
     struct opening opening = {.address = address_of(device),
                               .gpu_writes = gpu_writes_setting(),
                               .hold_ms = number_setting("SOFT_NIC_HOLD_MS", 5, UINT32_MAX),
-                              .holds_responses = number_setting("SOFT_NIC_HOLD_RESPONSES", 0, 1)};
+                              .holds_responses = number_setting("SOFT_NIC_HOLD_RESPONSES", 0, 1),
+                              .switch_mtu = number_setting("SOFT_NIC_SWITCH_MTU", 4096, 4096),
+                              .reorders = number_setting("SOFT_NIC_REORDER", 0, 1),
+                              .is_routed = number_setting("SOFT_NIC_ROUTED", 0, 1)};
     struct soft_context *context = allocate(1, sizeof *context);
     *context = (struct soft_context){
-        .public = {.device = device, .num_comp_vectors = 1},
+        .public = {.device = device, .num_comp_vectors = COMPLETION_VECTORS},
         .device = opening.address.device,
         .call_lock = PTHREAD_MUTEX_INITIALIZER,
         .sources_lock = PTHREAD_MUTEX_INITIALIZER,
@@ -117,22 +111,13 @@ struct ibv_context *soft_ibv_open_device(struct ibv_device *device)
         free(context);
         return fail_with(error);
     }
-    pthread_mutex_lock(&contexts_lock);
-    context->next = contexts;
-    contexts = context;
-    send_impairment(context->device);
-    pthread_mutex_unlock(&contexts_lock);
+    add_context(context);
     return &context->public;
 }
 
 int soft_ibv_close_device(struct ibv_context *public)
 {
-    pthread_mutex_lock(&contexts_lock);
-    struct soft_context **link = &contexts;
-    while (&(*link)->public != public)
-        link = &(*link)->next;
-    *link = (*link)->next;
-    pthread_mutex_unlock(&contexts_lock);
+    remove_context((struct soft_context *)public);
     close(public->cmd_fd);
     close(public->async_fd);
     free(public);
@@ -141,27 +126,28 @@ int soft_ibv_close_device(struct ibv_context *public)
 
 int soft_ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
-    enum { PLENTY = 1 << 22 };
+    enum { PLENTY = 1 << 22, NO_VENDOR = 0x020000 };
     __be64 guid = soft_ibv_get_device_guid(context->device);
     *attr = (struct ibv_device_attr){
         .node_guid = guid, .sys_image_guid = guid, .max_mr_size = UINT64_MAX, .page_size_cap = getpagesize(),
         .max_qp = PLENTY, .max_cq = PLENTY, .max_cqe = PLENTY, .max_mr = PLENTY, .max_pd = PLENTY, .max_srq = PLENTY,
         .max_qp_wr = MAX_QP_WR, .max_srq_wr = MAX_QP_WR, .max_sge = MOST_PIECES, .max_srq_sge = MOST_PIECES,
-        .atomic_cap = IBV_ATOMIC_HCA, .max_pkeys = 1, .phys_port_cnt = 1};
+        .vendor_id = NO_VENDOR, .atomic_cap = IBV_ATOMIC_HCA, .max_pkeys = MOST_PKEYS, .phys_port_cnt = 1};
     return 0;
 }
 
 int soft_ibv_query_port(struct ibv_context *context, uint8_t port, struct _compat_ibv_port_attr *legacy)
 {
     enum { WIDTH_4X = 2, SPEED_25_GBPS = 32, LINK_UP = 5 };
-    (void)context;
     if (port != 1)
         return EINVAL;
     struct ibv_port_attr attr = {
         .state = IBV_PORT_ACTIVE, .max_mtu = IBV_MTU_4096, .active_mtu = IBV_MTU_4096, .gid_tbl_len = GID_TABLE,
-        .port_cap_flags = IBV_PORT_IP_BASED_GIDS, .max_msg_sz = MAX_MESSAGE, .pkey_tbl_len = 1,
+        .port_cap_flags = IBV_PORT_IP_BASED_GIDS, .max_msg_sz = MAX_MESSAGE, .pkey_tbl_len = pkey_count,
         .active_width = WIDTH_4X, .active_speed = SPEED_25_GBPS, .phys_state = LINK_UP,
         .link_layer = IBV_LINK_LAYER_ETHERNET, .flags = IBV_QPF_GRH_REQUIRED};
+    if (impairment_of(address_of(context->device).device).is_down)
+        attr.state = IBV_PORT_DOWN;
     memcpy(legacy, &attr, LEGACY_PORT_SIZE);
     return 0;
 }
@@ -173,10 +159,11 @@ int soft__ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t 
                                              [IPV4_GID] = {.raw = {[10] = 0xff, 0xff, 10, 0}}};
     if (port != 1 || index >= GID_TABLE || flags || size < sizeof *entry)
         return EINVAL;
-    if (index > IPV4_GID)
+    uint32_t ipv4_index = IPV4_GID + impairment_of(address_of(context->device).device).gid_shift;
+    if (index != LINK_LOCAL_GID && index != ipv4_index)
         return ENODATA;
     *entry = (struct ibv_gid_entry){
-        .gid = prefixes[index], .gid_index = index, .port_num = port, .gid_type = IBV_GID_TYPE_ROCE_V2};
+        .gid = prefixes[MIN(index, IPV4_GID)], .gid_index = index, .port_num = port, .gid_type = IBV_GID_TYPE_ROCE_V2};
     entry->gid.raw[14] = address_of(context->device).device;
     entry->gid.raw[15] = address_of(context->device).host;
     return 0;
@@ -185,9 +172,9 @@ int soft__ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t 
 int soft_ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *pkey)
 {
     (void)context;
-    *pkey = 0xffff;
+    *pkey = htobe16(pkey_at(index));
     errno = EINVAL;
-    return port == 1 && index == 0 ? 0 : -1;
+    return port == 1 && (unsigned)index < pkey_count ? 0 : -1;
 }
 
 struct ibv_pd *soft_ibv_alloc_pd(struct ibv_context *context)

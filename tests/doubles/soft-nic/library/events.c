@@ -26,7 +26,7 @@ void destroy_source(struct ibv_context *public, struct event_source *source)
         usleep(100);
 }
 
-/* The queue that the next event names, or NULL with errno set. */
+/* The queue or the context that the next event names, or NULL with errno set. */
 static void *next_event(struct ibv_context *public, int pipe, struct event *event)
 {
     struct soft_context *context = (struct soft_context *)public;
@@ -36,6 +36,8 @@ static void *next_event(struct ibv_context *public, int pipe, struct event *even
             return NULL;
         if (!size)
             die("the software NIC's fabric has ended");
+        if (!event->handle)
+            return context;
         pthread_mutex_lock(&context->sources_lock);
         struct event_source *source = context->sources;
         while (source && source->handle != event->handle)
@@ -69,17 +71,21 @@ int soft_ibv_get_async_event(struct ibv_context *context, struct ibv_async_event
     if (!queue)
         return -1;
     result->event_type = event.type;
-    if (event.type == IBV_EVENT_SRQ_LIMIT_REACHED)
-        result->element.srq = queue;
-    else
-        result->element.qp = queue;
+    switch (subject_of(result)) {
+    case OF_CQ: result->element.cq = queue; break;
+    case OF_QP: result->element.qp = queue; break;
+    case OF_SRQ: result->element.srq = queue; break;
+    case OF_DEVICE: result->element.port_num = 1; break;
+    }
     return 0;
 }
 
 void soft_ibv_ack_async_event(struct ibv_async_event *event)
 {
-    if (event->event_type == IBV_EVENT_SRQ_LIMIT_REACHED)
-        ((struct soft_srq *)event->element.srq)->source.unacknowledged--;
-    else
-        ((struct soft_qp *)event->element.qp)->source.unacknowledged--;
+    switch (subject_of(event)) {
+    case OF_CQ: ((struct soft_cq *)event->element.cq)->source.unacknowledged--; break;
+    case OF_QP: ((struct soft_qp *)event->element.qp)->source.unacknowledged--; break;
+    case OF_SRQ: ((struct soft_srq *)event->element.srq)->source.unacknowledged--; break;
+    case OF_DEVICE: break;
+    }
 }

@@ -40,6 +40,15 @@ struct reply call_with_pipe(struct ibv_context *context, struct command command,
 void destroy(struct ibv_context *context, uint32_t handle);
 void *fail_with(int error);
 
+/* device.c */
+/* 0 if the table has no such entry. */
+uint16_t pkey_at(unsigned index);
+
+/* faults.c */
+void add_context(struct soft_context *context);
+void remove_context(struct soft_context *context);
+struct impairment impairment_of(unsigned device);
+
 /* events.c */
 void add_source(struct ibv_context *context, struct event_source *source, uint32_t handle, void *queue);
 /* Destroys the queue in the fabric, and waits until its events are acknowledged. */

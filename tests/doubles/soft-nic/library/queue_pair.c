@@ -77,7 +77,10 @@ int soft_ibv_modify_qp(struct ibv_qp *public, struct ibv_qp_attr *attr, int mask
     if ((mask & IBV_QP_AV) &&
         soft__ibv_query_gid_ex(public->context, path->port_num, path->grh.sgid_index, &source, 0, sizeof source))
         return EINVAL;
-    struct command command = {.kind = MODIFY_QP, .handle = public->handle, .modify = {*attr, mask, 0}};
+    uint16_t pkey = pkey_at(attr->pkey_index);
+    if ((mask & IBV_QP_PKEY_INDEX) && !pkey)
+        return EINVAL;
+    struct command command = {.kind = MODIFY_QP, .handle = public->handle, .modify = {*attr, mask, 0, pkey}};
     if ((mask & IBV_QP_STATE) && attr->qp_state == IBV_QPS_RESET)
         command.modify.receives_posted = qp->receives.posted;
     return call(public->context, command).error;

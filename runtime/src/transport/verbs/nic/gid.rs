@@ -20,7 +20,11 @@ enum Class {
 pub(super) struct Named {
     class: Class,
     pub(super) raw: [u8; 16],
+    pub(super) index: u8,
 }
+
+/// Where an InfiniBand GID holds its port's floating LID, which routers forward between subnets.
+const FLOATING_LID: std::ops::Range<usize> = 4..6;
 
 impl From<&Gid> for Named {
     fn from(gid: &Gid) -> Self {
@@ -32,29 +36,49 @@ impl From<&Gid> for Named {
             GidKind::RoceV2 if address.is_unicast_link_local() => Class::V2LinkLocal,
             GidKind::RoceV2 => Class::V2Ipv6,
         };
-        Self { class, raw: gid.raw }
+        Self { class, raw: gid.raw, index: gid.index }
     }
 }
 
 impl Named {
-    /// The smaller, the likelier it is that the two are on one fabric. The bits that name a host do not count.
+    /// The bits that name its subnet.
+    pub(super) fn network(&self) -> u128 {
+        let mut raw = self.raw;
+        raw[if self.class == Class::V2Ipv4 { 15 } else { 8 }..].fill(0);
+        if self.class == Class::InfiniBand {
+            raw[FLOATING_LID].fill(0);
+        }
+        u128::from_be_bytes(raw)
+    }
+
+    pub(super) fn floating_lid(&self) -> Option<u16> {
+        let lid = u16::from_be_bytes(self.raw[FLOATING_LID].try_into().ok()?);
+        (self.class == Class::InfiniBand && lid != 0).then_some(lid)
+    }
+
+    /// The smaller, the likelier it is that the two are on one fabric.
     pub(super) fn remoteness(&self, other: &Self) -> impl Ord + use<> {
-        let subnet_bits = if self.class == Class::V2Ipv4 { 96 + 24 } else { 64 };
-        let difference = u128::from_be_bytes(self.raw) ^ u128::from_be_bytes(other.raw);
-        (self.class, Reverse(difference.leading_zeros().min(subnet_bits)))
+        (self.class, Reverse((self.network() ^ other.network()).leading_zeros()))
     }
 }
 
-pub(super) fn sort_best_first(gids: &mut [Gid]) {
-    gids.sort_by_key(|gid| (Named::from(gid).class, gid.index));
+pub(super) fn best_first(gids: &[Gid]) -> Vec<Named> {
+    let mut named = Vec::from_iter(gids.iter().map(Named::from));
+    named.sort_by_key(|gid| (gid.class, gid.index));
+    named
 }
 
-/// The positions of the best two that can talk: within a class, those most likely on one subnet.
+/// The positions of the best two that can talk: within a class, those most likely on one subnet. Between InfiniBand
+/// subnets, they are those that a router can reach.
 pub(super) fn pair(mine: &[Named], theirs: &[Named], leads: bool) -> Option<(usize, usize)> {
     let pairs = (0..mine.len()).flat_map(|m| (0..theirs.len()).map(move |t| (m, t)));
     pairs.filter(|&(m, t)| mine[m].class == theirs[t].class).min_by_key(|&(m, t)| {
-        let difference = u128::from_be_bytes(mine[m].raw) ^ u128::from_be_bytes(theirs[t].raw);
-        (mine[m].class, Reverse(difference.leading_zeros()), if leads { (m, t) } else { (t, m) })
+        let (one, other) = (mine[m], theirs[t]);
+        let is_routed = one.network() != other.network();
+        let is_routable = one.floating_lid().and(other.floating_lid()).is_some();
+        let common_bits = (u128::from_be_bytes(one.raw) ^ u128::from_be_bytes(other.raw)).leading_zeros();
+        let order = if leads { (m, t) } else { (t, m) };
+        (one.class, is_routed, is_routed != is_routable, Reverse(common_bits), order)
     })
 }
 
