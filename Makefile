@@ -18,6 +18,7 @@ INSTALLED_PACKAGES := $(CORE_PACKAGES) -p persica-workloads
 
 include tests/doubles/cuda/rules.mk
 include tests/doubles/cuda/stub/rules.mk
+include tests/doubles/libfabric/rules.mk
 include tests/doubles/nic/rules.mk
 include bench/rules.mk
 
@@ -33,7 +34,7 @@ demo: build
 # The simulated CUDA driver and the strict NIC, for tests/with-simulated-gpu.
 doubles:
 	@scripts/install-packages doubles
-	@$(MAKE) --no-print-directory -j "$$(nproc)" cuda-double target/doubles/libstrict-nic.so
+	@$(MAKE) --no-print-directory -j "$$(nproc)" cuda-double target/doubles/libstrict-nic.so $(UNORDERED_LIBFABRIC)
 
 # After a change to a kernel. Building and testing use the PTX that is checked in.
 ptx:
@@ -140,7 +141,7 @@ lint:
 	scripts/check-headers
 	scripts/ptx check
 	$(CARGO) check --locked --manifest-path tests/verbs-layout/Cargo.toml --target-dir $(or $(CARGO_TARGET_DIR),target)
-	@$(MAKE) --no-print-directory check-semver
+	@$(MAKE) --no-print-directory check-libfabric-layout check-semver
 
 # Under sudo, cargo is often not on PATH; what `make` has built is then installed as it is.
 install:

@@ -1,9 +1,14 @@
-.PHONY: compare count crowd check-probes
+.PHONY: compare compare-libfabric count crowd check-probes
 
 # Times Persica beside UCX and Open MPI. The head of the script lists its variables.
 compare: build
 	@scripts/install-packages compare
 	@bench/compare/run "$(BUILT)"
+
+# Times a ping-pong on libfabric's tcp provider beside fi_pingpong.
+compare-libfabric: build
+	@scripts/install-packages compare
+	@bench/compare/libfabric "$(BUILT)"
 
 # Counts the instructions and completions of RDMA on the software NIC, and compares bandwidths in the lab.
 count: build doubles

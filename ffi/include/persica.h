@@ -131,6 +131,8 @@ enum persica_transport
     PERSICA_TRANSPORT_VERBS = 1,
     // TCP sockets.
     PERSICA_TRANSPORT_TCP = 2,
+    // A provider of libfabric, such as that of AWS's EFA or of Slingshot.
+    PERSICA_TRANSPORT_LIBFABRIC = 3,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L

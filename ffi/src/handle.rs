@@ -30,6 +30,8 @@ pub enum persica_transport {
     PERSICA_TRANSPORT_VERBS = 1,
     /// TCP sockets.
     PERSICA_TRANSPORT_TCP = 2,
+    /// A provider of libfabric, such as that of AWS's EFA or of Slingshot.
+    PERSICA_TRANSPORT_LIBFABRIC = 3,
 }
 
 /// What moves the bytes. A later release may add more.
@@ -68,6 +70,7 @@ pub(crate) fn in_c(
         Transport::Shm => PERSICA_TRANSPORT_SHM,
         Transport::Verbs => PERSICA_TRANSPORT_VERBS,
         Transport::Tcp => PERSICA_TRANSPORT_TCP,
+        Transport::Libfabric => PERSICA_TRANSPORT_LIBFABRIC,
         other => return Err(invalid(format_args!("C has no name for {other}"))),
     };
     let mechanism = match mechanism {

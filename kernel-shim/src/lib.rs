@@ -5,6 +5,7 @@
 pub mod cuda;
 pub mod fork;
 pub mod interrupt;
+pub mod libfabric;
 pub mod limits;
 pub mod memory;
 pub mod pmix;

@@ -2,7 +2,7 @@
 
 use std::iter::once;
 
-use persica::survey::{Gpu, Gpus, Host, Kind, Neighbour, PciDevice, Port, Rdma, Survey};
+use persica::survey::{Gpu, Gpus, Host, Kind, Libfabric, Neighbour, PciDevice, Port, Rdma, Survey};
 use persica_kernel_shim::limits::Size;
 
 use super::page::{Page, count, some_of};
@@ -13,6 +13,7 @@ pub fn render(survey: &Survey) -> String {
     write_gpus(&mut page, &survey.gpu);
     write_ports(&mut page, &survey.rdma);
     write_distances(&mut page, &survey.gpu.devices, &survey.rdma.ports);
+    write_provider(&mut page, &survey.libfabric);
     write_paths(&mut page, survey);
     page.heading(if survey.advice.is_empty() { "Nothing here needs attention." } else { "Advice" });
     (1..).zip(&survey.advice).for_each(|(number, advice)| page.advice(number, "", advice));
@@ -23,7 +24,7 @@ pub fn render(survey: &Survey) -> String {
 }
 
 /// The host in a line, which is the same for like hosts.
-pub fn summary(Survey { host, gpu, rdma, .. }: &Survey) -> String {
+pub fn summary(Survey { host, gpu, rdma, libfabric, .. }: &Survey) -> String {
     let gpus = gpu
         .devices
         .first()
@@ -33,7 +34,8 @@ pub fn summary(Survey { host, gpu, rdma, .. }: &Survey) -> String {
         0 => "no RDMA port".into(),
         all => format!("{usable} of {} usable", count(all, "RDMA port")),
     };
-    format!("{}; {gpus}; {ports}", machine(host))
+    let provider = libfabric.provider.as_ref().map(|provider| format!("; libfabric's {}", provider.name));
+    format!("{}; {gpus}; {ports}{}", machine(host), provider.unwrap_or_default())
 }
 
 fn machine(host: &Host) -> String {
@@ -119,6 +121,21 @@ fn write_ports(page: &mut Page, rdma: &Rdma) {
         fields.extend(problem.chain(gids).map(|line| (String::new(), line)));
     }
     write_devices(page, "RDMA ports", &fields, &rdma.problems);
+}
+
+fn write_provider(page: &mut Page, Libfabric { provider, problem, .. }: &Libfabric) {
+    let mut fields = Vec::new();
+    if let Some(provider) = provider {
+        let order = if provider.sends_follow_writes { "follows its data" } else { "waits for its data to land" };
+        let idle = if provider.wait_descriptor { "sleeps" } else { "polls between naps" };
+        let gpus = provider.gpu_problem.as_deref().unwrap_or("it takes GPU memory");
+        fields = vec![
+            (format!("{} (chosen)", provider.name), format!("on {}, in libfabric {}", provider.domain, provider.version)),
+            (String::new(), format!("a signal {order}; an idle rank {idle}")),
+            (String::new(), gpus.into()),
+        ];
+    }
+    write_devices(page, "libfabric provider", &fields, problem.as_slice());
 }
 
 fn write_devices(page: &mut Page, heading: &str, fields: &[(String, String)], problems: &[String]) {

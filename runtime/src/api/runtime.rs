@@ -13,8 +13,8 @@ use super::standing_limit::StandingLimit;
 use super::workers::{self, DedicatedWorkers};
 use crate::base::counters::Ledger;
 use crate::bootstrap::{self, Channel, ConnectionHandler, ConnectionManager, Directory, Listeners, NoLink};
-use crate::transport::verbs::nic::{self, Rails};
-use crate::transport::{AnyPipe, Interface};
+use crate::transport::verbs::nic;
+use crate::transport::{AnyPipe, Interface, Adapter};
 use crate::worker::progress::{Progress, ProgressThread};
 use crate::{Counters, Error, JobId, Result, Settings, Transport, transport};
 
@@ -23,8 +23,8 @@ pub(crate) struct Core {
     pub(crate) progress: Arc<Progress>,
     pub(crate) settings: Settings,
     pub(crate) directory: Arc<Directory>,
-    /// The RDMA ports, or why none is used.
-    pub(crate) nic: Result<Rails, String>,
+    /// The RDMA ports or the libfabric provider, or why none is used.
+    pub(crate) nic: Result<Adapter, String>,
     interface: Interface,
 }
 
@@ -117,14 +117,15 @@ impl Runtime {
 }
 
 /// The outer error ends the join; the inner one only explains why RDMA is not used.
-fn open_nic(settings: &Settings, directory: &Directory) -> Result<Result<Rails, String>> {
-    if !settings.transports.allows(Transport::Verbs) {
+fn open_nic(settings: &Settings, directory: &Directory) -> Result<Result<Adapter, String>> {
+    if !settings.transports.allows(Transport::Verbs) && !settings.transports.allows(Transport::Libfabric) {
         return Ok(Err("PERSICA_TRANSPORT does not allow verbs".into()));
     }
     if directory.size() == 1 || directory.all_share_memory() {
         return Ok(Err("all ranks are on one host".into()));
     }
-    match nic::choose_for_rank(settings, directory.local_rank()) {
+    let (local_rank, peers) = (directory.local_rank(), directory.size() - 1);
+    match Adapter::open(settings, local_rank, peers, || nic::choose_for_rank(settings, local_rank)) {
         Err(reason) if nic::is_demanded(settings) => {
             Err(Error::join(format!("the settings call for RDMA, but {reason}. See `persica doctor`.")))
         }

@@ -80,7 +80,7 @@ impl DedicatedWorkers {
         }
         let refused = |error| Error::io("start a worker", &error);
         let directory = &runtime.directory;
-        let interface = Interface::new(runtime.nic.as_ref().ok(), directory.size() - 1).map_err(refused)?;
+        let interface = Interface::further(runtime.nic.as_ref().ok(), directory.size() - 1).map_err(refused)?;
         let (progress, thread) = start(directory, &runtime.settings, &interface).map_err(refused)?;
         // The only place that holds two workers' locks. Nobody else knows the new one yet.
         runtime.progress.peek().adopt(&mut progress.peek());

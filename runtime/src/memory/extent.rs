@@ -27,6 +27,11 @@ impl Extent {
         &self.storage
     }
 
+    /// How many extents and other owners keep its storage alive.
+    pub(crate) fn holders(&self) -> usize {
+        Arc::strong_count(&self.storage)
+    }
+
     pub(crate) fn cursor(&self) -> Cursor {
         self.at
     }

@@ -47,7 +47,10 @@ fn needs_slots(from: &Extent, to: &Target, outbox: &Outbox) -> bool {
         Reach::Ipc(_) => false,
         Reach::Nic(..) => !outbox.reaches(from),
         // Only the GPU can pack its own memory.
-        Reach::Relay => !outbox.reaches(from) || (from.storage().on_gpu() && !from.cursor().is_dense()),
+        Reach::Relay if from.storage().on_gpu() && !from.cursor().is_dense() => true,
+        // Its frames are copied into messages by the CPU.
+        Reach::Relay if outbox.transport == crate::Transport::Libfabric => from.storage().on_gpu(),
+        Reach::Relay => !outbox.reaches(from),
     }
 }
 

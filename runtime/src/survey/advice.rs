@@ -86,12 +86,13 @@ fn unopened_nics(survey: &Survey) -> Option<Advice> {
 
 fn fabric_adapter(survey: &Survey) -> Option<Advice> {
     let adapters = addresses(survey, |it| it.kind == Kind::Efa)?;
-    Some(advice(
-        format!(
-            "The Elastic Fabric Adapter at {adapters} has no reliable connections, which Persica's RDMA needs."
-        ),
-        "Set PERSICA_TRANSPORT=shm,tcp.",
-    ))
+    survey.libfabric.provider.is_none().then(|| {
+        advice(
+            format!("The Elastic Fabric Adapter at {adapters} is not used. Only libfabric can drive it."),
+            "Install AWS's EFA software, which has libfabric's efa provider, and allow libfabric in \
+             PERSICA_TRANSPORT.",
+        )
+    })
 }
 
 fn locked_memory(Survey { host, rdma, .. }: &Survey) -> Option<Advice> {
@@ -209,7 +210,7 @@ mod tests {
             (it.pci[1].rdma_devices, it.rdma.ports) = (vec![], vec![])
         });
         assert_advises(["mlx5_0", "modprobe ib_uverbs"], |it| it.rdma.ports.clear());
-        assert_advises(["Elastic Fabric", "shm,tcp"], |it| it.pci[1].kind = Kind::Efa);
+        assert_advises(["Elastic Fabric", "efa provider"], |it| it.pci[1].kind = Kind::Efa);
         assert_advises(["8 MiB", "ulimit -l"], |it| it.host.max_locked_bytes = Some(8 << 20));
         assert_advises(["heap would pin 256 MiB", "SHMEM_SYMMETRIC_SIZE"], |it| {
             it.host.max_locked_bytes = Some(256 << 20)
@@ -241,8 +242,9 @@ mod tests {
 
     #[test]
     fn what_does_no_harm_gets_no_advice() {
-        let harmless: [fn(&mut Survey); 4] = [
+        let harmless: [fn(&mut Survey); 5] = [
             |_| {},
+            |it| (it.pci[1].kind, it.libfabric.provider) = (Kind::Efa, Some(Default::default())),
             |it| (it.host.max_locked_bytes, it.host.may_lock_more) = (Some(64 << 10), true),
             |it| (it.pci[1].iommu, it.gpu.devices) = (Some("DMA".into()), vec![]),
             |it| {

@@ -7,6 +7,7 @@
 mod advice;
 mod gpus;
 mod host;
+mod libfabric;
 mod network;
 mod paths;
 mod pcie;
@@ -20,12 +21,14 @@ use serde::Serialize;
 pub use self::advice::Advice;
 pub use self::gpus::{Gpu, Gpus, Neighbour};
 pub use self::host::Host;
+pub use self::libfabric::{Libfabric, Provider};
 pub use self::network::{Address, Network, interface_to};
 pub use self::paths::Forecast;
 pub use self::pcie::{Kind, PciDevice};
 pub use self::ports::{Gid, Port, Rdma};
 use self::root::Root;
 use crate::Settings;
+use crate::transport::Adapter;
 use crate::transport::verbs::nic;
 
 /// The survey speaks for the first rank of a host.
@@ -47,6 +50,8 @@ pub struct Survey {
     pub pci: Vec<PciDevice>,
     /// The RDMA ports.
     pub rdma: Rdma,
+    /// The provider of libfabric.
+    pub libfabric: Libfabric,
     /// The GPUs.
     pub gpu: Gpus,
     /// The path to a like rank on this host and on another, for host and for GPU memory.
@@ -59,6 +64,7 @@ pub struct Survey {
 pub fn survey(settings: &Settings) -> Survey {
     let nic = nic::choose_for_rank(settings, LOCAL_RANK);
     let rdma = Rdma::find(settings, nic.as_ref());
+    let adapter = Adapter::open(settings, LOCAL_RANK, 1, || nic);
     let survey = Survey {
         version: env!("CARGO_PKG_VERSION"),
         settings: changed(settings),
@@ -66,7 +72,8 @@ pub fn survey(settings: &Settings) -> Survey {
         network: Network::find(settings),
         pci: PciDevice::find_all(&Root::system()),
         gpu: Gpus::find(settings, &rdma),
-        paths: paths::forecast(settings, nic.as_ref(), &rdma),
+        libfabric: Libfabric::find(settings, adapter.as_ref()),
+        paths: paths::forecast(settings, adapter.as_ref(), &rdma),
         rdma,
         advice: Vec::new(),
     };

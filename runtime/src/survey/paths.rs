@@ -5,7 +5,8 @@ use serde::Serialize;
 use super::{LOCAL_RANK, Rdma};
 use crate::base::settings::GpuPath;
 use crate::memory::{GpuFacts, Registrar, Storage, Usage};
-use crate::transport::verbs::nic::{self, Rails};
+use crate::transport::verbs::nic;
+use crate::transport::{Adapter, libfabric};
 use crate::{Error, Mechanism, Settings, Transport, gpu};
 
 const TRIAL_LEN: usize = 4096;
@@ -31,6 +32,9 @@ const MEND_GPU: &str = "See in `nvidia-smi` whether the GPU is healthy, has free
     another process in exclusive mode.";
 const ENABLE_GPUDIRECT: &str = "Use NVIDIA's open kernel modules with a NIC that takes dma-bufs, or load \
     nvidia-peermem. In a VM, pass both the GPU and the NIC through.";
+const ADD_PROVIDER: &str = "Install libfabric 1.17 or later with the NIC's provider, put its folder in \
+    LD_LIBRARY_PATH, and check FI_PROVIDER and PERSICA_NIC.";
+const ENABLE_HMEM: &str = "GPU memory needs libfabric 1.18 or later, built with CUDA, and a NIC with GPUDirect.";
 
 /// The path that one kind of pair would get.
 #[derive(Serialize)]
@@ -90,11 +94,11 @@ impl Outcome {
     }
 }
 
-pub(super) fn forecast(settings: &Settings, nic: Result<&Rails, &String>, rdma: &Rdma) -> Vec<Forecast> {
+pub(super) fn forecast(settings: &Settings, nic: Result<&Adapter, &String>, rdma: &Rdma) -> Vec<Forecast> {
     let far = host_memory_by_network(settings, nic, rdma);
     // A job opens its NIC only if some pair needs the network.
     let unused = String::new();
-    let far_nic = if matches!(far.way, Some((Transport::Verbs, _))) { nic } else { Err(&unused) };
+    let far_nic = if matches!(far.way, Some((_, Mechanism::Rdma))) { nic } else { Err(&unused) };
     let far_gpu = gpu_memory(settings, &far, far_nic);
     let no_shm = match settings.transports.allows(Transport::Shm) {
         true => crate::memory::check_sharing().err().map(|error| (error.to_string(), ALLOW_MEMFD)),
@@ -115,7 +119,7 @@ pub(super) fn forecast(settings: &Settings, nic: Result<&Rails, &String>, rdma: 
     ]
 }
 
-fn host_memory_by_network(settings: &Settings, nic: Result<&Rails, &String>, rdma: &Rdma) -> Outcome {
+fn host_memory_by_network(settings: &Settings, nic: Result<&Adapter, &String>, rdma: &Rdma) -> Outcome {
     let by_tcp = |reason: &str| {
         if settings.transports.allows(Transport::Tcp) {
             Outcome::new(Transport::Tcp, Mechanism::Relayed, reason)
@@ -123,10 +127,11 @@ fn host_memory_by_network(settings: &Settings, nic: Result<&Rails, &String>, rdm
             Outcome::none(format!("{reason}, nor tcp"))
         }
     };
-    if !settings.transports.allows(Transport::Verbs) {
+    if !settings.transports.allows(Transport::Verbs) && !settings.transports.allows(Transport::Libfabric) {
         return by_tcp("PERSICA_TRANSPORT does not allow verbs").remedy(ALLOW_VERBS);
     }
     let remedy = match rdma {
+        _ if libfabric::is_worth_loading(settings) => ADD_PROVIDER,
         Rdma { library: false, .. } => INSTALL_VERBS,
         Rdma { ports, .. } if ports.is_empty() => ADD_NIC,
         Rdma { ports, .. } if ports.iter().all(|port| port.is_of_another_kind) => OTHER_KIND,
@@ -134,7 +139,7 @@ fn host_memory_by_network(settings: &Settings, nic: Result<&Rails, &String>, rdm
     };
     match nic {
         Ok(nic) => match nic.register_host(&mut Storage::vector(vec![0; TRIAL_LEN]), Usage::Data) {
-            Ok(()) => Outcome::new(Transport::Verbs, Mechanism::Rdma, format!("registered with {nic}")),
+            Ok(()) => Outcome::new(nic.transport(), Mechanism::Rdma, format!("registered with {nic}")),
             Err(cause) => Outcome::none(cause),
         },
         Err(reason) if nic::is_demanded(settings) => {
@@ -145,7 +150,7 @@ fn host_memory_by_network(settings: &Settings, nic: Result<&Rails, &String>, rdm
 }
 
 /// The path for GPU memory between two ranks whose host memory takes `host`.
-fn gpu_memory(settings: &Settings, host: &Outcome, nic: Result<&Rails, &String>) -> Outcome {
+fn gpu_memory(settings: &Settings, host: &Outcome, nic: Result<&Adapter, &String>) -> Outcome {
     let Some((transport, _)) = host.way else { return host.clone() };
     let (facts, is_registered) = match try_gpu(settings, nic) {
         Ok(found) => found,
@@ -159,10 +164,11 @@ fn gpu_memory(settings: &Settings, host: &Outcome, nic: Result<&Rails, &String>)
         _ if settings.gpu_path == GpuPath::Staged => (facts.registered, Some(ALLOW_DIRECT)),
         (Transport::Shm, Ok(_)) => return Outcome::new(transport, Mechanism::CudaIpc, &host.reason),
         (Transport::Shm, Err(reason)) => (reason, None),
-        (Transport::Verbs, _) if is_registered => {
+        (Transport::Verbs | Transport::Libfabric, _) if is_registered => {
             return Outcome::new(transport, Mechanism::Rdma, facts.registered);
         }
         (Transport::Verbs, _) => (facts.registered, Some(ENABLE_GPUDIRECT)),
+        (Transport::Libfabric, _) => (facts.registered, Some(ENABLE_HMEM)),
     };
     if settings.gpu_path == GpuPath::Direct {
         return Outcome { way: None, reason: format!("PERSICA_GPU_PATH is direct, and {reason}"), remedy };
@@ -171,7 +177,7 @@ fn gpu_memory(settings: &Settings, host: &Outcome, nic: Result<&Rails, &String>)
 }
 
 /// Does what allocating a GPU region does, and says whether the NIC then reaches it.
-fn try_gpu(settings: &Settings, nic: Result<&Rails, &String>) -> crate::Result<(GpuFacts, bool)> {
+fn try_gpu(settings: &Settings, nic: Result<&Adapter, &String>) -> crate::Result<(GpuFacts, bool)> {
     let (device, _staging) = gpu::Device::open(gpu::local_ordinal(settings, LOCAL_RANK)?, nic.ok(), true)?;
     let mut storage = device.allocate(TRIAL_LEN, gpu::Purpose::Data, nic, settings)?;
     let facts = storage.facts.take().ok_or_else(|| Error::invalid("nothing is known of the GPU's memory"))?;

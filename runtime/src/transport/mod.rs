@@ -5,8 +5,10 @@
 
 mod any_pipe;
 mod interface;
+pub(crate) mod libfabric;
 mod loopback;
 mod negotiate;
+mod adapter;
 mod rma;
 mod shm;
 mod tcp;
@@ -24,6 +26,7 @@ pub(crate) use self::any_pipe::{AnyPipe, Effort};
 pub(crate) use self::interface::Interface;
 pub(crate) use self::loopback::Loopback;
 pub(crate) use self::negotiate::negotiate;
+pub(crate) use self::adapter::Adapter;
 pub(crate) use self::rma::{Inline, Ordering, Release, RemoteAddress, RemoteKey, RemoteRegion, Rma};
 pub(crate) use self::verbs::WriteList;
 pub(crate) use self::waker::Waker;

@@ -28,7 +28,7 @@ impl ActiveLinks {
         match transport {
             Transport::Tcp => self.tcp_links = self.tcp_links.saturating_add_signed(change),
             Transport::Shm => self.rings = self.rings.saturating_add_signed(change),
-            Transport::Verbs => {}
+            Transport::Verbs | Transport::Libfabric => {}
         }
     }
 
@@ -49,7 +49,7 @@ impl ActiveLinks {
         match transport {
             Transport::Tcp => self.reads_tcp_directly(),
             Transport::Shm => self.rings <= POLLED_RINGS,
-            Transport::Verbs => false,
+            Transport::Verbs | Transport::Libfabric => false,
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::control::RegionName;
 use crate::control::message::Way;
 use crate::gpu::{Device, Rights, STAGED_BY_SETTING};
 use crate::memory::{Cursor, Export, Extent, SharedView, Storage};
-use crate::protocol::{Operation, Reach, Step, Target};
+use crate::protocol::{Operation, Reach, SHORT_PUT, Step, Target};
 use crate::transport::RemoteRegion;
 use crate::{Error, Result, Transport, Update};
 
@@ -244,6 +244,20 @@ impl Attachment {
         Target { region, on_gpu, at: Cursor::dense(offset), reach: self.reach(local_gpu) }
     }
 
+    /// The same for a put of `len` bytes.
+    #[inline(always)]
+    pub(crate) fn put_target(&self, offset: usize, len: usize, local_gpu: Option<usize>) -> Target {
+        let target = self.target(offset, local_gpu);
+        if self.relays_put(len, local_gpu) { Target { reach: Reach::Relay, ..target } } else { target }
+    }
+
+    /// Whether a put goes as a frame although the NIC reaches the region. On libfabric each write is acknowledged, and a
+    /// signal may have to wait for that. A short put between host memories shares one message with its signal instead.
+    #[inline(always)]
+    pub(crate) fn relays_put(&self, len: usize, local_gpu: Option<usize>) -> bool {
+        self.transport == Transport::Libfabric && len <= SHORT_PUT && local_gpu.is_none() && !self.name.on_gpu
+    }
+
     pub(crate) fn change(&self, offset: usize, change: Change, fetch_into: Option<Extent>) -> Operation {
         Operation::Other(Step::Change { region: self.name.number, offset, change, fetch_into })
     }
@@ -274,7 +288,10 @@ impl Attachment {
     /// A put or get of the checked bytes `local`, with the dense ones at `offset`.
     #[inline]
     pub(crate) fn transfer(&self, direction: Direction, local: Extent, offset: usize) -> Operation {
-        let remote = self.target(offset, local.storage().gpu());
+        let remote = match direction {
+            Direction::Put => self.put_target(offset, local.len(), local.storage().gpu()),
+            Direction::Get => self.target(offset, local.storage().gpu()),
+        };
         direction.operation(local, remote)
     }
 

@@ -105,7 +105,7 @@ impl Worker {
 fn best_way(storage: &Storage, pipe: &mut dyn Pipe) -> (usize, Result<(Way, String), String>) {
     let (files, way) = match (pipe.transport(), &storage.facts) {
         (Transport::Tcp, _) => return (0, Err(pipe.fallback_reason().into())),
-        (Transport::Verbs, gpu) => {
+        (Transport::Verbs | Transport::Libfabric, gpu) => {
             let mut reason = gpu.as_ref().map_or("registered with the NIC", |gpu| &gpu.registered).to_owned();
             if !pipe.fallback_reason().is_empty() {
                 reason = format!("{reason}; {}", pipe.fallback_reason());

@@ -410,6 +410,7 @@ impl Worker {
             && !self.interface.has_woken()
             && !self.has_deferred();
         let longest = if self.proxy.has_served_streams() { MAILBOX_EVERY } else { Duration::MAX };
+        let longest = longest.min(self.interface.longest_sleep(now));
         is_idle.then(|| self.control.next_timer().saturating_duration_since(now).min(longest))
     }
 }

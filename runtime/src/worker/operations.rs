@@ -44,10 +44,10 @@ impl Worker {
         to: &Attachment,
         offset: usize,
     ) -> ShortPut {
-        if let Some(remote) = to.remote() {
+        if let Some(remote) = to.remote().filter(|_| !to.relays_put(bytes.len(), None)) {
             return self.put_inline(flow, bytes, to, remote, offset, Effort::Full);
         }
-        let target = to.target(offset, None);
+        let target = to.put_target(offset, bytes.len(), None);
         self.start_short(
             to,
             #[inline(always)]

@@ -3,6 +3,8 @@
 //! Most paths between nodes exist twice: as `nic_X` on this host's software NIC, and as `lab_X` in the lab. A case
 //! that names either applies to both, and `full_only.rs` says which tests of the lab usually run.
 
+mod libfabric;
+
 use std::fmt;
 use std::sync::LazyLock;
 
@@ -149,7 +151,7 @@ pub static PATHS: LazyLock<Vec<Path>> = LazyLock::new(|| {
     let on_software_nic =
         |path: &Path| Path { name: Name(path.name.0.replacen(LAB_PREFIX, NIC_PREFIX, 1).leak()), ..*path };
     let twins = Vec::from_iter(ON_BOTH_BEDS.iter().map(on_software_nic));
-    [ON_ONE_NODE, &twins, ONLY_ON_SOFTWARE_NIC, ONLY_IN_LAB, ON_BOTH_BEDS].concat()
+    [ON_ONE_NODE, libfabric::PATHS, &twins, ONLY_ON_SOFTWARE_NIC, ONLY_IN_LAB, ON_BOTH_BEDS].concat()
 });
 
 const ON_ONE_NODE: &[Path] = &[

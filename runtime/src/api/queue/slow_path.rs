@@ -121,7 +121,7 @@ impl Queue {
                 false,
                 |worker, flow, [attachment, _], has_turn| {
                     count =
-                        worker.put_bytes(to.handle.rank(), flow, bytes, &attachment.target(to.offset, None));
+                        worker.put_bytes(to.handle.rank(), flow, bytes, &attachment.put_target(to.offset, bytes.len(), None));
                     Ok(count > 0 || has_turn)
                 },
             )?;

@@ -72,7 +72,7 @@ macro_rules! settings {
 }
 
 settings! {
-    /// The transports allowed, from `shm,verbs,tcp`. `tcp` alone also holds between ranks of one host.
+    /// The transports allowed, from `shm,verbs,libfabric,tcp`. `tcp` alone also holds between ranks of one host.
     "PERSICA_TRANSPORT" => transports: Transports = Transports::ALL, Transports::parse, shown;
 
     /// How GPU memory is reached: `auto`, `direct` (or fail), or `staged` through host memory.

@@ -48,8 +48,8 @@ fn empty_means_unset() {
 #[test]
 fn a_bad_value_is_named_with_what_would_do() {
     for (name, typed, advice) in [
-        ("PERSICA_TRANSPORT", "tpc", "Did you mean tcp? The choices are shm, verbs, tcp."),
-        ("PERSICA_TRANSPORT", ",", "shm,verbs,tcp"),
+        ("PERSICA_TRANSPORT", "tpc", "Did you mean tcp? The choices are shm, verbs, libfabric, tcp."),
+        ("PERSICA_TRANSPORT", ",", "shm,verbs,libfabric,tcp"),
         ("PERSICA_GPU_PATH", "fast", "choice. The choices are auto, direct, staged."),
         ("PERSICA_TIMEOUT", "0", "seconds"),
         ("PERSICA_TIMEOUT", "-1", "seconds"),

@@ -16,16 +16,19 @@ pub enum Transport {
     Verbs,
     /// TCP sockets.
     Tcp,
+    /// A provider of libfabric, such as that of AWS's EFA or of Slingshot.
+    Libfabric,
 }
 
 impl Transport {
-    const ALL: [Self; 3] = [Self::Shm, Self::Verbs, Self::Tcp];
+    const ALL: [Self; 4] = [Self::Shm, Self::Verbs, Self::Libfabric, Self::Tcp];
 
     const fn name(self) -> &'static str {
         match self {
             Self::Shm => "shm",
             Self::Verbs => "verbs",
             Self::Tcp => "tcp",
+            Self::Libfabric => "libfabric",
         }
     }
 
@@ -46,7 +49,7 @@ pub(crate) struct Transports(u8);
 
 impl Transports {
     pub(crate) const NONE: Self = Self(0);
-    pub(crate) const ALL: Self = Self(Transport::Shm.bit() | Transport::Verbs.bit() | Transport::Tcp.bit());
+    pub(crate) const ALL: Self = Self((1 << Transport::ALL.len()) - 1);
 
     pub(crate) fn allows(self, transport: Transport) -> bool {
         self.0 & transport.bit() != 0

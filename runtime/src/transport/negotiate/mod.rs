@@ -2,18 +2,20 @@
 //!
 //! Both ends run the same steps and tell each other how each went, so they always reach the same choice.
 
+mod libfabric;
 mod rdma;
 mod rings;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::libfabric::FabricPipe;
 use super::tcp::TcpPipe;
 use super::verbs::VerbsPipe;
-use super::{AnyPipe, Broken, Interface};
+use super::{Adapter, AnyPipe, Broken, Interface};
 use crate::base::notice;
 use crate::bootstrap::{Channel, Directory, NoLink};
-use crate::transport::verbs::nic::{self, Rails};
+use crate::transport::verbs::nic;
 use crate::{Settings, Transport};
 
 struct Negotiation<'a> {
@@ -41,20 +43,27 @@ pub(crate) fn negotiate(
     channel: Channel,
     directory: &Directory,
     settings: &Settings,
-    nic: Result<&Rails, &String>,
+    adapter: Result<&Adapter, &String>,
     interface: &Interface,
 ) -> Result<AnyPipe, NoLink> {
     let mut negotiation = Negotiation { channel, directory, interface, peer };
     if negotiation.channel.is_local() {
         return Ok(AnyPipe::new(negotiation.share_rings()?));
     }
-    match negotiation.connect_rdma(nic, settings) {
+    let on_libfabric = String::from("it uses libfabric");
+    let rails = adapter.and_then(|adapter| adapter.rails().ok_or(&on_libfabric));
+    let connected = match negotiation.connect_rdma(rails, settings) {
         Ok((first, others)) => {
-            Ok(AnyPipe::verbs(VerbsPipe::new(first, others, negotiation.channel.into_socket())))
+            return Ok(AnyPipe::verbs(VerbsPipe::new(first, others, negotiation.channel.into_socket())));
         }
+        Err(Setback::NoRdma(no_verbs)) => negotiation.connect_libfabric(adapter, no_verbs, settings),
+        Err(fatal) => Err(fatal),
+    };
+    match connected {
+        Ok(connection) => Ok(AnyPipe::new(FabricPipe::new(connection, negotiation.channel.into_socket()))),
         Err(Setback::Fatal(broken)) => Err(NoLink::Peer(broken.to_string())),
         Err(Setback::NoRdma(reason)) if negotiation.both_allow(Transport::Tcp) => {
-            negotiation.tell_of_fall_to_tcp(nic.err(), &reason);
+            negotiation.tell_of_fall_to_tcp(adapter.err(), &reason);
             Ok(AnyPipe::new(TcpPipe { socket: negotiation.channel.into_socket(), fallback_reason: reason }))
         }
         Err(Setback::NoRdma(reason)) => Err(NoLink::Peer(format!(

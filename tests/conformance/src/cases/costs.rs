@@ -101,7 +101,7 @@ fn only_the_staged_path_copies_payload_through_the_host(rank: &Rank) -> Outcome 
     let is_spared = rank.path.name == ["lab_gpu_staged_on_1", "lab_gpu_staged_on_0"][rank.me];
     let is_staged = rank.path.mechanism() == Mechanism::Staged && !is_spared;
     assert_eq!(through_host, [if is_staged { 2 * LEN as u64 } else { 0 }; 2]);
-    if rank.path.mechanism() == Mechanism::Rdma {
+    if counted_rdma(rank.path) {
         let [from_gpu_memory, in_messages] = by_nic;
         // The NIC flushes what a get has brought by reading one byte of the GPU.
         let expected = 2 * LEN as u64 + u64::from(gpu_needs_flush(rank.path));

@@ -35,7 +35,7 @@ pub const CASES: &[Case] = &[
 ];
 
 fn needs_the_target(path: &Path) -> bool {
-    matches!(path.mechanism(), Mechanism::Relayed | Mechanism::Staged)
+    matches!(path.mechanism(), Mechanism::Relayed | Mechanism::Staged) || path.is_libfabric()
 }
 
 fn patiently() -> Wait<'static> {

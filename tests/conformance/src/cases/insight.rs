@@ -33,7 +33,12 @@ fn counters_show_each_operation_on_the_path_that_it_took(rank: &Rank) -> Outcome
     let (job, Shared { region, handles, .. }) = (rank.job(), rank.share(3 * LONG)?);
     if rank.me == 0 {
         let path = (1, rank.path.transport(), rank.path.mechanism());
-        let read = || sums(job, |entry| (entry.rank, entry.transport, entry.mechanism) == path);
+        // libfabric relays short puts between host memories.
+        let relayed = rank.path.is_libfabric_on_host().then_some((1, path.1, Mechanism::Relayed));
+        let read = || {
+            let ways = [Some(path), relayed];
+            sums(job, |entry| ways.contains(&Some((entry.rank, entry.transport, entry.mechanism))))
+        };
         let (before, mut queue, mut chain) = (read(), job.queue(), Chain::builder(job));
         queue.put(region.span(..8), handles[1].at(0))?;
         queue.put(region.span(..LONG), handles[1].at(LONG))?;

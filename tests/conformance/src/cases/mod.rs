@@ -19,6 +19,7 @@ mod forks;
 mod gpu;
 mod gpu_hosts;
 mod insight;
+mod libfabric;
 mod nics;
 mod ordering;
 mod own_workers;
@@ -54,6 +55,7 @@ pub static CASES: &[&[Case]] = &[
     suspension::CASES,
     faults::CASES,
     fabrics::CASES,
+    libfabric::CASES,
     rails::CASES,
     nics::CASES,
     reordering::CASES,

@@ -24,7 +24,7 @@ pub fn main_paths(path: &Path) -> bool {
 
 /// One path for each transport, for cases in which the kind of memory plays no part.
 pub fn each_transport(path: &Path) -> bool {
-    path.is_one_of(&["shm", "tcp", "lab_strict_nic", "lab_tcp"])
+    path.is_one_of(&["shm", "tcp", "lab_strict_nic", "lab_tcp"]) || path.is_libfabric_on_host()
 }
 
 /// The main paths, and those on which one job mixes transports.

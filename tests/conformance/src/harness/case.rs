@@ -141,6 +141,9 @@ impl Test {
         if !(self.path.is_local() && self.path.uses_gpu() && doubles::gpu_is_real()) {
             return None;
         }
+        if self.path.is_unordered() {
+            return Some("the double of libfabric reaches only the simulated GPU's memory");
+        }
         if self.path.variables.iter().any(|(name, _)| *name == "SIM_GPU_IPC") {
             return Some("a real driver cannot be told to refuse IPC");
         }

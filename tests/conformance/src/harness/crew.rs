@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use serde::{Deserialize, Serialize};
 
-use super::{AS_RANK, Board, Test, doubles, is_at_length, is_set, programs, rank};
+use super::{AS_RANK, Board, Test, doubles, is_at_length, is_set, programs, providers, rank};
 
 /// A test that takes longer than this hangs.
 const WATCHDOG: Duration = Duration::from_secs(120);
@@ -125,6 +125,7 @@ impl Process {
         command.args([AS_RANK, &rank.to_string()]).stdin(Stdio::piped());
         command.stdout(sink.try_clone().expect("the output")).stderr(sink);
         doubles::prepare(&mut command, test.path)?;
+        providers::prepare(&mut command, test.path)?;
         if test.path.is_on_software_nic() {
             doubles::place_on_node(&mut command, board, 2 * rank / test.size);
         }
@@ -185,5 +186,6 @@ impl Drop for Process {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+        providers::remove_files_of(self.child.id());
     }
 }

@@ -23,7 +23,7 @@ pub(super) fn checkout() -> PathBuf {
     std::path::Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("the checkout").into()
 }
 
-fn library(name: &str) -> Result<PathBuf, String> {
+pub(super) fn library(name: &str) -> Result<PathBuf, String> {
     let file = checkout().join("target/doubles").join(name);
     if file.exists() { Ok(file) } else { Err(format!("{} is not built: run `make doubles`", file.display())) }
 }
@@ -91,7 +91,7 @@ unsafe fn function<F: Copy>(library_name: &str, name: &CStr) -> F {
     unsafe { std::mem::transmute_copy(&address) }
 }
 
-fn count(library_name: &str, function_name: &CStr, counter: &str) -> u64 {
+pub(super) fn count(library_name: &str, function_name: &CStr, counter: &str) -> u64 {
     let counter = CString::new(counter).expect("a name");
     // SAFETY: both doubles declare their counters so, and read the name only during the call.
     unsafe { function::<extern "C" fn(*const c_char) -> u64>(library_name, function_name)(counter.as_ptr()) }

@@ -11,6 +11,7 @@ pub mod doubles;
 mod lab;
 mod network;
 mod programs;
+pub mod providers;
 pub mod ptrace;
 mod rank;
 pub mod sends;

@@ -178,7 +178,11 @@ impl Rails {
     fn register_on(&self, nic: &Nic, coverage: &Coverage, gpu: Option<&Gpu>) -> Result<OnRail, String> {
         let &Coverage { pieces, usage, .. } = coverage;
         let options = Options {
-            access: if usage == Usage::Local { Access::Local } else { Access::Remote },
+            access: match usage {
+                Usage::Local => Access::Local,
+                Usage::Constant => Access::ReadOnly,
+                Usage::Data | Usage::Signals => Access::Remote,
+            },
             atomics: usage == Usage::Signals && nic.device.limits().atomics != Atomics::None,
             // A fence never counts on the order of writes to a GPU's data.
             relaxed_ordering: usage != Usage::Signals && (gpu.is_some() || !self.settings.strict_ordering),
