@@ -43,8 +43,8 @@ ptx:
 
 # After a change to ffi/src or shmem/api.txt.
 header:
-	WRITE_HEADER=1 $(CARGO) test --locked -p persica-ffi --test header the_header
-	WRITE_HEADER=1 $(CARGO) test --locked -p persica-shmem --test headers
+	WRITE_HEADER=1 $(CARGO) test --workspace --locked --test header the_header
+	WRITE_HEADER=1 $(CARGO) test --workspace --locked --test headers
 
 bench-c: $(BUILT)/put-cost-c/puts.so
 	$(BUILT)/put-cost $<

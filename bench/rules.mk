@@ -1,4 +1,4 @@
-.PHONY: compare compare-libfabric count crowd check-probes
+.PHONY: compare compare-libfabric count crowd flows check-probes
 
 # Times Persica beside UCX and Open MPI. The head of the script lists its variables.
 compare: build
@@ -18,6 +18,11 @@ count: build doubles
 # Times the first all-to-all round of 128 ranks, and measures their CPU asleep. OTHER names more libraries' folders.
 crowd: build
 	@bench/crowd/run "$(BUILT)" $(OTHER)
+
+# Times long TCP transfers over a link that limits each flow.
+flows: build
+	@scripts/install-packages compare
+	@bench/flows "$(BUILT)"
 
 # The tests do not run the peers, so this is all that keeps the probes compiling.
 check-probes:

@@ -199,7 +199,7 @@ fn the_keys_that_scripts_read_stay() {
     let host = findings(&mut simulated("doctor"));
     let job = objects(text(&job_where_rank_2_has("SIM_GPU_COUNT=0", "--json").stdout)).remove(0);
     for (object, expected) in [
-        (&host, "advice gpu host libfabric paths pci rdma settings version"),
+        (&host, "advice gpu host libfabric network paths pci rdma settings version"),
         (&host["host"], "container hypervisor kernel max_locked_bytes max_open_files may_lock_more name"),
         (&host["gpu"], "devices peermem problems"),
         (
@@ -207,12 +207,13 @@ fn the_keys_that_scripts_read_stay() {
             "chosen dmabuf memory_bytes name needs_flush ordinal pci_address ports writes_ordered",
         ),
         (&host["rdma"], "library ports problems"),
+        (&host["network"], "addresses omitted problem"),
         (&host["libfabric"], "problem provider"),
         (&host["paths"][0], "mechanism memory peer reason transport"),
         (&host["advice"][0], "finding remedy"),
         (&job, "error hosts pairs passed size untried version"),
         (&job["hosts"][0], "advice name ranks summary"),
-        (&job["pairs"][0], "from mechanism memory problem reason to transport"),
+        (&job["pairs"][0], "from interface mechanism memory problem reason to transport"),
         (&job["untried"][0], "failed memory rank reason"),
     ] {
         assert_eq!(keys(object), expected);

@@ -23,7 +23,10 @@ fn a_ping_pong_verifies_on_the_path_that_was_forecast() {
         assert!(rows.iter().all(|row| row["verified"] == true), "{rows:?}");
     }
     let provider = &found["libfabric"]["provider"];
-    assert!(provider["name"].as_str().unwrap().starts_with("tcp") && provider["domain"] == "lo", "{provider}");
+    assert!(
+        provider["name"].as_str().unwrap().starts_with("tcp") && provider["domain"] == "lo",
+        "{provider}"
+    );
     assert_eq!(found["libfabric"]["problem"], json!(null));
 }
 

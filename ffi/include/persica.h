@@ -17,7 +17,9 @@
 // order. They wait for the other ranks, and complete no operation.
 //
 // Threads. "Any" means from any thread, at the same time as other such calls. "Alone on x" means from any
-// thread, while no other call uses x. No call is safe in a signal handler, or in the child of a fork.
+// thread, while no other call uses x. No call is safe in a signal handler.
+//
+// Fork. In a child, calls on its parent's objects give PERSICA_ERROR_INVALID or do nothing, and so does destroying them.
 //
 // Growth. A struct that starts with `size` may gain fields, for which zero will mean what it does today. So a
 // program keeps working with later libraries, and its source with later headers if it starts such a struct from
@@ -28,6 +30,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include "persica/sanitizer.h"
 #include "persica_twins.h"
 
 struct CUstream_st;
@@ -393,7 +396,8 @@ typedef struct {
 // 0 if it succeeds, and does not throw or `longjmp`.
 typedef int (*persica_all_gather)(const void *mine, void *all, size_t len, void *context);
 
-// Limits on a wait. Start from `persica_timeout`. Wherever a call takes limits, null means none.
+// Limits on a wait. Start from `persica_timeout`. Wherever a call takes limits, null means none. A thread's wait
+// during which the process is stopped goes on afterwards for about the time that it had left.
 typedef struct {
     // `sizeof(persica_limits)`.
     size_t size;
@@ -558,6 +562,8 @@ typedef struct persica_counters {
     uint64_t staged_bytes;
     // How many operations had to wait: for credit, for room in a queue, or at a fence.
     uint64_t stalls;
+    // How often the link to that rank has failed and been connected again. Each of the rank's entries has the same.
+    uint64_t failovers;
 } persica_counters;
 
 #ifdef __cplusplus
@@ -585,6 +591,11 @@ int persica_error_rank(void);
 //
 // Order: none. Threads: any.
 int persica_error_entry(void);
+
+// The `errno` of the system call behind this thread's last failure, or 0. It is `EINTR` if Ctrl-C has ended a join.
+//
+// Order: none. Threads: any.
+int persica_error_os_code(void);
 
 // The status of this thread's last failure. After `PERSICA_ERROR_BAD_ENTRY`, what is wrong with the entry.
 //
@@ -693,6 +704,15 @@ persica_status persica_job_close_mappings(const persica_job *job);
 // Threads: any.
 persica_status persica_job_barrier(const persica_job *job, const persica_limits *limits);
 
+// Sets the time limit of each later collective call, and of attaching a handle: by `persica_handle_attach` or at its
+// first use. A team or heap may have its own. Null lifts it. After a timeout, attaching and `persica_job_barrier` may
+// be tried again. Any other collective call has failed for all ranks, and so do the later ones of that job, team or
+// heap.
+//
+// Order: none. Threads: any.
+persica_status persica_job_limit_waits(const persica_job *job,
+                                       const persica_limits *limits);
+
 // Frees the job. The rank leaves once everything made from the job has been destroyed too.
 //
 // Order: leaving completes this rank's operations, and does not wait for what other ranks have yet to do.
@@ -708,8 +728,17 @@ persica_status persica_region_alloc(const persica_job *job,
                                     persica_memory memory,
                                     persica_region **region);
 
+// Like `persica_region_alloc`, for a region that handles can only read. This rank writes it as any other.
+//
+// Order: on a GPU, CUDA may wait for running kernels. Threads: any.
+persica_status persica_region_alloc_read_only(const persica_job *job,
+                                              size_t len,
+                                              persica_memory memory,
+                                              persica_region **region);
+
 // Makes a region of the caller's `len` bytes at `start`, which on a GPU is the device pointer. They stay
-// readable and writable until `persica_region_destroy` has returned.
+// readable and writable until `persica_region_destroy` has returned. Memory that is not of the kind named, or host
+// memory that is read-only, is refused.
 //
 // Order: none. Threads: any.
 persica_status persica_region_register(const persica_job *job,
@@ -717,6 +746,16 @@ persica_status persica_region_register(const persica_job *job,
                                        size_t len,
                                        persica_memory memory,
                                        persica_region **region);
+
+// Like `persica_region_register`, for memory that no call of any rank may write, such as a file that is mapped
+// read-only.
+//
+// Order: none. Threads: any.
+persica_status persica_region_register_read_only(const persica_job *job,
+                                                 const void *start,
+                                                 size_t len,
+                                                 persica_memory memory,
+                                                 persica_region **region);
 
 // The region's first byte. On a GPU, the device pointer.
 //
@@ -772,8 +811,13 @@ int persica_handle_rank(const persica_handle *handle);
 // Order: none. Threads: any.
 size_t persica_handle_len(const persica_handle *handle);
 
-// Gives the region's first byte in this process if it is host memory that is mapped here, and otherwise null. The
-// pointer is valid while the handle lives.
+// Whether operations through the handle may only read its region.
+//
+// Order: none. Threads: any.
+bool persica_handle_is_read_only(const persica_handle *handle);
+
+// Gives the region's first byte in this process if it is host memory that is mapped here and not read-only, and
+// otherwise null. The pointer is valid while the handle lives.
 //
 // Order: attaches the handle, if this is its first use. Stores through the pointer are not ordered with relayed
 // operations. Threads: any.
@@ -1022,6 +1066,17 @@ persica_status persica_signal_wait(persica_local signal,
 // Order: if it is as wanted, as `persica_signal_wait`. Threads: any.
 persica_status persica_signal_test(persica_local signal, persica_until until, bool *done, uint64_t *value);
 
+// Like `persica_signal_test`, for a signal that is expected from the `count` ranks `senders`. The loss of another rank
+// is no error.
+//
+// Order: if it is as wanted, as `persica_signal_wait`. Threads: any.
+persica_status persica_signal_test_from(persica_local signal,
+                                        persica_until until,
+                                        const int *senders,
+                                        size_t count,
+                                        bool *done,
+                                        uint64_t *value);
+
 // Gives a signal's value now.
 //
 // Order: as `persica_signal_wait`, for the value given. Threads: any.
@@ -1039,6 +1094,11 @@ persica_status persica_job_wait_for(const persica_job *job,
 //
 // Order: none. Threads: any.
 persica_status persica_job_poll(const persica_job *job);
+
+// Like `persica_job_poll`, but fails only if one of the `count` ranks `senders` is lost, or all of them have left.
+//
+// Order: none. Threads: any.
+persica_status persica_job_poll_from(const persica_job *job, const int *senders, size_t count);
 
 // Checks `count` entries, attaches their handles and plans the transfers. Between fences, puts and gets are
 // unordered and no byte may be written twice. Only a signal may be added to more than once.
@@ -1260,6 +1320,22 @@ persica_status persica_team_exchange(const persica_team *team,
                                      const persica_region *region,
                                      persica_handles **handles);
 
+// Like `persica_signals_create_in`, among the members and by their numbers in the team. A thread that waits for one
+// expects it from the members, so the loss of another rank does not end the wait.
+//
+// Order: collective on `team`. Threads: any.
+persica_status persica_team_signals(const persica_team *team,
+                                    size_t count,
+                                    persica_memory memory,
+                                    persica_signals **signals);
+
+// Sets the time limit of each later collective call on `team`, in place of the job's. Null goes back to the job's. A
+// call that reaches it breaks the team for all members.
+//
+// Order: none. Threads: any.
+persica_status persica_team_limit_waits(const persica_team *team,
+                                        const persica_limits *limits);
+
 // Frees a team other than the job's world.
 //
 // Order: each member may do so in its own time. Threads: alone on `team`.
@@ -1331,6 +1407,20 @@ persica_status persica_team_allreduce_custom(const persica_team *team,
 //
 // Order: collective. Threads: any.
 persica_status persica_heap_create(const persica_job *job, size_t len, persica_memory memory, persica_heap **heap);
+
+// Like `persica_heap_create`, among the members and by their numbers in the team. Signals in it are expected from the
+// members. It may outlive the team.
+//
+// Order: collective on `team`. Threads: any.
+persica_status persica_team_heap(const persica_team *team,
+                                 size_t len,
+                                 persica_memory memory,
+                                 persica_heap **heap);
+
+// Like `persica_team_limit_waits`, for each meeting of the ranks. A call that clears or moves a block meets twice.
+//
+// Order: none. Threads: any.
+persica_status persica_heap_limit_waits(const persica_heap *heap, const persica_limits *limits);
 
 // This rank's part, which lives as long as `heap`.
 //

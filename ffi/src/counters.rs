@@ -30,6 +30,8 @@ pub struct persica_counters {
     pub staged_bytes: u64,
     /// How many operations had to wait: for credit, for room in a queue, or at a fence.
     pub stalls: u64,
+    /// How often the link to that rank has failed and been connected again. Each of the rank's entries has the same.
+    pub failovers: u64,
 }
 
 /// Gives a list with one entry for each rank and path that this rank has used, in the order of ranks. It is
@@ -44,8 +46,17 @@ pub extern "C" fn persica_counters_read(
     call(|| {
         let first = given(first, "output")?.write(None);
         *first = given(job, "job")?.0.counters().into_iter().try_rfold(None, |next, counters| {
-            let Counters { rank, transport, mechanism, operations, bytes, staged_bytes, stalls, .. } =
-                counters;
+            let Counters {
+                rank,
+                transport,
+                mechanism,
+                operations,
+                bytes,
+                staged_bytes,
+                stalls,
+                failovers,
+                ..
+            } = counters;
             in_c(transport, mechanism).map(|(transport, mechanism)| {
                 let rank = int(rank);
                 let entry = persica_counters {
@@ -57,6 +68,7 @@ pub extern "C" fn persica_counters_read(
                     bytes,
                     staged_bytes,
                     stalls,
+                    failovers,
                 };
                 Some(Box::new(entry))
             })

@@ -46,6 +46,19 @@ impl Piece<'_> {
         self.len() == 0
     }
 
+    /// A copy of the bytes, if there are `N` of them.
+    #[inline(always)]
+    pub fn to_array<const N: usize>(self) -> Option<[u8; N]> {
+        match self {
+            Self::Bytes(bytes) => bytes.try_into().ok(),
+            Self::Window(window) => (window.len() == N).then(|| {
+                let mut bytes = [0; N];
+                window.read(&mut bytes);
+                bytes
+            }),
+        }
+    }
+
     #[inline]
     pub(crate) fn iovec(self) -> libc::iovec {
         let (start, len) = match self {

@@ -91,7 +91,7 @@ impl Image {
         let mut most = [self.writable.len() as u64, self.build_id, !self.build_id];
         job.world().allreduce_in_place(&mut most, Reduction::of::<u64>(Operator::Max))?;
         let [most_ranges, highest, lowest_inverted] = most;
-        let mut digests = Vec::new();
+        let mut digests = Vec::<u64>::new();
         if highest == 0 || highest != !lowest_inverted {
             digests.resize(job.size(), 0);
             job.world().allgather(&[self.digest()], &mut digests[..])?;

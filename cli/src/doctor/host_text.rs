@@ -126,11 +126,15 @@ fn write_ports(page: &mut Page, rdma: &Rdma) {
 fn write_provider(page: &mut Page, Libfabric { provider, problem, .. }: &Libfabric) {
     let mut fields = Vec::new();
     if let Some(provider) = provider {
-        let order = if provider.sends_follow_writes { "follows its data" } else { "waits for its data to land" };
+        let order =
+            if provider.sends_follow_writes { "follows its data" } else { "waits for its data to land" };
         let idle = if provider.wait_descriptor { "sleeps" } else { "polls between naps" };
         let gpus = provider.gpu_problem.as_deref().unwrap_or("it takes GPU memory");
         fields = vec![
-            (format!("{} (chosen)", provider.name), format!("on {}, in libfabric {}", provider.domain, provider.version)),
+            (
+                format!("{} (chosen)", provider.name),
+                format!("on {}, in libfabric {}", provider.domain, provider.version),
+            ),
             (String::new(), format!("a signal {order}; an idle rank {idle}")),
             (String::new(), gpus.into()),
         ];

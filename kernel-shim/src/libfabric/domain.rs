@@ -24,7 +24,8 @@ pub struct Domain {
 impl Domain {
     /// Opens what has been offered.
     pub fn open(offer: Offer) -> Result<Arc<Self>> {
-        let (library, info, Terms { provider, domain, .. }) = (offer.info.library, offer.info.as_ptr(), &offer.terms);
+        let (library, info, Terms { provider, domain, .. }) =
+            (offer.info.library, offer.info.as_ptr(), &offer.terms);
         let failed = |code| library.error(format_args!("open {domain} of the provider {provider}"), code);
         // SAFETY: the description is valid, and the fabric is dropped after its domain.
         let (domain, fabric) = without_signals(|| unsafe {
@@ -63,6 +64,8 @@ pub enum Access {
     Local,
     /// Peers' reads and writes too.
     Remote,
+    /// This process's requests and peers', only to read. The pages need not be writable.
+    ReadOnly,
 }
 
 /// Registered memory. Dropping it revokes the provider's access.
@@ -89,11 +92,15 @@ impl Registration {
     ) -> Result<Self> {
         let (library, terms) = (domain.library(), domain.terms());
         let range = iovec { iov_base: ptr::with_exposed_provenance_mut(address as usize), iov_len: len };
-        let remote = if access == Access::Remote { FI_REMOTE_READ | FI_REMOTE_WRITE } else { 0 };
+        let access = match access {
+            Access::Local => FI_RECV | FI_READ,
+            Access::Remote => FI_RECV | FI_READ | FI_REMOTE_READ | FI_REMOTE_WRITE,
+            Access::ReadOnly => FI_REMOTE_READ,
+        };
         let mut attributes = fi_mr_attr {
             mr_iov: &raw const range,
             iov_count: 1,
-            access: FI_SEND | FI_RECV | FI_READ | FI_WRITE | remote,
+            access: FI_SEND | FI_WRITE | access,
             iface: if gpu.is_some() { FI_HMEM_CUDA } else { 0 },
             // A union, whose member for CUDA is an `int`.
             device: (gpu.unwrap_or(0) as u64) << if cfg!(target_endian = "big") { 32 } else { 0 },
@@ -142,9 +149,10 @@ impl Registration {
 fn refusal(library: &Library, len: usize, code: i32) -> Error {
     let error = library.error(format_args!("register {}", limits::Size(len as u64)), code);
     match limits::locked_memory().filter(|_| code == -FI_ENOMEM || code == -libc::EPERM) {
-        Some(limit) => {
-            Error { cause: format!("{}; {}", error.cause, limits::locked_memory_advice(limit, len as u64)), ..error }
-        }
+        Some(limit) => Error {
+            cause: format!("{}; {}", error.cause, limits::locked_memory_advice(limit, len as u64)),
+            ..error
+        },
         None => error,
     }
 }

@@ -91,8 +91,8 @@ struct Context<T> {
 /// dropped with the endpoint: libfabric has no way to take back a request.
 pub struct Endpoint<T> {
     binding: ManuallyDrop<Binding>,
-    /// Each is a leaked box. Those of `idle` are not with the provider.
-    contexts: Vec<NonNull<Context<T>>>,
+    /// It never outgrows its first capacity, and is reached only by pointers. Those of `idle` are not with the provider.
+    contexts: ManuallyDrop<Vec<Context<T>>>,
     idle: Vec<NonNull<Context<T>>>,
     depth: usize,
     wait_descriptor: Option<c_int>,
@@ -107,7 +107,8 @@ impl<T> Endpoint<T> {
     pub fn open(domain: &Arc<Domain>, peers: usize, depth: usize) -> Result<Self> {
         without_signals(|| {
             let (completions, wait_descriptor) = open_completions(domain, depth)?;
-            let (library, parent, info) = (domain.library(), domain.domain.as_ptr(), domain.offer.info.as_ptr());
+            let (library, parent, info) =
+                (domain.library(), domain.domain.as_ptr(), domain.offer.info.as_ptr());
             let mut table = fi_av_attr { count: peers, ..fi_av_attr::default() };
             // SAFETY: the domain is open, and `Objects` keeps it so.
             let objects = unsafe {
@@ -124,7 +125,7 @@ impl<T> Endpoint<T> {
             let reaches_gpus = objects.forbid_cuda_calls();
             library.check("enable an endpoint", endpoint.enable())?;
             let binding = ManuallyDrop::new(Binding(Arc::new(objects)));
-            let (contexts, idle) = (Vec::new(), Vec::with_capacity(depth));
+            let (contexts, idle) = (ManuallyDrop::new(Vec::with_capacity(depth)), Vec::with_capacity(depth));
             Ok(Self { binding, contexts, idle, depth, wait_descriptor, reaches_gpus })
         })
     }
@@ -143,7 +144,9 @@ impl<T> Endpoint<T> {
     pub fn name(&self) -> Result<Vec<u8>> {
         let (endpoint, mut name, mut len) = (self.binding.object(), vec![0; MAX_NAME], MAX_NAME);
         // SAFETY: the endpoint is open, and the name has room for `len` bytes.
-        let code = unsafe { ((*(*endpoint.as_ptr()).cm).getname)(endpoint.fid(), name.as_mut_ptr().cast(), &mut len) };
+        let code = unsafe {
+            ((*(*endpoint.as_ptr()).cm).getname)(endpoint.fid(), name.as_mut_ptr().cast(), &mut len)
+        };
         self.binding.domain().library().check("find an endpoint's address", code)?;
         name.truncate(len);
         Ok(name)
@@ -165,7 +168,7 @@ impl<T> Endpoint<T> {
         };
         match count {
             1 => Ok(Peer(peer)),
-            ..0 => Err(self.binding.domain().library().error(ACTION, count)),
+            ..=-1 => Err(self.binding.domain().library().error(ACTION, count)),
             _ => Err(Error::new(ACTION, "the provider refuses it")),
         }
     }
@@ -175,7 +178,9 @@ impl<T> Endpoint<T> {
     pub fn inject(&mut self, message: &[u8], to: Peer) -> Result<bool> {
         let endpoint = self.binding.object().as_ptr();
         // SAFETY: the endpoint is open, and the provider is done with the bytes when it returns.
-        self.is_posted(unsafe { ((*(*endpoint).msg).inject)(endpoint, message.as_ptr().cast(), message.len(), to.0) })
+        self.is_posted(unsafe {
+            ((*(*endpoint).msg).inject)(endpoint, message.as_ptr().cast(), message.len(), to.0)
+        })
     }
 
     /// Starts a request. If that fails the cargo comes back, with no error if there is just no room.
@@ -211,9 +216,13 @@ impl<T> Endpoint<T> {
         if self.contexts.len() == self.depth {
             return None;
         }
-        let context = Box::new(Context { scratch: fi_context2::default(), cargo: None });
-        self.contexts.push(NonNull::from(Box::leak(context)));
-        self.contexts.last().copied()
+        self.contexts.push(Context { scratch: fi_context2::default(), cargo: None });
+        NonNull::new(self.contexts.as_mut_ptr().wrapping_add(self.contexts.len() - 1))
+    }
+
+    fn contexts(&self) -> impl Iterator<Item = NonNull<Context<T>>> + use<T> {
+        let first = self.contexts.as_ptr().cast_mut();
+        (0..self.contexts.len()).filter_map(move |index| NonNull::new(first.wrapping_add(index)))
     }
 
     #[inline]
@@ -241,7 +250,9 @@ impl<T> Endpoint<T> {
                     // SAFETY: the provider has filled in so many. A context in one is that of a request of ours.
                     unsafe {
                         let entry = entry.assume_init_ref();
-                        if let Some(cargo) = NonNull::new(entry.op_context).and_then(|it| self.unload(it.cast())) {
+                        if let Some(cargo) =
+                            NonNull::new(entry.op_context).and_then(|it| self.unload(it.cast()))
+                        {
                             ended(cargo, Ok(entry.len));
                         }
                     }
@@ -266,7 +277,7 @@ impl<T> Endpoint<T> {
             error.cause += &format!(" (the provider's code is {})", entry.prov_errno);
         }
         // An injected message fails with no context, or with one of the provider's own.
-        let context = self.contexts.iter().copied().find(|context| context.as_ptr().cast() == entry.op_context);
+        let context = self.contexts().find(|context| context.as_ptr().cast() == entry.op_context);
         // SAFETY: it is one of ours.
         match context.and_then(|context| unsafe { self.unload(context) }) {
             Some(cargo) => ended(cargo, Err(error)),
@@ -286,7 +297,7 @@ impl<T> Endpoint<T> {
     /// The cargo of the requests under way.
     pub fn cargo(&self) -> impl Iterator<Item = &T> {
         // SAFETY: the provider does not touch this field.
-        self.contexts.iter().filter_map(|context| unsafe { (*context.as_ptr()).cargo.as_ref() })
+        self.contexts().filter_map(|context| unsafe { (*context.as_ptr()).cargo.as_ref() })
     }
 
     /// Becomes readable when the provider has work, once [`Self::may_sleep`] has said so. Not every provider has one.
@@ -307,7 +318,7 @@ impl<T> Drop for Endpoint<T> {
     fn drop(&mut self) {
         // Registrations that are tied to the endpoint have to close before it, and hardware lets go of their memory then.
         if self.binding().is_some() {
-            for context in &self.contexts {
+            for context in self.contexts() {
                 // SAFETY: the provider does not touch this field.
                 drop(unsafe { (*context.as_ptr()).cargo.take() });
             }
@@ -316,10 +327,8 @@ impl<T> Drop for Endpoint<T> {
         let Binding(objects) = unsafe { ManuallyDrop::take(&mut self.binding) };
         // If something else still keeps the endpoint open, the provider may go on using the contexts.
         if Arc::into_inner(objects).map(drop).is_some() {
-            for context in &self.contexts {
-                // SAFETY: it is a leaked box, which the provider no longer knows.
-                drop(unsafe { Box::from_raw(context.as_ptr()) });
-            }
+            // SAFETY: the provider no longer knows them, and they are not used again.
+            unsafe { ManuallyDrop::drop(&mut self.contexts) };
         }
     }
 }
@@ -333,7 +342,13 @@ impl Objects {
         // SAFETY: the endpoint is open, and the option is a `bool`.
         let code = unsafe {
             let set = (*(*self.endpoint.as_ptr()).ops).setopt;
-            set(self.endpoint.fid(), FI_OPT_ENDPOINT, option, (&raw const is_permitted).cast(), size_of::<bool>())
+            set(
+                self.endpoint.fid(),
+                FI_OPT_ENDPOINT,
+                option,
+                (&raw const is_permitted).cast(),
+                size_of::<bool>(),
+            )
         };
         self.domain.library().check("have the provider move GPU memory without calling CUDA", code)
     }
@@ -343,14 +358,20 @@ impl Objects {
     #[inline]
     unsafe fn post(&self, operation: Operation, mut local: Local, context: *mut c_void) -> isize {
         let (endpoint, desc) = (self.endpoint.as_ptr(), &raw mut local.descriptor);
-        let bytes = iovec { iov_base: ptr::with_exposed_provenance_mut(local.address as usize), iov_len: local.len };
+        let bytes =
+            iovec { iov_base: ptr::with_exposed_provenance_mut(local.address as usize), iov_len: local.len };
         let msg_iov = &raw const bytes;
         // SAFETY: the endpoint is open. Without the mode `FI_ASYNC_IOV`, the provider copies the lists.
         unsafe {
             match operation {
-                Operation::Receive => {
-                    ((*(*endpoint).msg).recv)(endpoint, bytes.iov_base, local.len, *desc, FI_ADDR_UNSPEC, context)
-                }
+                Operation::Receive => ((*(*endpoint).msg).recv)(
+                    endpoint,
+                    bytes.iov_base,
+                    local.len,
+                    *desc,
+                    FI_ADDR_UNSPEC,
+                    context,
+                ),
                 Operation::Send(Peer(addr)) => {
                     let message = fi_msg { msg_iov, desc, iov_count: 1, addr, context, data: 0 };
                     ((*(*endpoint).msg).sendmsg)(endpoint, &message, FI_COMPLETION)
@@ -358,8 +379,16 @@ impl Objects {
                 Operation::Write(Peer(addr), remote) | Operation::Read(Peer(addr), remote) => {
                     let far = fi_rma_iov { addr: remote.address, len: local.len, key: remote.key };
                     let (rma_iov, calls) = (&raw const far, &*(*endpoint).rma);
-                    let request =
-                        fi_msg_rma { msg_iov, desc, iov_count: 1, addr, rma_iov, rma_iov_count: 1, context, data: 0 };
+                    let request = fi_msg_rma {
+                        msg_iov,
+                        desc,
+                        iov_count: 1,
+                        addr,
+                        rma_iov,
+                        rma_iov_count: 1,
+                        context,
+                        data: 0,
+                    };
                     match operation {
                         Operation::Read(..) => (calls.readmsg)(endpoint, &request, FI_COMPLETION),
                         _ => (calls.writemsg)(endpoint, &request, FI_COMPLETION | FI_DELIVERY_COMPLETE),
@@ -376,12 +405,15 @@ fn open_completions(domain: &Domain, size: usize) -> Result<(Object<fid_cq>, Opt
     let open = |wait_obj: c_uint| {
         let mut attributes = fi_cq_attr { size, format: FI_CQ_FORMAT_MSG, wait_obj, ..fi_cq_attr::default() };
         // SAFETY: the domain is open, and the caller keeps it so.
-        unsafe { Object::open(|out| ((*(*parent).ops).cq_open)(parent, &mut attributes, out, ptr::null_mut())) }
+        unsafe {
+            Object::open(|out| ((*(*parent).ops).cq_open)(parent, &mut attributes, out, ptr::null_mut()))
+        }
     };
     if let Ok(queue) = open(FI_WAIT_FD) {
         let mut descriptor: c_int = -1;
         // SAFETY: the queue is open, and its kind of wait object is an `int`.
-        let code = unsafe { ((*(*queue.fid()).ops).control)(queue.fid(), FI_GETWAIT, (&raw mut descriptor).cast()) };
+        let code =
+            unsafe { ((*(*queue.fid()).ops).control)(queue.fid(), FI_GETWAIT, (&raw mut descriptor).cast()) };
         if code == 0 && descriptor >= 0 {
             return Ok((queue, Some(descriptor)));
         }

@@ -22,11 +22,18 @@ const NEWEST: u32 = 1 << 16 | 18;
 /// The loaded libfabric. It is never unloaded, since its providers have threads and handlers for the process's exit.
 pub struct Library {
     version: u32,
-    pub(super) fi_getinfo:
-        unsafe extern "C" fn(u32, *const c_char, *const c_char, u64, *const fi_info, *mut *mut fi_info) -> c_int,
+    pub(super) fi_getinfo: unsafe extern "C" fn(
+        u32,
+        *const c_char,
+        *const c_char,
+        u64,
+        *const fi_info,
+        *mut *mut fi_info,
+    ) -> c_int,
     pub(super) fi_dupinfo: unsafe extern "C" fn(*const fi_info) -> *mut fi_info,
     pub(super) fi_freeinfo: unsafe extern "C" fn(*mut fi_info),
-    pub(super) fi_fabric: unsafe extern "C" fn(*mut fi_fabric_attr, *mut *mut fid_fabric, *mut c_void) -> c_int,
+    pub(super) fi_fabric:
+        unsafe extern "C" fn(*mut fi_fabric_attr, *mut *mut fid_fabric, *mut c_void) -> c_int,
     fi_strerror: unsafe extern "C" fn(c_int) -> *const c_char,
 }
 

@@ -97,7 +97,14 @@ impl Library {
         let (hints, mut first) = (self.hints(wishes)?, ptr::null_mut());
         // SAFETY: the hints are valid. The first call starts the providers, some of which have threads.
         let code = without_signals(|| unsafe {
-            (self.fi_getinfo)(self.interface_version(), ptr::null(), ptr::null(), 0, hints.as_ptr(), &mut first)
+            (self.fi_getinfo)(
+                self.interface_version(),
+                ptr::null(),
+                ptr::null(),
+                0,
+                hints.as_ptr(),
+                &mut first,
+            )
         });
         if code != -FI_ENODATA {
             self.check("list libfabric's providers", code)?;
@@ -137,8 +144,12 @@ impl Library {
             domain.threading = FI_THREAD_SAFE;
             domain.data_progress = FI_PROGRESS_MANUAL;
             domain.resource_mgmt = FI_RM_ENABLED;
-            domain.mr_mode =
-                FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT | FI_MR_HMEM;
+            domain.mr_mode = FI_MR_LOCAL
+                | FI_MR_VIRT_ADDR
+                | FI_MR_ALLOCATED
+                | FI_MR_PROV_KEY
+                | FI_MR_ENDPOINT
+                | FI_MR_HMEM;
             Ok(hints)
         }
     }

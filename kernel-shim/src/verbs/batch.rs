@@ -193,6 +193,10 @@ impl Batch {
         self.max_inline
     }
 
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len == 0 && self.fault.is_none()
@@ -255,18 +259,18 @@ impl Batch {
 
     /// Adds requests that give no completion.
     #[inline]
-    pub fn push_writes(&mut self, writes: &[Write]) {
+    pub fn push_writes(&mut self, first_id: u64, writes: &[Write]) {
         if writes.len() > self.depth - self.len {
             self.fault = Some(TOO_MANY);
             return;
         }
         let (mut request, mut piece) =
             (self.take(writes.len()), self.pieces.as_mut_ptr().wrapping_add(self.pieces.len()));
-        for Write { from, to } in writes {
+        for (Write { from, to }, id) in writes.iter().zip(first_id..) {
             // SAFETY: each request has a place, and room for a piece. A write uses none of its other fields.
             unsafe {
                 piece.copy_from_nonoverlapping(ptr::from_ref(from).cast(), 1);
-                ((*request).wr_id, (*request).next) = (0, request.wrapping_add(1));
+                ((*request).wr_id, (*request).next) = (id, request.wrapping_add(1));
                 ((*request).sg_list, (*request).num_sge) = (piece, 1);
                 ((*request).opcode, (*request).send_flags) = (sys::IBV_WR_RDMA_WRITE, 0);
                 (*request).wr.rdma = rdma_t { remote_addr: to.address, rkey: to.key };
@@ -359,11 +363,12 @@ mod tests {
         };
         let writes = [0, 1].map(|index| Write { from: from(index), to: REMOTE });
         batch.push(send(1, b"a"));
-        batch.push_writes(&writes);
+        batch.push_writes(2, &writes);
         batch.push(send(4, b"b"));
         let sent = posted(&mut batch).unwrap();
+        assert!(sent.iter().map(|(id, _)| *id).eq(1..=4));
         assert_eq!(Vec::from_iter(sent.into_iter().flat_map(|(_, bytes)| bytes)), b"axyb");
-        (0..3).for_each(|_| batch.push_writes(&writes));
+        (0..3).for_each(|_| batch.push_writes(2, &writes));
         assert_eq!(posted(&mut batch), Err(TOO_MANY));
     }
 

@@ -57,7 +57,9 @@ impl Error {
     #[cold]
     pub(super) fn event(device: &str, kind: c_uint, text: &str) -> Self {
         let hint = match kind {
-            sys::IBV_EVENT_QP_ACCESS_ERR => "the peer has used a key or an address that is not registered here",
+            sys::IBV_EVENT_QP_ACCESS_ERR => {
+                "the peer has used a key or an address that is not registered here"
+            }
             sys::IBV_EVENT_QP_REQ_ERR => "the peer has sent a request that this end cannot carry out",
             _ => "see what its driver says in `dmesg`",
         };

@@ -31,7 +31,7 @@ pub struct QueuePairConfig {
     pub inline: u32,
 }
 
-/// One end of a reliable connection. After any error, all that is left to do is to drop it.
+/// One end of a reliable connection. After any error, all that is left to do is to stop or drop it.
 pub struct QueuePair {
     // First, since it needs the next two.
     pair: Owned<ibv_qp>,
@@ -101,10 +101,16 @@ impl QueuePair {
         self.batch.push(work);
     }
 
-    /// Like [`push`](Self::push), for requests that give no completion.
+    /// Like [`push`](Self::push), for requests that give no completion unless they fail. Their ids count from `first_id`.
     #[inline]
-    pub fn push_writes(&mut self, writes: &[Write]) {
-        self.batch.push_writes(writes);
+    pub fn push_writes(&mut self, first_id: u64, writes: &[Write]) {
+        self.batch.push_writes(first_id, writes);
+    }
+
+    /// How many requests the next [`ring`](Self::ring) posts.
+    #[inline]
+    pub fn batch_len(&self) -> usize {
+        self.batch.len()
     }
 
     /// Whether requests have been pushed since the last [`ring`](Self::ring).
@@ -150,8 +156,9 @@ impl QueuePair {
         }
     }
 
-    /// Fails all outstanding work, and takes no more from the peer.
+    /// Forgets the batch, fails all outstanding and later work, and takes no more from the peer.
     pub fn stop(&mut self) -> Result<()> {
+        let _ = self.batch.drain(|_| ());
         self.enter(Transition::error())
     }
 

@@ -8,6 +8,7 @@ mod gpus;
 pub(crate) mod handle;
 pub(crate) mod queue;
 pub(crate) mod region;
+mod replacement;
 pub(crate) mod runtime;
 pub(crate) mod signal;
 pub(crate) mod standing_limit;

@@ -12,9 +12,11 @@ use super::gpus::Gpus;
 use super::standing_limit::StandingLimit;
 use super::workers::{self, DedicatedWorkers};
 use crate::base::counters::Ledger;
-use crate::bootstrap::{self, Channel, ConnectionHandler, ConnectionManager, Directory, Listeners, NoLink};
+use crate::bootstrap::{
+    self, Channel, ConnectionHandler, ConnectionManager, Directory, Listeners, NoLink, Replacement, Unreached,
+};
 use crate::transport::verbs::nic;
-use crate::transport::{AnyPipe, Interface, Adapter};
+use crate::transport::{Adapter, AnyPipe, Interface};
 use crate::worker::progress::{Progress, ProgressThread};
 use crate::{Counters, Error, JobId, Result, Settings, Transport, transport};
 
@@ -26,6 +28,8 @@ pub(crate) struct Core {
     /// The RDMA ports or the libfabric provider, or why none is used.
     pub(crate) nic: Result<Adapter, String>,
     interface: Interface,
+    /// The dedicated workers, which are numbered from 1.
+    pub(super) dedicated_progress: Mutex<Vec<Arc<Progress>>>,
 }
 
 pub(crate) struct Runtime {
@@ -62,7 +66,14 @@ impl Runtime {
         let interface = Interface::new(nic.as_ref().ok(), directory.size() - 1).map_err(refused)?;
         let (progress, progress_thread) =
             workers::start(&directory, &settings, &interface).map_err(refused)?;
-        let core = Arc::new(Core { progress, settings, directory: Arc::new(directory), nic, interface });
+        let core = Arc::new(Core {
+            progress,
+            settings,
+            directory: Arc::new(directory),
+            nic,
+            interface,
+            dedicated_progress: Mutex::default(),
+        });
         let runtime = Self {
             core,
             origin: Origin::here(),
@@ -102,7 +113,7 @@ impl Runtime {
         }
         let mut totals = self.stores.lock().totals();
         self.progress.peek().count_into(&mut totals);
-        for progress in self.dedicated.all() {
+        for progress in self.dedicated_workers() {
             progress.peek().count_into(&mut totals);
         }
         totals.into_list()
@@ -144,7 +155,7 @@ impl Drop for Runtime {
             let error = Error::PeerLeft { rank: self.directory.rank() };
             self.progress.enter().abandon("it panicked".into(), error);
         } else {
-            self.dedicated.drain();
+            self.drain_dedicated_workers();
             self.give_back_gpu_memory();
             self.progress.enter().leave(self.collectives.load(Ordering::Relaxed));
             let awaited = || "the ranks that it has links to, to let it leave".into();
@@ -179,11 +190,19 @@ impl ConnectionHandler for Core {
         self.progress.enter().connect(peer, pipe);
     }
 
-    fn guest_connected(&self, peer: usize, channel: Channel) {
+    fn guest_connected(&self, peer: usize, worker: u32, channel: Channel) {
         // The caller sees a failure too, and deals with it.
         if let Ok(pipe) = self.negotiate(peer, channel, &self.interface) {
-            let _ = self.progress.enter().add_extra_link(peer, pipe);
+            let _ = self.progress.enter().add_extra_link(peer, worker, pipe);
         }
+    }
+
+    fn called_again(&self, peer: usize, call: Replacement, channel: Result<Channel, Unreached>) {
+        self.replace_as_caller(peer, call, channel);
+    }
+
+    fn answered_again(&self, peer: usize, call: Replacement, channel: Channel) {
+        self.replace_as_callee(peer, call, channel);
     }
 
     fn unreachable(&self, peer: usize, why: NoLink) {

@@ -157,7 +157,9 @@ impl<'a> Transfer<'a> {
         let [local, remote] = self.widths();
         let method = match attachment.reach(storage.gpu()) {
             Reach::Ipc(_) => Method::GpuCopy,
-            Reach::Nic(..) if self.direction == Direction::Put && attachment.relays_put(self.len, storage.gpu()) => {
+            Reach::Nic(..)
+                if self.direction == Direction::Put && attachment.relays_put(self.len, storage.gpu()) =>
+            {
                 Method::Packed
             }
             Reach::Nic(..) => {

@@ -34,6 +34,7 @@ pub(super) fn start(
 /// One queue has it at a time.
 pub(crate) struct DedicatedWorker {
     pub(super) progress: Arc<Progress>,
+    number: u32,
     interface: Interface,
     /// For each rank that it has called, whether that has made a link.
     reached: BTreeMap<usize, bool>,
@@ -42,7 +43,6 @@ pub(crate) struct DedicatedWorker {
 
 #[derive(Default)]
 pub(super) struct DedicatedWorkers {
-    all: Mutex<Vec<Arc<Progress>>>,
     idle: Mutex<Vec<DedicatedWorker>>,
 }
 
@@ -65,10 +65,10 @@ impl DedicatedWorker {
     }
 
     fn connect(&self, runtime: &Runtime, rank: usize) -> Result<(), NoLink> {
-        let dialler = runtime.progress.peek().dialler();
-        let channel = dialler.ok_or_else(|| NoLink::Peer("the job has ended".into()))?.call_as_guest(rank)?;
-        let pipe = runtime.negotiate(rank, channel, &self.interface)?;
-        self.progress.enter().add_extra_link(rank, pipe)
+        let dialler = self.progress.peek().dialler();
+        let dialler = dialler.ok_or_else(|| NoLink::Peer("the job has ended".into()))?;
+        let pipe = runtime.negotiate(rank, dialler.call_as_guest(rank, self.number)?, &self.interface)?;
+        self.progress.enter().add_extra_link(rank, self.number, pipe)
     }
 }
 
@@ -80,28 +80,21 @@ impl DedicatedWorkers {
         }
         let refused = |error| Error::io("start a worker", &error);
         let directory = &runtime.directory;
-        let interface = Interface::further(runtime.nic.as_ref().ok(), directory.size() - 1).map_err(refused)?;
+        let interface =
+            Interface::further(runtime.nic.as_ref().ok(), directory.size() - 1).map_err(refused)?;
         let (progress, thread) = start(directory, &runtime.settings, &interface).map_err(refused)?;
-        // The only place that holds two workers' locks. Nobody else knows the new one yet.
-        runtime.progress.peek().adopt(&mut progress.peek());
-        self.all.lock().push(Arc::clone(&progress));
-        Ok(DedicatedWorker { progress, interface, reached: BTreeMap::new(), thread })
+        let number = {
+            let mut all = runtime.dedicated_progress.lock();
+            all.push(Arc::clone(&progress));
+            all.len() as u32
+        };
+        // The only place that holds two workers' locks. No queue has the new one yet.
+        runtime.progress.peek().adopt(&mut progress.peek(), number);
+        Ok(DedicatedWorker { progress, number, interface, reached: BTreeMap::new(), thread })
     }
 
     pub(super) fn give_back(&self, worker: DedicatedWorker) {
         self.idle.lock().push(worker);
-    }
-
-    pub(super) fn all(&self) -> Vec<Arc<Progress>> {
-        self.all.lock().clone()
-    }
-
-    /// For a rank that is leaving, whose handles are all dropped: waits until their operations are complete.
-    pub(super) fn drain(&self) {
-        for progress in self.all() {
-            let awaited = || "the last operations of a queue with its own worker".into();
-            progress.wait_for(awaited, |worker| (!worker.has_imports()).then_some(()));
-        }
     }
 
     pub(super) fn stop(&mut self) {
@@ -109,6 +102,20 @@ impl DedicatedWorkers {
             drop(thread);
             let links = progress.peek().dismantle();
             drop(links);
+        }
+    }
+}
+
+impl Runtime {
+    pub(super) fn dedicated_workers(&self) -> Vec<Arc<Progress>> {
+        self.dedicated_progress.lock().clone()
+    }
+
+    /// For a rank that is leaving, whose handles are all dropped: waits until their operations are complete.
+    pub(super) fn drain_dedicated_workers(&self) {
+        for progress in self.dedicated_workers() {
+            let awaited = || "the last operations of a queue with its own worker".into();
+            progress.wait_for(awaited, |worker| (!worker.has_imports()).then_some(()));
         }
     }
 }

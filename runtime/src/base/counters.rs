@@ -28,13 +28,16 @@ pub struct Counters {
     pub staged_bytes: u64,
     /// How many operations had to wait: for credit, for room in a queue, or at a fence.
     pub stalls: u64,
+    /// How often the link to that rank has failed and been connected again. Each of the rank's entries has the same.
+    pub failovers: u64,
 }
 
 impl fmt::Display for Counters {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { rank, transport, mechanism, operations, bytes, staged_bytes, stalls } = self;
+        let Self { rank, transport, mechanism, operations, bytes, staged_bytes, stalls, failovers } = self;
         write!(f, "rank {rank}, {mechanism} over {transport}: {operations} operations, {bytes} bytes, ")?;
-        write!(f, "{staged_bytes} staged here, {stalls} stalls")
+        write!(f, "{staged_bytes} staged here, {stalls} stalls")?;
+        if *failovers > 0 { write!(f, ", {failovers} failovers") } else { Ok(()) }
     }
 }
 
@@ -79,6 +82,7 @@ pub(crate) struct Traffic {
     pub(crate) staged_bytes: u64,
     /// The peer's requests that this rank has taken.
     pub(crate) served: u64,
+    pub(crate) failovers: u64,
 }
 
 impl Traffic {
@@ -140,7 +144,10 @@ impl Ledger {
 
 /// By rank and mechanism.
 #[derive(Clone, Default)]
-pub(crate) struct Totals(BTreeMap<(usize, usize), Counters>);
+pub(crate) struct Totals {
+    counters: BTreeMap<(usize, usize), Counters>,
+    failovers: BTreeMap<usize, u64>,
+}
 
 impl Totals {
     pub(crate) fn add_stores(&mut self, rank: usize, count: Count) {
@@ -148,6 +155,7 @@ impl Totals {
     }
 
     pub(crate) fn add_traffic(&mut self, rank: usize, transport: Transport, traffic: &Traffic) {
+        *self.failovers.entry(rank).or_default() += traffic.failovers;
         for mechanism in MECHANISMS {
             let staged_bytes = if mechanism == Mechanism::Staged { traffic.staged_bytes } else { 0 };
             self.add((rank, transport, mechanism), traffic.counts[mechanism as usize], staged_bytes);
@@ -163,9 +171,17 @@ impl Totals {
         if count == Count::default() && staged == 0 {
             return;
         }
-        let none =
-            Counters { rank, transport, mechanism, operations: 0, bytes: 0, staged_bytes: 0, stalls: 0 };
-        let sum = self.0.entry((rank, mechanism as usize)).or_insert(none);
+        let none = Counters {
+            rank,
+            transport,
+            mechanism,
+            operations: 0,
+            bytes: 0,
+            staged_bytes: 0,
+            stalls: 0,
+            failovers: 0,
+        };
+        let sum = self.counters.entry((rank, mechanism as usize)).or_insert(none);
         sum.operations = sum.operations.wrapping_add(count.operations);
         sum.bytes = sum.bytes.wrapping_add(count.bytes);
         sum.staged_bytes += staged;
@@ -173,6 +189,7 @@ impl Totals {
     }
 
     pub(crate) fn into_list(self) -> Vec<Counters> {
-        self.0.into_values().collect()
+        let failovers = |rank| self.failovers.get(&rank).copied().unwrap_or(0);
+        self.counters.values().map(|&sum| Counters { failovers: failovers(sum.rank), ..sum }).collect()
     }
 }

@@ -21,6 +21,9 @@ const HEAD_START: Duration = Duration::from_millis(250);
 
 const UNIX_SOCKET: &str = "its Unix socket";
 
+/// The kind of a timeout on a connection that had been made.
+const UNANSWERED: io::ErrorKind = io::ErrorKind::ResourceBusy;
+
 /// What went wrong at each address.
 #[derive(Debug, Default)]
 pub(super) struct Failures(Vec<(String, Failure)>);
@@ -36,6 +39,11 @@ impl Failures {
             Failure::Io(error) => wire::is_hang_up(error) || error.kind() == io::ErrorKind::WouldBlock,
             _ => false,
         })
+    }
+
+    /// Whether a listener took a connection, and had not answered when the time was up.
+    pub(super) fn was_taken(&self) -> bool {
+        self.iter().any(|failure| matches!(failure, Failure::Io(error) if error.kind() == UNANSWERED))
     }
 
     /// What this rank lacked to try an address, if anything.
@@ -160,7 +168,8 @@ pub(super) fn call(
         }
     };
     for attempt in attempts {
-        failures.record(attempt.address, io::Error::new(io::ErrorKind::TimedOut, ending.as_str()));
+        let kind = if attempt.socket.peer_addr().is_ok() { UNANSWERED } else { io::ErrorKind::TimedOut };
+        failures.record(attempt.address, io::Error::new(kind, ending.as_str()));
     }
     Err(failures)
 }

@@ -58,11 +58,13 @@ pub(crate) struct Channel {
     inbox: Inbox,
     pub(super) timeout: Duration,
     cancel: Option<Arc<Cancel>>,
+    /// Connections between the same two ranks that have come with this one.
+    pub(super) further: Vec<OwnedFd>,
 }
 
 impl Channel {
     pub(super) fn new(socket: Socket, timeout: Duration, cancel: Option<Arc<Cancel>>) -> Self {
-        Self { socket, inbox: Inbox::default(), timeout, cancel }
+        Self { socket, inbox: Inbox::default(), timeout, cancel, further: Vec::new() }
     }
 
     /// Whether this is a Unix socket, which can pass file descriptors.
@@ -123,6 +125,10 @@ impl Channel {
     /// Tells the other end that nothing more will be sent.
     pub(super) fn finish_sending(&self) -> io::Result<()> {
         self.socket.shutdown(std::net::Shutdown::Write)
+    }
+
+    pub(crate) fn take_further_sockets(&mut self) -> Vec<OwnedFd> {
+        std::mem::take(&mut self.further)
     }
 
     /// The socket, which does not block.

@@ -24,7 +24,8 @@ use socket2::{SockAddr, Socket};
 use super::acceptor::Acceptor;
 use super::call::{Failures, call};
 use super::channel::Cancel;
-use super::{Channel, Directory, Listeners};
+use super::replacement::FurtherSockets;
+use super::{Channel, Directory, Listeners, Replacement, Unreached};
 use crate::{Error, Result};
 
 /// Enough for a handler that calls into a NIC's driver.
@@ -44,7 +45,13 @@ pub(crate) trait ConnectionHandler: Send + Sync {
     fn connected(&self, peer: usize, channel: Channel);
 
     /// A further connection from `peer`, for one of its dedicated workers. By default it is closed.
-    fn guest_connected(&self, _peer: usize, _channel: Channel) {}
+    fn guest_connected(&self, _peer: usize, _worker: u32, _channel: Channel) {}
+
+    /// How a [`Dialler::replace`] has gone.
+    fn called_again(&self, _peer: usize, _call: Replacement, _channel: Result<Channel, Unreached>) {}
+
+    /// The other end of such a call.
+    fn answered_again(&self, _peer: usize, _call: Replacement, _channel: Channel) {}
 
     /// A dial has failed. The pair is as it was before, so either rank may still dial.
     fn unreachable(&self, peer: usize, why: NoLink);
@@ -74,12 +81,15 @@ struct Shared {
     /// Rung when there are dials to start.
     bell: OwnedFd,
     cancel: Arc<Cancel>,
+    further: FurtherSockets,
 }
 
 struct State {
     lines: Vec<Line>,
     /// Dials that have no thread yet, each with its deadline.
-    requested: Vec<(usize, Instant)>,
+    requested: Vec<(usize, Instant, Option<Replacement>)>,
+    /// How many calls for replacements this rank has made.
+    replacements: u64,
     /// Why calls cannot be answered, for as long as that lasts.
     accept_failure: Option<String>,
 }
@@ -97,21 +107,32 @@ enum Purpose {
     /// The pair's one link. If the callee is the lower rank, it answers whether it takes this connection.
     Pair,
     /// The link of one of the dialler's dedicated workers.
-    Guest,
+    Guest { worker: u32 },
+    /// To take the place of a link's connection. The caller numbers such calls.
+    Replacement { call: Replacement, number: u64 },
+    /// One more socket for that call.
+    Further { number: u64, place: u8 },
 }
 
 /// Lets a thread of the program make connections of its own.
+#[derive(Clone)]
 pub(crate) struct Dialler(Arc<Shared>);
 
 impl Dialler {
     /// Blocks for up to the timeout.
-    pub(crate) fn call_as_guest(&self, peer: usize) -> Result<Channel, NoLink> {
+    pub(crate) fn call_as_guest(&self, peer: usize, worker: u32) -> Result<Channel, NoLink> {
         let Self(shared) = self;
         let socket = shared.reach(peer, Instant::now() + shared.timeout);
         let socket = socket.map_err(|failures| NoLink::Peer(failures.to_string()))?;
         let mut channel = shared.channel(socket, shared.timeout);
-        channel.send(&Purpose::Guest).map_err(|error| NoLink::Peer(limits::describe(&error)))?;
+        channel.send(&Purpose::Guest { worker }).map_err(|error| NoLink::Peer(limits::describe(&error)))?;
         Ok(channel)
+    }
+
+    /// Has `peer` called for a link that exists. The handler hears how it went.
+    pub(crate) fn replace(&self, peer: usize, call: Replacement, patience: Duration) {
+        self.0.state.lock().requested.push((peer, Instant::now() + patience, Some(call)));
+        self.0.ring();
     }
 }
 
@@ -143,9 +164,8 @@ impl ConnectionManager {
         let mut state = self.shared.state.lock();
         if rank != self.shared.directory.rank() && state.lines.get(rank) == Some(&Line::Idle) {
             state.lines[rank] = Line::Dialling;
-            state.requested.push((rank, Instant::now() + self.shared.timeout));
-            // This fails only if the counter is full, and then the bell is ringing anyway.
-            let _ = rustix::io::write(&self.shared.bell, &1u64.to_ne_bytes());
+            state.requested.push((rank, Instant::now() + self.shared.timeout, None));
+            self.shared.ring();
         }
     }
 
@@ -172,6 +192,7 @@ impl Drop for ConnectionManager {
         // Taking the lock waits for a thread that has seen the flag clear to fall asleep.
         drop(self.shared.state.lock());
         self.shared.settled.notify_all();
+        self.shared.further.wake_all();
         // A handler may drop the last reference to our owner, and a thread cannot wait for itself.
         if let Some(thread) = self.thread.take().filter(|_| !IS_CONNECTION_THREAD.get()) {
             let _ = thread.join();
@@ -183,13 +204,19 @@ impl Shared {
     fn new(directory: Arc<Directory>, timeout: Duration) -> io::Result<Self> {
         let lines = vec![Line::Idle; directory.size()];
         Ok(Self {
-            state: Mutex::new(State { lines, requested: Vec::new(), accept_failure: None }),
+            state: Mutex::new(State { lines, requested: Vec::new(), replacements: 0, accept_failure: None }),
             directory,
             timeout,
             settled: Condvar::new(),
             bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             cancel: Arc::new(Cancel::new()?),
+            further: FurtherSockets::default(),
         })
+    }
+
+    fn ring(&self) {
+        // This fails only if the counter is full, and then the bell is ringing anyway.
+        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
     }
 
     fn serve<'a>(
@@ -225,13 +252,16 @@ impl Shared {
             // The bell is silenced first, so a dial that misses this round rings for the next.
             let _ = rustix::io::read(&self.bell, &mut [0; 8]);
             let requested = std::mem::take(&mut self.state.lock().requested);
-            for (peer, deadline) in requested {
-                if let Err(error) = spawn(scope, move || self.dial(peer, deadline, handler)) {
-                    self.give_up(
-                        peer,
-                        NoLink::Shortage(limits::explain("start a thread", error).to_string()),
-                        handler,
-                    );
+            for (peer, deadline, replacement) in requested {
+                if let Some(call) = replacement {
+                    let work =
+                        move || handler.called_again(peer, call, self.call_again(peer, call, deadline));
+                    if spawn(scope, work).is_err() {
+                        handler.called_again(peer, call, Err(Unreached::Unanswered));
+                    }
+                } else if let Err(error) = spawn(scope, move || self.dial(peer, deadline, handler)) {
+                    let cause = limits::explain("start a thread", error).to_string();
+                    self.give_up(peer, NoLink::Shortage(cause), handler);
                 }
             }
         }
@@ -250,7 +280,13 @@ impl Shared {
         }
         match channel.receive() {
             Ok(Purpose::Pair) => {}
-            Ok(Purpose::Guest) => return handler.guest_connected(peer, channel),
+            Ok(Purpose::Guest { worker }) => return handler.guest_connected(peer, worker, channel),
+            Ok(Purpose::Replacement { call, number }) => {
+                return self.answer_again(peer, call, number, channel, handler);
+            }
+            Ok(Purpose::Further { number, place }) => {
+                return self.further.hand_in((peer, number, place), channel, self.timeout, &self.cancel);
+            }
             Err(_) => return,
         }
         let taken = self.claim(peer);
@@ -261,6 +297,44 @@ impl Shared {
         if taken {
             handler.connected(peer, channel);
         }
+    }
+
+    fn call_again(&self, peer: usize, call: Replacement, deadline: Instant) -> Result<Channel, Unreached> {
+        let number = {
+            let mut state = self.state.lock();
+            state.replacements += 1;
+            state.replacements
+        };
+        let socket = self.call(peer, &self.directory.tcp_addresses(peer), deadline)?;
+        let address = [socket.peer_addr().map_err(|_| Unreached::Unanswered)?];
+        let mut channel = self.channel(socket, self.timeout);
+        for place in 1..call.sockets {
+            let socket = self.call(peer, &address, Instant::now() + self.timeout)?;
+            let mut further = self.channel(socket, self.timeout);
+            further.send(&Purpose::Further { number, place }).map_err(|_| Unreached::Unanswered)?;
+            channel.further.push(further.into_socket());
+        }
+        channel.send(&Purpose::Replacement { call, number }).map_err(|_| Unreached::Unanswered)?;
+        Ok(channel)
+    }
+
+    fn answer_again(
+        &self,
+        peer: usize,
+        call: Replacement,
+        number: u64,
+        mut channel: Channel,
+        handler: &dyn ConnectionHandler,
+    ) {
+        // They were all made before this one spoke, so only a reset keeps one away for long.
+        let deadline = Instant::now() + self.timeout / 8;
+        for place in 1..call.sockets {
+            let Some(further) = self.further.take((peer, number, place), deadline, &self.cancel) else {
+                return;
+            };
+            channel.further.push(further.into_socket());
+        }
+        handler.answered_again(peer, call, channel);
     }
 
     fn dial(&self, peer: usize, deadline: Instant, handler: &dyn ConnectionHandler) {

@@ -23,6 +23,7 @@ mod key_file;
 mod launcher;
 mod listeners;
 mod rendezvous;
+mod replacement;
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -41,6 +42,7 @@ pub(crate) use interfaces::Offered;
 use listeners::Listener;
 pub(crate) use listeners::Listeners;
 use rendezvous::Rendezvous;
+pub(crate) use replacement::{Replacement, Unreached};
 
 use crate::base::settings::{Launcher, Secret};
 use crate::{Error, Result, Settings, Transport};

@@ -271,7 +271,9 @@ impl Device {
         // Reasons that differ only in their sizes or addresses are one.
         let kind = || reason.replace(|it: char| it.is_ascii_hexdigit(), "");
         if reason != STAGED_BY_SETTING && TOLD.lock().insert(kind()) {
-            notice::slower_path(format_args!("{len} bytes of GPU memory will be staged through the host: {reason}"));
+            notice::slower_path(format_args!(
+                "{len} bytes of GPU memory will be staged through the host: {reason}"
+            ));
         }
     }
 }

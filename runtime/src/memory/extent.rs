@@ -23,6 +23,11 @@ impl Extent {
         Self { storage: Arc::clone(storage), at: Cursor::dense(0), len: len.min(storage.len()) }
     }
 
+    /// The `len` bytes at `address`, if they are in the same storage.
+    pub(crate) fn beside(&self, address: u64, len: usize) -> Option<Self> {
+        Self::new(&self.storage, Cursor::dense(address.checked_sub(self.storage.address())? as usize), len)
+    }
+
     pub(crate) fn storage(&self) -> &Storage {
         &self.storage
     }

@@ -83,8 +83,8 @@ impl<M> Registry<M> {
         self.by_importer.range((rank, 0)..=(rank, u64::MAX)).map(|&(_, region)| region)
     }
 
-    pub(crate) fn imported_by(&self, rank: usize) -> impl Iterator<Item = &Arc<M>> {
-        self.imports_of(rank).filter_map(|region| self.get(region))
+    pub(crate) fn imported_by(&self, rank: usize) -> impl Iterator<Item = (u64, &Arc<M>)> {
+        self.imports_of(rank).filter_map(|region| Some((region, self.get(region)?)))
     }
 
     pub(crate) fn cut_off(&mut self, rank: usize) {

@@ -17,11 +17,14 @@ impl Link {
         regions: &Registry<Storage>,
         staging: &mut Staging,
     ) -> Result<bool, Broken> {
+        if self.outage.is_some() {
+            return Ok(false);
+        }
         let completed = self.outbox.has_rma && self.outbox.pipe().poll()?;
         let mut heard = false;
         for _ in 0..TURNS {
             self.process(regions, staging)?;
-            if self.stalled {
+            if self.stalled || self.has_handed_over {
                 break;
             }
             let pipe = self.outbox.pipe();
@@ -30,6 +33,7 @@ impl Link {
                 None => self.inbox.refill(pipe)?,
             };
             heard |= count > 0;
+            self.outbox.count_received(count);
             // Asking again after a short read would cost a system call on every message.
             if count < asked {
                 break;
@@ -46,7 +50,7 @@ impl Link {
     #[inline]
     fn process(&mut self, regions: &Registry<Storage>, staging: &mut Staging) -> Result<(), Broken> {
         let is_dry = self.payload.is_none() && self.inbox.unread().is_empty();
-        if is_dry { Ok(()) } else { self.process_frames(regions, staging) }
+        if is_dry || self.has_handed_over { Ok(()) } else { self.process_frames(regions, staging) }
     }
 
     #[inline(never)]
@@ -74,6 +78,11 @@ impl Link {
             };
             match frame {
                 Frame::Control { .. } => self.control_messages.push_back(body.to_vec()),
+                Frame::Handover if self.is_bridge => {
+                    self.has_handed_over = true;
+                    self.inbox.consume(frame_len);
+                    return Ok(());
+                }
                 Frame::Put { region, at, len }
                     if self.put_whole(regions.get(region), at, len, frame_len)? =>
                 {
@@ -160,6 +169,8 @@ impl Link {
                 self.expect(target, Purpose::Reply);
             }
             Frame::Ack { requests } => self.initiator.issuer().acknowledged(requests)?,
+            Frame::Received { bytes } => self.outbox.take_confirmation(bytes)?,
+            Frame::Handover => return Err(Broken::protocol("it ends a failover that has not begun")),
             Frame::Control { .. } => {}
         }
         Ok(true)

@@ -38,6 +38,10 @@ pub(super) enum Frame {
     Ack { requests: u64 },
     /// A message between the two workers, as a body of `len` bytes.
     Control { len: usize },
+    /// The sender has read so many bytes of the stream.
+    Received { bytes: u64 },
+    /// Ends a failover. What follows belongs to the link that has failed over.
+    Handover,
 }
 
 mod kind {
@@ -52,6 +56,8 @@ mod kind {
     pub(super) const FETCHED: u8 = 9;
     pub(super) const ACK: u8 = 10;
     pub(super) const CONTROL: u8 = 11;
+    pub(super) const RECEIVED: u8 = 12;
+    pub(super) const HANDOVER: u8 = 13;
 }
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -103,6 +109,8 @@ impl Frame {
             Self::Fetched { len } => (kind::FETCHED, 0, nowhere, len, 0),
             Self::Ack { requests } => (kind::ACK, 0, nowhere, 0, requests),
             Self::Control { len } => (kind::CONTROL, 0, nowhere, len, 0),
+            Self::Received { bytes } => (kind::RECEIVED, 0, nowhere, 0, bytes),
+            Self::Handover => (kind::HANDOVER, 0, nowhere, 0, 0),
         };
         let header = Header {
             kind,
@@ -175,6 +183,8 @@ impl Frame {
             kind::REPLY => Self::Reply { len },
             kind::FETCHED => Self::Fetched { len },
             kind::ACK => Self::Ack { requests: value },
+            kind::RECEIVED => Self::Received { bytes: value },
+            kind::HANDOVER => Self::Handover,
             kind::CONTROL => {
                 let Some(message) = rest.split_off(..len) else { return Ok(None) };
                 body = message;

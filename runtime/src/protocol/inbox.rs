@@ -53,6 +53,14 @@ impl Inbox {
         }
     }
 
+    /// Takes bytes that somebody else has read from the pipe.
+    pub(super) fn append(&mut self, bytes: &[u8]) {
+        let end = self.end + bytes.len();
+        self.buffer.resize(self.buffer.len().max(end), 0);
+        self.buffer[self.end..end].copy_from_slice(bytes);
+        self.end = end;
+    }
+
     /// Reads once, and returns how many bytes came and how many would have fitted.
     pub(super) fn refill(&mut self, pipe: &mut dyn Pipe) -> Result<(usize, usize), Broken> {
         let room = Window::from(&mut self.buffer[self.end..]);

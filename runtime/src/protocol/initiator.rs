@@ -136,13 +136,19 @@ fn way_of(operation: &Operation, outbox: &mut Outbox, staging: &Staging) -> Opti
             return Some((Mechanism::Relayed, (1, change.len() as u64)));
         }
         Work::Other(Step::NicSignal { .. }) => return Some((Mechanism::Rdma, (1, size_of::<u64>() as u64))),
-        Work::Other(Step::Writes { list, .. }) => return Some((Mechanism::Rdma, list.puts_and_bytes())),
+        Work::Other(Step::Writes { list, .. }) => {
+            return Some((Mechanism::Rdma, list.writes.puts_and_bytes()));
+        }
         Work::Other(Step::Fence(_) | Step::FlushPoint { .. }) => return None,
     };
     let is_staged = match remote.reach {
         Reach::Relay => local.storage().on_gpu(),
         _ => !outbox.reaches(local),
     };
+    if matches!(remote.reach, Reach::Nic(_)) && !outbox.has_rma {
+        let mechanism = if is_staged || remote.on_gpu { Mechanism::Staged } else { Mechanism::Relayed };
+        return Some((mechanism, (1, local.len() as u64)));
+    }
     Some((remote.mechanism(is_staged || staging.is_slot(local)), (1, local.len() as u64)))
 }
 
@@ -189,9 +195,28 @@ impl Initiator {
     }
 
     /// Every fence that can hinder passes through the backlog, so a flow stays unhindered until it next has one.
-    fn review_hindrance(&mut self, index: usize) {
+    fn review_hindrance(&mut self, index: usize, outbox: &Outbox) {
+        // A short put comes with the address that was granted, and no region by which to look up another.
+        if outbox.keys.have_moved() {
+            return;
+        }
         let is_clear = |flow: &Flow| flow.backlog.is_empty() && self.issuer.has_passed_fence(&flow.order);
         self.unhindered |= u32::from(self.flows.get(index).is_some_and(is_clear)) << index;
+    }
+
+    pub(super) fn hinder(&mut self) {
+        self.unhindered = 0;
+    }
+
+    /// For a link that has moved to another pipe, with all its RMA requests complete.
+    pub(super) fn resume(&mut self) {
+        self.hinder();
+        self.issuer.resume();
+        for flow in &mut self.flows {
+            flow.order.resume();
+            let pending = flow.local.pending.iter_mut().chain(&mut flow.remote.pending);
+            pending.for_each(|(_, position)| position.resume());
+        }
     }
 
     fn hold_back(&mut self, index: usize, operation: Operation) {
@@ -216,7 +241,10 @@ impl Initiator {
         self.open(flow);
         let is_clear = !self.is_backlogged(flow);
         let order = &mut self.flows[flow.index()].order;
-        if is_clear && let Work::Other(Step::Writes { ref list, mut next }) = *operation {
+        if is_clear
+            && let Work::Other(Step::Writes { ref list, mut next }) = *operation
+            && list.suits(outbox)
+        {
             // A chain's list mostly fits the send queue, and then need not be cloned into the backlog.
             if !matches!(self.issuer.post_list(list, &mut next, order, outbox, staging), Issued::All) {
                 self.hold_back(flow.index(), Work::Other(Step::Writes { list: Arc::clone(list), next }));
@@ -237,7 +265,7 @@ impl Initiator {
         outbox: &mut Outbox,
     ) -> Result<ShortPut, Broken> {
         if matches!(effort, Effort::Full) {
-            self.review_hindrance(flow.index());
+            self.review_hindrance(flow.index(), outbox);
         }
         if self.unhindered.wrapping_shr(flow.index() as u32) & 1 == 0 {
             return Ok(ShortPut::Refused);
@@ -260,17 +288,15 @@ impl Initiator {
         to: &Target,
         outbox: &mut Outbox,
         staging: &Staging,
-    ) -> Result<ShortPut, Broken> {
+    ) -> ShortPut {
         if self.is_backlogged(flow) {
-            return Ok(ShortPut::Refused);
+            return ShortPut::Refused;
         }
-        let Some(Flow { order, .. }) = self.flows.get_mut(flow.index()) else {
-            return Ok(ShortPut::Refused);
-        };
-        Ok(match self.issuer.put_in_frame(bytes, to, order, outbox, staging)? {
+        let Some(Flow { order, .. }) = self.flows.get_mut(flow.index()) else { return ShortPut::Refused };
+        match self.issuer.put_in_frame(bytes, to, order, outbox, staging) {
             true => ShortPut::Started(self.count_operation(flow)),
             false => ShortPut::Refused,
-        })
+        }
     }
 
     pub(super) fn put_bytes(
@@ -372,7 +398,7 @@ impl Initiator {
         if flow.backlog.is_empty() {
             flow.is_full = false;
             self.backlogged &= !(1 << index);
-            self.review_hindrance(index);
+            self.review_hindrance(index, outbox);
         }
         true
     }

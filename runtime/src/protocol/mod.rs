@@ -5,6 +5,7 @@
 
 mod arrivals;
 mod backlog;
+mod failover;
 mod flow;
 mod frame;
 #[cfg(any(test, fuzzing))]
@@ -12,6 +13,8 @@ pub(crate) mod fuzzing;
 mod inbox;
 mod initiator;
 mod issue;
+mod keys;
+mod listed;
 mod outbox;
 mod payload;
 mod responder;
@@ -23,11 +26,14 @@ use std::collections::VecDeque;
 
 use persica_kernel_shim::socket::Piece;
 
+use self::failover::Outage;
+pub(crate) use self::failover::{Recovery, Surroundings};
 pub(crate) use self::flow::{FlowId, FlowLease};
 use self::frame::Frame;
 use self::inbox::Inbox;
 pub(crate) use self::initiator::{Completed, Completion, Initiator, ShortPut};
 pub(crate) use self::issue::{Across, Step};
+pub(crate) use self::listed::Listed;
 use self::outbox::Outbox;
 pub(crate) use self::outbox::{COPIED as SHORT_PUT, GATHERED_ROW, Reach, Target};
 use self::payload::Payload;
@@ -35,7 +41,7 @@ use self::responder::Responder;
 use crate::Transport;
 use crate::base::counters::Traffic;
 use crate::gpu::Staging;
-use crate::transport::{AnyPipe, Broken, Effort, Pipe, RemoteAddress, Waker, WriteList};
+use crate::transport::{AnyPipe, Broken, Effort, Pipe, RemoteAddress, RemoteKey, RemoteRegion, Waker};
 
 /// How many requests may be unacknowledged. It bounds what a responder has to remember.
 const CREDIT: u64 = 4096;
@@ -61,6 +67,10 @@ pub(crate) struct Link {
     broken: Option<Broken>,
     /// Every call that leaves the link work wakes it.
     waker: Option<Waker>,
+    outage: Option<Box<Outage>>,
+    /// Whether it serves another link's failover, and whether the peer has ended that.
+    is_bridge: bool,
+    has_handed_over: bool,
 }
 
 impl Link {
@@ -76,7 +86,16 @@ impl Link {
             heard: false,
             broken: None,
             waker: None,
+            outage: None,
+            is_bridge: false,
+            has_handed_over: false,
         }
+    }
+
+    fn bridge(pipe: AnyPipe) -> Self {
+        let mut link = Self { is_bridge: true, ..Self::new(pipe) };
+        link.outbox.grade = None;
+        link
     }
 
     /// Has the worker visit the link, from now until it is [parked](Self::park).
@@ -123,6 +142,50 @@ impl Link {
         traffic
     }
 
+    pub(crate) fn count_failover(&mut self) {
+        self.outbox.traffic.failovers += 1;
+    }
+
+    /// The bytes of frames that it has read.
+    pub(crate) fn received(&self) -> u64 {
+        self.outbox.received()
+    }
+
+    /// Those and the bytes that it has sent.
+    pub(crate) fn carried(&self) -> u64 {
+        self.outbox.received() + self.outbox.sent()
+    }
+
+    /// Gives back memory that only a busy link needs.
+    pub(crate) fn shrink(&mut self) {
+        self.outbox.shrink();
+    }
+
+    /// Takes the key of a region of the peer, if the link has RMA.
+    pub(crate) fn import(
+        &mut self,
+        region: u64,
+        len: usize,
+        key: &RemoteKey,
+    ) -> Result<Option<RemoteRegion>, Broken> {
+        self.outbox.pipe.rma().map_or(Ok(None), |rma| self.outbox.keys.import((region, len), key, rma))
+    }
+
+    /// Undoes an [`import`](Self::import) that gave a region, once all work on that is complete.
+    pub(crate) fn forget(&mut self, region: u64) {
+        self.outbox.keys.forget(region, self.outbox.pipe.rma());
+    }
+
+    /// Makes sure that the link will let go of the sources of the operations up to this one.
+    pub(crate) fn release_sources(&mut self, operation: u64) {
+        // A NIC lets go of a source only when a later completion is polled.
+        if self.holds_queue_pairs() {
+            self.request_flush(operation, Completion::Remote);
+        } else if self.grade().is_some() {
+            self.request_flush(operation, Completion::Local);
+        }
+    }
+
     pub(crate) fn initiator(&self) -> &Initiator {
         &self.initiator
     }
@@ -133,7 +196,7 @@ impl Link {
 
     /// Whether the peer's worker may have been running since this was last asked.
     pub(crate) fn take_sign_of_life(&mut self) -> bool {
-        std::mem::take(&mut self.heard) || self.stalled
+        std::mem::take(&mut self.heard) || (self.stalled && self.outage.is_none())
     }
 
     pub(crate) fn has_unsent_frames(&self) -> bool {
@@ -142,7 +205,11 @@ impl Link {
 
     /// Whether only something that the peer sends can give this link more to do.
     pub(crate) fn is_quiet(&self) -> bool {
-        !self.stalled && self.outbox.is_empty() && self.initiator.is_idle() && self.responder.is_idle()
+        !self.stalled
+            && self.outage.is_none()
+            && self.outbox.is_empty()
+            && self.initiator.is_idle()
+            && self.responder.is_idle()
     }
 
     /// Whether it is quiet, and neither owes nor awaits a completion.
@@ -153,6 +220,7 @@ impl Link {
     /// Queues a message for the peer's worker. Control messages keep their order, but overtake waiting operations.
     pub(crate) fn send_control(&mut self, message: &[u8]) {
         self.wake();
+        self.outbox.confirm_all();
         self.outbox.push_bytes(Frame::Control { len: message.len() }, message);
     }
 
@@ -206,9 +274,16 @@ impl Link {
         bytes: Piece<'_>,
         to: &Target,
         staging: &Staging,
-    ) -> Result<ShortPut, Broken> {
+    ) -> ShortPut {
         self.wake();
-        self.initiator.put_in_frame(flow, bytes, to, &mut self.outbox, staging)
+        let outcome = self.initiator.put_in_frame(flow, bytes, to, &mut self.outbox, staging);
+        // The put has started whatever becomes of the write, so a failure is left for the next turn.
+        if self.outbox.is_worth_a_write()
+            && let Err(broken) = self.outbox.write().and_then(|_| self.outbox.commit())
+        {
+            self.broken.get_or_insert(broken);
+        }
+        outcome
     }
 
     /// Writes the frames that are waiting. A failure is left for [`Self::transmit`], after the last control messages.
@@ -235,17 +310,16 @@ impl Link {
     }
 
     /// The writes that a put comes to, if the NIC does it all and they can be known ahead.
-    pub(crate) fn list_writes(&mut self, operation: &Operation) -> Option<WriteList> {
-        let Operation::Bytes { from, to: Target { at, reach: Reach::Nic(start), .. } } = operation else {
-            return None;
-        };
-        self.outbox.rma()?.list_writes(from, *start, *at)
+    pub(crate) fn list_writes(&mut self, operation: &Operation) -> Option<Listed> {
+        let Operation::Bytes { from, to } = operation else { return None };
+        Listed::of_put(from, to, &mut self.outbox)
     }
 
     /// Makes room for as many operations as can be under way, so that issuing them need not allocate.
     pub(crate) fn reserve(&mut self) {
         self.initiator.reserve();
         self.outbox.reserve();
+        self.pipe().reserve();
     }
 
     /// Hands new operations to the hardware. Relayed ones wait to share a write, unless `urgent`.
@@ -273,7 +347,9 @@ impl Link {
     ) -> Result<(), Broken> {
         self.request_flush(operation, completion);
         self.dispatch(completion == Completion::Remote, staging)?;
-        self.initiator.complete(&mut self.outbox, staging);
+        if self.outage.is_none() {
+            self.initiator.complete(&mut self.outbox, staging);
+        }
         Ok(())
     }
 
@@ -284,7 +360,7 @@ impl Link {
             return Err(broken);
         }
         // Most polls find nothing, and their length adds to the latency of the next message.
-        if self.is_at_rest() {
+        if self.is_at_rest() || self.outage.is_some() {
             return self.outbox.commit().map(|()| false);
         }
         self.work(staging)
@@ -292,6 +368,7 @@ impl Link {
 
     fn work(&mut self, staging: &mut Staging) -> Result<bool, Broken> {
         let mut progress = self.responder.finish(&mut self.outbox, staging);
+        progress |= self.outbox.stage_stranded_payload(staging);
         // Frames get freed send slots first. A steady stream of RDMA would otherwise keep out heartbeats.
         progress |= self.outbox.has_rma && self.outbox.write()?;
         for _ in 0..TURNS {

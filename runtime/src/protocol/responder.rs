@@ -37,6 +37,8 @@ pub(super) struct Responder {
     deferred: VecDeque<(u64, Deferred)>,
     unanswered: VecDeque<u64>,
     replies: Backlog<Answered>,
+    /// The gets among so many requests that want RDMA writes name keys of an earlier pipe. The peer has done them again.
+    redone: u64,
 }
 
 fn apply(word: &Extent, change: Change, fetches: bool, outbox: &mut Outbox) {
@@ -86,7 +88,7 @@ impl Responder {
         outbox: &mut Outbox,
     ) -> Result<(), Broken> {
         self.check_credit()?;
-        if from.is_empty() || (into.is_some() && !outbox.has_rma) {
+        if from.is_empty() || (into.is_some() && !outbox.has_rma && self.received >= self.redone) {
             return Err(Broken::protocol("a get is empty, or wants RDMA where there is none"));
         }
         let reach = into.map_or(Reach::Relay, Reach::Nic);
@@ -132,6 +134,10 @@ impl Responder {
         Ok(true)
     }
 
+    pub(super) fn skip_direct_replies_before(&mut self, requests: u64) {
+        self.redone = requests;
+    }
+
     pub(super) fn request_ack(&mut self) {
         self.asked_for = self.received;
     }
@@ -143,7 +149,9 @@ impl Responder {
             match deferred {
                 Deferred::Copy(copy, _) if !staging.has_done(*copy) => break,
                 Deferred::Copy(_, None) => {}
-                Deferred::Copy(_, Some(old)) => drop(outbox.push_front_of(old, |len| Frame::Fetched { len })),
+                Deferred::Copy(_, Some(old)) => {
+                    outbox.push_front_of(old, staging, |len| Frame::Fetched { len });
+                }
                 Deferred::Change { word, change, fetches } => apply(word, *change, *fetches, outbox),
                 Deferred::GpuSignal(word, change) => {
                     if staging.has_room() {
@@ -171,9 +179,13 @@ impl Responder {
             self.replies.pop();
             return true;
         };
+        if to.remote().is_some() && self.unanswered.front().is_some_and(|&before| before < self.redone) {
+            self.replies.pop();
+            return true;
+        }
         let count = match (to.remote(), outbox.has_room(), outbox.rma()) {
             (Some(remote), _, Some(rma)) => rma.write(from, usize::MAX, remote, Release::Promptly),
-            (None, true, _) => outbox.push_front_of(from, |len| Frame::Reply { len }),
+            (None, true, _) => outbox.push_front_of(from, staging, |len| Frame::Reply { len }),
             _ => 0,
         };
         to.at.advance(count);
@@ -189,6 +201,7 @@ impl Responder {
         let complete = oldest.into_iter().flatten().copied().min().unwrap_or(self.received);
         let fresh = complete - self.acknowledged;
         if fresh >= CREDIT / 2 || (fresh > 0 && self.asked_for > self.acknowledged) {
+            outbox.confirm_all();
             outbox.push(Frame::Ack { requests: complete });
             self.acknowledged = complete;
         }

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use crate::transport::libfabric::is_worth_loading;
 use crate::transport::Adapter;
+use crate::transport::libfabric::is_worth_loading;
 use crate::{Settings, Transport};
 
 /// What a job would make of libfabric.
@@ -49,10 +49,14 @@ impl Libfabric {
                 };
                 return Self { provider: Some(provider), problem: None };
             }
-            _ if !settings.transports.allows(Transport::Libfabric) => "PERSICA_TRANSPORT does not allow libfabric",
+            _ if !settings.transports.allows(Transport::Libfabric) => {
+                "PERSICA_TRANSPORT does not allow libfabric"
+            }
             Ok(Adapter::Verbs(_)) => "verbs has a port that works",
             Err(reason) if is_worth_loading(settings) => reason,
-            Err(_) => "this host has no EFA or Slingshot device, and PERSICA_TRANSPORT asks for no other provider",
+            Err(_) => {
+                "this host has no EFA or Slingshot device, and PERSICA_TRANSPORT asks for no other provider"
+            }
         };
         Self { provider: None, problem: Some(problem.into()) }
     }

@@ -34,7 +34,8 @@ const ENABLE_GPUDIRECT: &str = "Use NVIDIA's open kernel modules with a NIC that
     nvidia-peermem. In a VM, pass both the GPU and the NIC through.";
 const ADD_PROVIDER: &str = "Install libfabric 1.17 or later with the NIC's provider, put its folder in \
     LD_LIBRARY_PATH, and check FI_PROVIDER and PERSICA_NIC.";
-const ENABLE_HMEM: &str = "GPU memory needs libfabric 1.18 or later, built with CUDA, and a NIC with GPUDirect.";
+const ENABLE_HMEM: &str =
+    "GPU memory needs libfabric 1.18 or later, built with CUDA, and a NIC with GPUDirect.";
 
 /// The path that one kind of pair would get.
 #[derive(Serialize)]

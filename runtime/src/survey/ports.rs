@@ -104,7 +104,8 @@ impl Port {
         let if_named = nic::choose_for_rank(&only_this, LOCAL_RANK);
         let tried = if_named.as_ref().ok().and_then(|rails| rails.first());
         let best_gid = tried.and_then(|nic| nic.address(settings).ok()?.best_gid_index());
-        let choice = chosen.and_then(|rails| Some(rails.iter().find(|nic| nic.is(name, Some(number)))?.choice));
+        let choice =
+            chosen.and_then(|rails| Some(rails.iter().find(|nic| nic.is(name, Some(number)))?.choice));
         Ok(Self {
             name: format!("{name}:{number}"),
             device: name.into(),

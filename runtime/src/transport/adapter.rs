@@ -11,7 +11,7 @@ use crate::{Settings, Transport};
 
 /// A rank has one, so that each region is registered once.
 pub(crate) enum Adapter {
-    Verbs(Rails),
+    Verbs(Box<Rails>),
     Libfabric(Fabric),
 }
 
@@ -24,7 +24,7 @@ impl Adapter {
         choose_ports: impl FnOnce() -> Result<Rails, String>,
     ) -> Result<Self, String> {
         let no_verbs = match settings.transports.allows(Transport::Verbs).then(choose_ports) {
-            Some(Ok(rails)) => return Ok(Self::Verbs(rails)),
+            Some(Ok(rails)) => return Ok(Self::Verbs(Box::new(rails))),
             Some(Err(reason)) => Some(reason),
             None => None,
         };
@@ -54,7 +54,7 @@ impl Adapter {
 
     fn registrar(&self) -> &dyn Registrar {
         match self {
-            Self::Verbs(rails) => rails,
+            Self::Verbs(rails) => &**rails,
             Self::Libfabric(fabric) => fabric,
         }
     }

@@ -71,7 +71,10 @@ impl Interface {
 
     /// Two ports of one device have a descriptor in common, which then comes twice.
     pub(crate) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.nics.iter().flat_map(|nic| nic.descriptors()).chain(self.port.as_ref().map(|port| port.descriptor()))
+        self.nics
+            .iter()
+            .flat_map(|nic| nic.descriptors())
+            .chain(self.port.as_ref().map(|port| port.descriptor()))
     }
 
     /// Deals with whatever has made a descriptor readable.

@@ -3,12 +3,13 @@
 //! Every transport gives a link a [`Pipe`]: a reliable, ordered stream of bytes. One whose hardware reaches the peer's
 //! memory adds [`Rma`], which declares what it keeps in order. The links of a worker share an [`Interface`].
 
+mod adapter;
 mod any_pipe;
+mod failover;
 mod interface;
 pub(crate) mod libfabric;
 mod loopback;
 mod negotiate;
-mod adapter;
 mod rma;
 mod shm;
 mod tcp;
@@ -22,11 +23,12 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use persica_kernel_shim::Window;
 use persica_kernel_shim::socket::Piece;
 
+pub(crate) use self::adapter::Adapter;
 pub(crate) use self::any_pipe::{AnyPipe, Effort};
+pub(crate) use self::failover::{Grade, Request, Unfinished};
 pub(crate) use self::interface::Interface;
 pub(crate) use self::loopback::Loopback;
 pub(crate) use self::negotiate::negotiate;
-pub(crate) use self::adapter::Adapter;
 pub(crate) use self::rma::{Inline, Ordering, Release, RemoteAddress, RemoteKey, RemoteRegion, Rma};
 pub(crate) use self::verbs::WriteList;
 pub(crate) use self::waker::Waker;
@@ -38,11 +40,13 @@ pub(crate) enum Broken {
     /// The other end has closed or reset the connection.
     HungUp,
     Failed(String),
+    /// The peer has sent what it must not. No other pipe would do better.
+    Violation(String),
 }
 
 impl Broken {
     pub(crate) fn protocol(problem: impl Display) -> Self {
-        Self::Failed(format!("it broke the protocol: {problem}"))
+        Self::Violation(format!("it broke the protocol: {problem}"))
     }
 }
 
@@ -52,7 +56,7 @@ impl Display for Broken {
             Self::HungUp => {
                 "its connection closed before it left the job, so its process has most likely ended"
             }
-            Self::Failed(cause) => cause,
+            Self::Failed(cause) | Self::Violation(cause) => cause,
         })
     }
 }
@@ -81,6 +85,24 @@ pub(crate) trait Pipe: Send {
     fn fallback_reason(&self) -> &str {
         ""
     }
+
+    /// How good it is, if another pipe can take its place.
+    fn grade(&self) -> Option<Grade> {
+        None
+    }
+
+    /// Whether it is one socket to another host.
+    fn gains_from_more_sockets(&self) -> bool {
+        false
+    }
+
+    /// Works towards starting no more RMA requests, and then gives those that may not be complete, oldest first.
+    fn stop(&mut self) -> Option<Vec<Unfinished>> {
+        Some(Vec::new())
+    }
+
+    /// Makes room, so that sending and receiving need not allocate.
+    fn reserve(&mut self) {}
 
     /// Gives the pipe a way to report arrivals and completions that its socket does not.
     fn set_waker(&mut self, _waker: &Waker) {}

@@ -5,10 +5,10 @@
 //! over its own link, so an owner retires them from it as from any importer, and no worker waits for another.
 //!
 //! Membership stays with the default worker, which passes on who has gone. A dedicated worker's own state machine is
-//! never started, and only keeps time. A link of either kind that fails is a loss of the rank at its other end.
+//! never started, and only keeps time. A link of either kind that fails for good is a loss of the rank at its end.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Worker;
 use super::inbox::{Inbox, Notice};
@@ -21,41 +21,54 @@ use crate::transport::{AnyPipe, Broken};
 pub(super) enum Role {
     /// With the inboxes of the rank's dedicated workers.
     Default(Vec<Arc<Inbox>>),
-    /// With the default worker's inbox.
-    Dedicated(Arc<Inbox>),
+    /// With the default worker's inbox and its way to call other ranks.
+    Dedicated(Arc<Inbox>, Option<Dialler>),
 }
 
 /// What either end keeps of a dedicated worker's link, which the state machine does not know.
 pub(super) struct ExtraLink {
     pub(super) rank: usize,
+    /// The number of the dedicated worker.
+    pub(super) worker: u32,
     watch: LinkWatch,
+}
+
+impl ExtraLink {
+    pub(super) fn silence(&self) -> Duration {
+        self.watch.silence()
+    }
 }
 
 impl Worker {
     /// Makes `other`, which is new, a dedicated worker of this one's rank.
-    pub(crate) fn adopt(&mut self, other: &mut Self) {
+    pub(crate) fn adopt(&mut self, other: &mut Self, number: u32) {
+        let dialler = self.dialler();
         if let Role::Default(inboxes) = &mut self.role {
             inboxes.push(Arc::clone(&other.inbox));
-            other.role = Role::Dedicated(Arc::clone(&self.inbox));
+            other.role = Role::Dedicated(Arc::clone(&self.inbox), dialler);
+            other.number = number;
         }
     }
 
     pub(crate) fn dialler(&self) -> Option<Dialler> {
-        self.connection_manager.as_ref().map(ConnectionManager::dialler)
+        match &self.role {
+            Role::Default(_) => self.connection_manager.as_ref().map(ConnectionManager::dialler),
+            Role::Dedicated(_, dialler) => dialler.clone(),
+        }
     }
 
     /// Takes a link between a dedicated worker and a default one, of which this is either.
-    pub(crate) fn add_extra_link(&mut self, rank: usize, pipe: AnyPipe) -> Result<(), NoLink> {
+    pub(crate) fn add_extra_link(&mut self, rank: usize, worker: u32, pipe: AnyPipe) -> Result<(), NoLink> {
         if let Some(error) = self.error_for(rank) {
             return Err(NoLink::Peer(error.to_string()));
         }
         let index = match self.role {
             Role::Default(_) => self.peers.next_index().max(self.size),
-            Role::Dedicated(_) => rank,
+            Role::Dedicated(..) => rank,
         };
         self.add_link(index, pipe)?;
         let peer = self.peers.meet(index);
-        peer.extra = Some(ExtraLink { rank, watch: self.control.watch_link() });
+        peer.extra = Some(ExtraLink { rank, worker, watch: self.control.watch_link() });
         peer.open();
         Ok(())
     }
@@ -87,7 +100,7 @@ impl Worker {
         let mut silent = Vec::new();
         for (&index, peer) in self.peers.iter_mut().filter(|(_, peer)| peer.extra.is_some()) {
             let is_in_use = peer.take_use();
-            let Some(was_heard) = peer.link().map(|link| link.take_sign_of_life()) else { continue };
+            let Some(was_heard) = peer.take_sign_of_life(now, self.control.timeout()) else { continue };
             let verdict = peer.extra.as_mut().map(|extra| extra.watch.tick(now, was_heard, is_in_use));
             match (verdict, peer.link()) {
                 (Some(Ok(Some(message))), Some(link)) => {
@@ -98,7 +111,7 @@ impl Worker {
             }
         }
         for (index, cause) in silent {
-            self.link_broke(index, Broken::Failed(cause));
+            self.give_up_link(index, Broken::Failed(cause));
         }
     }
 
@@ -107,7 +120,7 @@ impl Worker {
         self.read_notices();
         let cause = broken.to_string();
         match &self.role {
-            Role::Dedicated(default) => {
+            Role::Dedicated(default, _) => {
                 default.post(Notice::LinkFailed { rank, cause: cause.clone() });
                 self.peers.meet(rank).error.get_or_insert(Error::PeerLost { rank, cause });
             }

@@ -1,13 +1,12 @@
 //! Work that takes long, and so is done by the thread that has polled, once it has released the worker's lock.
 
 use super::{LongCopies, Worker};
-use crate::protocol::Link;
 
 #[must_use = "the worker waits until it is run and finished"]
 pub(crate) enum Deferred {
     Copies(LongCopies),
     /// Destroying queue pairs and registrations calls into the NIC's driver.
-    Teardown(Box<Link>),
+    Teardown(Box<dyn Send>),
 }
 
 pub(crate) enum Finished {
@@ -15,16 +14,15 @@ pub(crate) enum Finished {
     Teardown,
 }
 
-/// Closed links whose queue pairs still exist.
+/// Closed links and pipes whose queue pairs still exist.
 #[derive(Default)]
 pub(super) struct Teardowns {
-    #[expect(clippy::vec_box, reason = "the links are boxed already")]
-    due: Vec<Box<Link>>,
+    due: Vec<Box<dyn Send>>,
     unfinished: usize,
 }
 
 impl Teardowns {
-    pub(super) fn push(&mut self, link: Box<Link>) {
+    pub(super) fn push(&mut self, link: Box<dyn Send>) {
         self.due.push(link);
         self.unfinished += 1;
     }

@@ -13,7 +13,6 @@ use crate::control::RegionName;
 use crate::control::message::{ControlMessage, Grant, Way};
 use crate::gpu::Device;
 use crate::memory::{GpuFacts, Storage};
-use crate::protocol::Completion;
 use crate::transport::Pipe;
 
 impl Worker {
@@ -41,12 +40,9 @@ impl Worker {
         }
     }
 
-    /// A NIC lets go of a put's source only when a later completion is polled, so this makes sure of one.
     pub(super) fn release_sources(&mut self) {
         for link in self.peers.values_mut().filter_map(Peer::link) {
-            if link.has_rma() {
-                link.request_flush(link.initiator().submitted(), Completion::Remote);
-            }
+            link.release_sources(link.initiator().submitted());
         }
     }
 

@@ -95,13 +95,12 @@ impl Worker {
     }
 
     pub(super) fn take_grant(&mut self, id: ImportId, grant: Option<Grant>) -> Result<(), Broken> {
-        let Some(pipe) = self.peers.get_mut(&id.rank).and_then(Peer::link).map(|link| link.pipe()) else {
-            return Ok(());
-        };
-        let remote = match (&grant, pipe.rma()) {
-            (Some(Grant { way: Way::Nic(key), name, .. }), Some(rma)) => Some(rma.import(key, name.len)?),
+        let Some(link) = self.peers.get_mut(&id.rank).and_then(Peer::link) else { return Ok(()) };
+        let remote = match &grant {
+            Some(Grant { way: Way::Nic(key), name, .. }) => link.import(name.number, name.len, key)?,
             _ => None,
         };
+        let pipe = link.pipe();
         let phase = grant.map_or(Phase::Refused, |grant| {
             // All are taken, even after an error, since they belong to no later grant.
             let files = Vec::from_iter((0..grant.files.min(MAX_FILES)).map(|_| pipe.take_file()));
@@ -285,7 +284,7 @@ impl Import {
     fn close(&mut self, link: &mut Link) -> Closing {
         let initiator = link.initiator();
         match &self.phase {
-            _ if self.attaching || self.pins > 0 => return Closing::Waits,
+            _ if self.attaching || self.pins > 0 || link.is_in_outage() => return Closing::Waits,
             Phase::Asked => return Closing::Waits,
             Phase::Refused => return Closing::Finished,
             Phase::Granted(_) => {
@@ -305,8 +304,8 @@ impl Import {
             }
             Phase::Draining(_) => {}
         }
-        if let (Some(remote), Some(rma)) = (self.remote, link.pipe().rma()) {
-            rma.forget(remote);
+        if self.remote.is_some() {
+            link.forget(self.region);
         }
         link.send_control(
             &ControlMessage::Detach { region: self.region, is_mapped: self.binds_owner() }.encode(),

@@ -35,6 +35,10 @@ impl Inbox {
     pub(super) fn post(&self, notice: Notice) {
         self.notices.lock().push(notice);
         self.has_any.store(true, Ordering::Release);
+        self.ring();
+    }
+
+    pub(super) fn ring(&self) {
         self.bell.ring();
     }
 

@@ -111,6 +111,12 @@ impl Worker {
     }
 
     pub(super) fn link_broke(&mut self, rank: usize, broken: Broken) {
+        if let Err(broken) = self.begin_outage(rank, broken) {
+            self.give_up_link(rank, broken);
+        }
+    }
+
+    pub(super) fn give_up_link(&mut self, rank: usize, broken: Broken) {
         if let Some(extra) = self.peers.get(&rank).and_then(|peer| peer.extra.as_ref()) {
             return self.extra_link_broke(rank, extra.rank, broken);
         }
@@ -120,7 +126,9 @@ impl Worker {
                 self.abandon(format!("it {error}"), error);
             }
             Broken::HungUp => self.tell_control(Event::HungUp(rank)),
-            Broken::Failed(cause) => self.tell_control(Event::LinkFailed { rank, cause }),
+            Broken::Failed(cause) | Broken::Violation(cause) => {
+                self.tell_control(Event::LinkFailed { rank, cause })
+            }
         }
     }
 
@@ -146,7 +154,7 @@ impl Worker {
     pub(super) fn run_timers(&mut self, now: Instant) {
         self.watch_extra_links(now);
         for (&rank, peer) in self.peers.iter_mut().filter(|(_, peer)| peer.extra.is_none()) {
-            if peer.link().is_some_and(Link::take_sign_of_life) {
+            if peer.take_sign_of_life(now, self.control.timeout()) == Some(true) {
                 self.control.handle(now, Event::Heard(rank));
             }
             if peer.take_use() {
@@ -155,6 +163,9 @@ impl Worker {
         }
         self.control.handle(now, Event::Timer);
         self.carry_out_actions();
+        for place in 0..self.linked.len() {
+            self.review_pipe(self.linked[place], now);
+        }
     }
 
     pub(super) fn tell_control(&mut self, event: Event) {
@@ -214,7 +225,7 @@ impl Worker {
     }
 
     fn destroy(&mut self, link: Box<Link>) {
-        if link.has_rma() {
+        if link.holds_queue_pairs() {
             self.teardowns.push(link);
         }
     }
@@ -231,7 +242,7 @@ impl Worker {
         let is_in_use = if rank == self.me { self.staging.is_busy() } else { !has_ended };
         self.leftovers.cut_off(rank, has_ended);
         if is_in_use && self.is_near(rank) {
-            for storage in self.regions.imported_by(rank) {
+            for (_, storage) in self.regions.imported_by(rank) {
                 if storage.facts.as_ref().is_some_and(|gpu| gpu.export.is_ok()) {
                     storage.never_free();
                 }

@@ -10,6 +10,7 @@ mod dedicated;
 mod deferred;
 mod events;
 mod exports;
+pub(crate) mod failover;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
 mod imports;
@@ -79,6 +80,8 @@ pub(crate) struct Worker {
     me: usize,
     size: usize,
     role: Role,
+    /// 0 for the default worker.
+    number: u32,
     inbox: Arc<Inbox>,
     tag: Tag,
     patience: Patience,
@@ -126,6 +129,7 @@ impl Worker {
             me,
             size: directory.size(),
             role: Role::Default(Vec::new()),
+            number: 0,
             inbox: Arc::new(Inbox::new(EventBell::new()?)),
             tag,
             patience: Patience::new(me, settings),
@@ -341,6 +345,9 @@ impl Worker {
         let Some(peer) = self.peers.get_mut(&rank) else { return false };
         let readable = std::mem::take(&mut peer.readable);
         let Some(link) = peer.link() else { return false };
+        if link.is_in_outage() {
+            return self.serve_outage(rank);
+        }
         let transport = link.transport();
         if rank == self.me && link.is_at_rest() && link.pipe().arm() {
             return false;

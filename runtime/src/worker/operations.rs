@@ -51,7 +51,7 @@ impl Worker {
         self.start_short(
             to,
             #[inline(always)]
-            |link, staging| link.put_in_frame(flow, bytes, &target, staging),
+            |link, staging| Ok(link.put_in_frame(flow, bytes, &target, staging)),
         )
     }
 
@@ -131,6 +131,10 @@ impl Worker {
                 Ok(()) => return Ok(link.initiator().submitted()),
                 Err(broken) => self.send_failed(rank, broken),
             }
+        }
+        if let Some(link) = self.peers.get_mut(&rank).and_then(Peer::link).filter(|link| link.is_in_outage())
+        {
+            return Ok(link.initiator().submitted());
         }
         self.error_for(rank).map_or(Ok(0), Err)
     }

@@ -40,7 +40,9 @@ impl Pace {
     pub(super) fn count_traffic(&mut self, transport: Transport) {
         match transport {
             Transport::Shm => self.rings_eager_until = self.now + EAGER_FOR,
-            Transport::Tcp | Transport::Verbs | Transport::Libfabric => self.network_eager_until = self.now + EAGER_FOR,
+            Transport::Tcp | Transport::Verbs | Transport::Libfabric => {
+                self.network_eager_until = self.now + EAGER_FOR
+            }
         }
     }
 

@@ -1,8 +1,10 @@
 //! What the worker keeps for each rank that it has had dealings with.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use super::dedicated::ExtraLink;
+use super::failover::Failover;
 use super::imports::Import;
 use crate::base::counters::{Count, Traffic};
 use crate::control::message::ControlMessage;
@@ -21,6 +23,7 @@ pub(super) enum Connection {
 pub(super) struct Peer {
     pub(super) connection: Connection,
     pub(super) extra: Option<ExtraLink>,
+    pub(super) failover: Failover,
     /// On a dedicated worker: why the rank has gone.
     pub(super) error: Option<Error>,
     /// Whether the other end has taken the link up. Until then, the link may yet be replaced by another.
@@ -51,6 +54,16 @@ impl Peer {
             Connection::Linked(link) => Some(link),
             _ => None,
         }
+    }
+
+    pub(super) fn failover_and_link(&mut self) -> Option<(&mut Failover, &mut Link)> {
+        let Connection::Linked(link) = &mut self.connection else { return None };
+        Some((&mut self.failover, link))
+    }
+
+    /// Whether its process has been running since the last call, if there is a link.
+    pub(super) fn take_sign_of_life(&mut self, now: Instant, timeout: Duration) -> Option<bool> {
+        Some(self.link()?.take_sign_of_life() || self.failover.is_in_touch(now, timeout))
     }
 
     pub(super) fn take_link(&mut self) -> Option<Box<Link>> {
@@ -86,7 +99,11 @@ impl Peer {
         let Connection::Linked(link) = &mut self.connection else { return false };
         let latest = link.initiator().submitted();
         let has_submitted = std::mem::replace(&mut self.last_seen_operation, latest) != latest;
-        std::mem::take(&mut self.is_in_use) || has_submitted || !link.is_at_rest()
+        let is_in_use = std::mem::take(&mut self.is_in_use) || has_submitted || !link.is_at_rest();
+        if !is_in_use {
+            link.shrink();
+        }
+        is_in_use
     }
 }
 

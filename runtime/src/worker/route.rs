@@ -41,7 +41,9 @@ impl Attachment {
         let (gpu, facts) = local.gpu().zip(local.facts.as_ref())?;
         match self.transport() {
             Transport::Tcp => Some(self.reason.as_str().into()),
-            Transport::Verbs | Transport::Libfabric if !local.is_registered() => Some(facts.registered.as_str().into()),
+            Transport::Verbs | Transport::Libfabric if !local.is_registered() => {
+                Some(facts.registered.as_str().into())
+            }
             _ => self.why_unmapped(gpu).map(Cow::Owned),
         }
     }

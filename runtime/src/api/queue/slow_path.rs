@@ -120,8 +120,12 @@ impl Queue {
                 Local::Host,
                 false,
                 |worker, flow, [attachment, _], has_turn| {
-                    count =
-                        worker.put_bytes(to.handle.rank(), flow, bytes, &attachment.put_target(to.offset, bytes.len(), None));
+                    count = worker.put_bytes(
+                        to.handle.rank(),
+                        flow,
+                        bytes,
+                        &attachment.put_target(to.offset, bytes.len(), None),
+                    );
                     Ok(count > 0 || has_turn)
                 },
             )?;

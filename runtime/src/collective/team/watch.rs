@@ -2,6 +2,7 @@
 //!
 //! A member that fails tells those that it has dealings with, so the cause reaches whoever waits for it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::channel::Channel;
@@ -101,7 +102,7 @@ impl Session<'_> {
         // finishing has to turn the makers of a heap away.
         let is_suspicious = !self.team.is_the_jobs || self.call.kind == Kind::MakeHeap;
         let (mut suspicion, mut noticed) = (is_suspicious.then_some(SUSPICION), None);
-        let ranks = || Vec::from_iter(awaited().map(|(rank, _)| rank));
+        let ranks = || Vec::from_iter(BTreeSet::from_iter(awaited().map(|(rank, _)| rank)));
         loop {
             let inspect = |worker: &mut Worker| {
                 // The obstacle is looked for first, so what a member sent before it went is never missed.

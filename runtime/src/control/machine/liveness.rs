@@ -80,6 +80,10 @@ pub(crate) struct LinkWatch {
 }
 
 impl LinkWatch {
+    pub(crate) fn silence(&self) -> Duration {
+        self.liveness.silence
+    }
+
     /// Gives the answer, if one is due.
     pub(crate) fn receive(&mut self, message: &Message) -> Option<Message> {
         self.liveness.count(message);
@@ -106,6 +110,15 @@ impl LinkWatch {
 }
 
 impl Control {
+    pub(crate) fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    /// For how long the link to `rank` has been watched and not heard from.
+    pub(crate) fn silence(&self, rank: usize) -> Duration {
+        self.links.get(&rank).map_or(Duration::ZERO, |link| link.liveness.silence)
+    }
+
     pub(crate) fn watch_link(&self) -> LinkWatch {
         let (timeout, longest_tick) = (self.timeout, 2 * self.tick_interval());
         LinkWatch { liveness: Liveness::default(), timeout, longest_tick, last_tick: self.now }

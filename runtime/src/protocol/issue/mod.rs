@@ -11,6 +11,7 @@
 //! | copy | signal | setting the signal aside until the copy is done, while later copies go on |
 //! | copy | anything else | waiting for the copy |
 
+mod failover;
 mod ordering;
 mod transfers;
 
@@ -21,12 +22,12 @@ use super::backlog::Work;
 use super::frame::Frame;
 use super::initiator::Completion;
 use super::outbox::{Outbox, Reach, Target};
-use super::{CREDIT, Operation};
+use super::{CREDIT, Listed, Operation};
 use crate::Update;
 use crate::base::atomic::Change;
 use crate::gpu::Staging;
 use crate::memory::Extent;
-use crate::transport::{Broken, RemoteAddress, WriteList};
+use crate::transport::{Broken, RemoteAddress};
 
 /// The most signals that are set aside at once.
 const MAX_HELD: usize = 256;
@@ -54,7 +55,7 @@ pub(crate) enum Step {
     },
     /// A chain's puts by the NIC, of which those before `next` are posted.
     Writes {
-        list: Arc<WriteList>,
+        list: Arc<Listed>,
         next: usize,
     },
     Fence(Across),
@@ -100,6 +101,8 @@ pub(super) struct Order {
     fenced: Written,
     /// The RMA flush that its oldest operation has started, on a transport that does not keep the order itself.
     flush: Option<u64>,
+    /// For an oldest operation that is a list for an earlier pipe: how many puts are issued, and bytes of the next.
+    unlisted: (usize, usize),
 }
 
 impl Order {
@@ -109,6 +112,7 @@ impl Order {
 
     pub(super) fn end_operation(&mut self) {
         self.flush = None;
+        self.unlisted = (0, 0);
     }
 }
 
@@ -128,6 +132,14 @@ pub(super) struct Position {
 struct StagedRead {
     request: u64,
     slot: Extent,
+    into: Extent,
+}
+
+/// A get that the peer answers by RMA writes.
+struct Lent {
+    request: u64,
+    region: u64,
+    offset: usize,
     into: Extent,
 }
 
@@ -151,8 +163,8 @@ pub(super) struct Issuer {
     awaited_bytes: usize,
     staged_reads: VecDeque<StagedRead>,
     held: VecDeque<HeldSignal>,
-    /// The buffers that the peer writes to answer gets, until those requests are acknowledged.
-    lent: VecDeque<(u64, Extent)>,
+    /// Until they are acknowledged.
+    lent: VecDeque<Lent>,
 }
 
 impl Issuer {
@@ -168,6 +180,9 @@ impl Issuer {
             Work::Other(Step::Get { from, into }) => {
                 (self.get(from, into, order, outbox, staging), from, into)
             }
+            Work::Other(Step::Writes { list, .. }) if !list.suits(outbox) => {
+                return self.put_unlisted(list, order, outbox, staging);
+            }
             Work::Other(Step::Writes { list, next }) => {
                 return self.post_list(list, next, order, outbox, staging);
             }
@@ -179,7 +194,10 @@ impl Issuer {
             &mut Work::Other(Step::NicSignal { region, offset, update, signal }) => {
                 let change = Change::of_gpu_signal(update);
                 let frame = Frame::Change { region, offset, change, fetches: false };
-                return self.signal_by_nic(frame, update, signal, order, outbox, staging);
+                return match failover::locate_signal((region, offset), update, signal, outbox) {
+                    Some(signal) => self.signal_by_nic(frame, update, signal, order, outbox, staging),
+                    None => self.change(frame, &mut None, order, outbox, staging),
+                };
             }
             Work::Other(Step::Fence(_) | Step::FlushPoint { completion: Completion::Remote, .. })
                 if self.holds_signals() =>
@@ -301,7 +319,7 @@ impl Issuer {
             )));
         }
         self.acknowledged = requests;
-        self.lent.drain(..self.lent.partition_point(|&(request, _)| request <= requests));
+        self.lent.drain(..self.lent.partition_point(|lent| lent.request <= requests));
         Ok(())
     }
 }

@@ -36,8 +36,9 @@ impl Issuer {
         staging: &Staging,
     ) -> bool {
         match to.reach {
-            Reach::Relay => self.has_credit(outbox) && staging.has_done(order.fenced.copy),
-            Reach::Nic(..) | Reach::Ipc(_) => self.may_write_directly(order, outbox, staging),
+            Reach::Nic(_) if outbox.locate(to).is_some() => self.may_write_directly(order, outbox, staging),
+            Reach::Ipc(_) => self.may_write_directly(order, outbox, staging),
+            Reach::Nic(_) | Reach::Relay => self.has_credit(outbox) && staging.has_done(order.fenced.copy),
         }
     }
 
@@ -146,11 +147,12 @@ impl Issuer {
 
     /// Starts whatever shows that all of the flow so far is complete, and returns the position at which it is.
     pub(super) fn flush(&mut self, completion: Completion, order: &Order, outbox: &mut Outbox) -> Position {
-        if completion == Completion::Local {
+        if completion == Completion::Local && !outbox.needs_gpu_memory() {
             let (sent, is_posted) = (outbox.borrowed_until(), outbox.borrowed_until() <= outbox.sent());
             // A payload that has yet to reach the NIC has no request to wait for. Its acknowledgement stands in.
             let released = outbox.rma().map_or(Some(0), |rma| is_posted.then(|| rma.release_sources())?);
             if let Some(rma) = released {
+                outbox.let_go_promptly();
                 return Position { copy: self.last_copy, sent, rma, ..Position::default() };
             }
         }

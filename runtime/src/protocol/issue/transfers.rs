@@ -1,15 +1,14 @@
 //! Puts and gets: as RMA requests, as copies by the GPU, or as frames.
 
-use std::sync::Arc;
-
 use persica_kernel_shim::socket::Piece;
 
-use super::{Issued, Issuer, Order, StagedRead};
+use super::{Issued, Issuer, Lent, Order, StagedRead};
 use crate::gpu::{Pool, Staging};
 use crate::memory::{Extent, Flush};
+use crate::protocol::Listed;
 use crate::protocol::frame::Frame;
 use crate::protocol::outbox::{Outbox, Reach, Target};
-use crate::transport::{Broken, Release, WriteList};
+use crate::transport::Release;
 
 /// The most of a caller's slice that is copied at once.
 const BYTES_AT_ONCE: usize = 64 << 10;
@@ -29,30 +28,26 @@ impl Issuer {
         order: &mut Order,
         outbox: &mut Outbox,
         staging: &Staging,
-    ) -> Result<bool, Broken> {
+    ) -> bool {
         if !staging.has_done(order.fenced.copy) || !self.has_credit(outbox) {
-            return Ok(false);
+            return false;
         }
         self.count_relayed_write(order);
         outbox.traffic.by(to.mechanism(false)).add(bytes.len());
         outbox.push_piece(Frame::Put { region: to.region, at: to.at, len: bytes.len() }, bytes);
-        if outbox.is_worth_a_write() {
-            outbox.write()?;
-            outbox.commit()?;
-        }
-        Ok(true)
+        true
     }
 
     pub(in crate::protocol) fn post_list(
         &mut self,
-        list: &Arc<WriteList>,
+        list: &Listed,
         next: &mut usize,
         order: &Order,
         outbox: &mut Outbox,
         staging: &Staging,
     ) -> Issued {
         let is_clear = self.may_write_directly(order, outbox, staging);
-        let count = outbox.rma().filter(|_| is_clear).map_or(0, |rma| rma.write_list(list, *next));
+        let count = outbox.rma().filter(|_| is_clear).map_or(0, |rma| rma.write_list(&list.writes, *next));
         *next += count;
         match count {
             _ if *next == list.len() => Issued::All,
@@ -72,7 +67,7 @@ impl Issuer {
         if !self.may_write(to, order, outbox, staging) {
             return 0;
         }
-        if let (Some(remote), Some(rma)) = (to.remote(), outbox.rma()) {
+        if let (Some(remote), Some(rma)) = (outbox.locate(to), outbox.rma()) {
             let release = if staging.is_slot(from) { Release::Promptly } else { Release::Eventually };
             return rma.write(from, to.at.run(), remote, release);
         }
@@ -82,7 +77,7 @@ impl Issuer {
             return count;
         }
         self.count_relayed_write(order);
-        outbox.push_front_of(from, |len| Frame::Put { region: to.region, at: to.at, len })
+        outbox.push_front_of(from, staging, |len| Frame::Put { region: to.region, at: to.at, len })
     }
 
     pub(in crate::protocol) fn put_bytes(
@@ -96,7 +91,7 @@ impl Issuer {
         if !self.may_write(to, order, outbox, staging) {
             return 0;
         }
-        if let (Some(remote), Some(rma)) = (to.remote(), outbox.rma()) {
+        if let (Some(remote), Some(rma)) = (outbox.locate(to), outbox.rma()) {
             return rma.write_bytes(bytes, remote);
         }
         let len = bytes.len().min(BYTES_AT_ONCE);
@@ -123,7 +118,7 @@ impl Issuer {
         staging: &mut Staging,
     ) -> usize {
         let reached = outbox.reaches(into);
-        if let (Some(remote), Some(rma)) = (from.remote(), outbox.rma()) {
+        if let (Some(remote), Some(rma)) = (outbox.locate(from), outbox.rma()) {
             if reached {
                 return rma.read(remote, from.at.run(), into);
             }
@@ -153,7 +148,12 @@ impl Issuer {
         outbox.push(Frame::Get { region: from.region, at: from.at, len, into });
         self.count_request(order);
         match into {
-            Some(_) => self.lent.push_back((self.requests, part)),
+            Some(_) => self.lent.push_back(Lent {
+                request: self.requests,
+                region: from.region,
+                offset: from.at.offset(),
+                into: part,
+            }),
             None => {
                 self.awaited_bytes += len;
                 self.awaited.push_back(part);
@@ -174,7 +174,7 @@ impl Issuer {
     ) -> bool {
         let before = self.staged_reads.len();
         while let Some(read) = self.staged_reads.front()
-            && outbox.rma().is_some_and(|rma| rma.completed() >= read.request)
+            && outbox.rma().map_or(0, |rma| rma.completed()) >= read.request
         {
             self.last_copy = staging.copy(read.into.clone(), read.slot.clone());
             outbox.traffic.staged_bytes += read.into.len() as u64;

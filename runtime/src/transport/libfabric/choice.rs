@@ -14,7 +14,7 @@ const HARDWARE: [&str; 2] = ["efa", "cxi"];
 
 /// Whether the settings leave libfabric as the one way to RDMA, or the one way left after verbs. Otherwise it is used
 /// only for the hardware that needs it: a software provider is no better than Persica's own TCP.
-pub(crate) fn is_asked_for(settings: &Settings) -> bool {
+fn is_asked_for(settings: &Settings) -> bool {
     let allows = |transport| settings.transports.allows(transport);
     allows(Transport::Libfabric) && !(allows(Transport::Verbs) && allows(Transport::Tcp))
 }
@@ -23,7 +23,8 @@ pub(crate) fn is_asked_for(settings: &Settings) -> bool {
 pub(crate) fn is_worth_loading(settings: &Settings) -> bool {
     let has_device = |folder| {
         // Beside the devices, a driver has a link to its module.
-        let is_device = |entry: fs::DirEntry| entry.path().join("uevent").exists() && entry.file_name() != "module";
+        let is_device =
+            |entry: fs::DirEntry| entry.path().join("uevent").exists() && entry.file_name() != "module";
         fs::read_dir(folder).is_ok_and(|entries| entries.flatten().any(is_device))
     };
     let is_named = |names: String| HARDWARE.iter().any(|provider| names.to_lowercase().contains(provider));
@@ -42,7 +43,8 @@ pub(super) fn choose(settings: &Settings, local_rank: usize) -> Result<Offer, St
         offers = ask(Wishes::default())?;
     }
     let (gpu, sysfs) = (gpu::locations(settings, local_rank).into_iter().flatten().next(), Sysfs::system());
-    let distance = |terms: &Terms| Some(gpu.as_ref()?.distance(&sysfs.pci_location(terms.pci_address.as_ref()?)?));
+    let distance =
+        |terms: &Terms| Some(gpu.as_ref()?.distance(&sysfs.pci_location(terms.pci_address.as_ref()?)?));
     let all = Vec::from_iter(offers.iter().map(|offer| &offer.terms));
     let plain = offers.swap_remove(pick(&all, settings, local_rank, distance)?);
 
@@ -52,7 +54,8 @@ pub(super) fn choose(settings: &Settings, local_rank: usize) -> Result<Offer, St
     };
     for (gpu_memory, send_after_write) in [(true, true), (true, false), (false, true)] {
         let wishes = Wishes { gpu_memory, send_after_write, ..plain.terms.granted };
-        let is_better = |offer: &Offer| is_same(offer) && offer.terms.granted == wishes && suits(&offer.terms);
+        let is_better =
+            |offer: &Offer| is_same(offer) && offer.terms.granted == wishes && suits(&offer.terms);
         if let Some(better) = ask(wishes).unwrap_or_default().into_iter().find(is_better) {
             return Ok(better);
         }
@@ -78,9 +81,12 @@ fn pick<Distance: Ord>(
         usable.retain(is_hardware);
     }
     if usable.is_empty() {
-        let among = std::env::var("FI_PROVIDER").map_or(String::new(), |names| format!(" with FI_PROVIDER={names}"));
+        let among =
+            std::env::var("FI_PROVIDER").map_or(String::new(), |names| format!(" with FI_PROVIDER={names}"));
         return Err(match is_asked_for(settings) {
-            true => format!("libfabric has no provider of reliable messages and RMA{among}: `fi_info -l` lists all"),
+            true => format!(
+                "libfabric has no provider of reliable messages and RMA{among}: `fi_info -l` lists all"
+            ),
             false => format!("libfabric finds no EFA or Slingshot device{among}"),
         });
     }
@@ -90,7 +96,10 @@ fn pick<Distance: Ord>(
         let named = |(name, _): &(String, _)| usable.iter().copied().find(|&index| device(index) == name);
         return settings.nics.iter().find_map(named).ok_or_else(|| {
             let devices = std::collections::BTreeSet::from_iter(usable.iter().map(|&index| device(index)));
-            format!("PERSICA_NIC names none of libfabric's devices, which are {}", Vec::from_iter(devices).join(", "))
+            format!(
+                "PERSICA_NIC names none of libfabric's devices, which are {}",
+                Vec::from_iter(devices).join(", ")
+            )
         });
     }
     // Ranks on different interfaces of a software provider might not reach each other.
@@ -126,11 +135,13 @@ mod tests {
     /// The GPU is near the devices whose names are in `near`, if there are any.
     fn picked(offers: &[&str], set: &[(&str, &str)], local_rank: usize, near: &str) -> Result<usize, String> {
         let terms = |offer: &&str| {
-            let [provider, fabric, domain] = Vec::from_iter(offer.split(' ').map(String::from)).try_into().unwrap();
+            let [provider, fabric, domain] =
+                Vec::from_iter(offer.split(' ').map(String::from)).try_into().unwrap();
             Terms { provider, fabric, domain, max_inject: 64, max_transfer: usize::MAX, ..Terms::default() }
         };
         let offers = Vec::from_iter(offers.iter().map(terms));
-        let settings = set.iter().fold(Settings::default(), |all, (name, value)| all.set(name, value).unwrap());
+        let settings =
+            set.iter().fold(Settings::default(), |all, (name, value)| all.set(name, value).unwrap());
         let distance = |terms: &Terms| (!near.is_empty()).then(|| !near.contains(&terms.domain));
         pick(&Vec::from_iter(&offers), &settings, local_rank, distance)
     }
@@ -138,7 +149,10 @@ mod tests {
     #[test]
     fn a_hosts_ranks_take_the_nearest_devices_in_turn() {
         assert_eq!([0, 1, 2, 3].map(|rank| picked(&AWS, &[], rank, "").unwrap()), [1, 3, 4, 1]);
-        assert_eq!([0, 1, 2].map(|rank| picked(&AWS, &[], rank, "rdmap2-rdm rdmap3-rdm").unwrap()), [3, 4, 3]);
+        assert_eq!(
+            [0, 1, 2].map(|rank| picked(&AWS, &[], rank, "rdmap2-rdm rdmap3-rdm").unwrap()),
+            [3, 4, 3]
+        );
     }
 
     #[test]

@@ -51,7 +51,9 @@ impl Connection {
         let terms = self.port.domain.terms();
         if terms.provider != theirs.provider {
             let (ours, theirs) = (&terms.provider, &theirs.provider);
-            return Err(format!("the provider is {ours}, and the peer's is {theirs}: set FI_PROVIDER alike on both"));
+            return Err(format!(
+                "the provider is {ours}, and the peer's is {theirs}: set FI_PROVIDER alike on both"
+            ));
         }
         if terms.address_format != theirs.address_format {
             return Err(format!("{} has another kind of address than the peer's", terms.domain));

@@ -39,7 +39,9 @@ impl Ending {
     /// Whether nothing more is to come after so many messages.
     #[inline]
     pub(super) fn is_over(&self, arrived: u32) -> bool {
-        self.since.is_some_and(|since| self.messages.is_none_or(|sent| sent == arrived) || since.elapsed() > PATIENCE)
+        self.since.is_some_and(|since| {
+            self.messages.is_none_or(|sent| sent == arrived) || since.elapsed() > PATIENCE
+        })
     }
 }
 

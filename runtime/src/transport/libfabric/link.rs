@@ -6,8 +6,9 @@ use persica_kernel_shim::libfabric::{Operation, Peer, Remote};
 use persica_kernel_shim::socket::Piece;
 
 use super::requests::Requests;
+use super::rma::DEPTH;
 use super::stream::{HEADER_LEN, Stream};
-use super::wire::{BUFFERS_A_LINK, Cargo, Owner, Wire};
+use super::wire::{BUFFERS_A_LINK, Cargo, MESSAGE_LEN, Owner, Wire};
 use crate::memory::Extent;
 use crate::transport::{Waker, gather, total_len};
 
@@ -49,6 +50,13 @@ impl Link {
         Self { id, ..Self::default() }
     }
 
+    pub(super) fn reserve(&mut self) {
+        self.stream.reserve(MESSAGE_LEN);
+        // Each write may be followed by a flush.
+        self.requests.reserve(2 * DEPTH);
+        self.gpu_flushes.reserve(DEPTH);
+    }
+
     #[inline]
     pub(super) fn announce(&mut self) {
         self.has_news = true;
@@ -64,7 +72,12 @@ impl Link {
     }
 
     #[inline]
-    pub(super) fn request_ended(&mut self, cargo: &Cargo, number: Option<u64>, outcome: Result<usize, String>) {
+    pub(super) fn request_ended(
+        &mut self,
+        cargo: &Cargo,
+        number: Option<u64>,
+        outcome: Result<usize, String>,
+    ) {
         self.buffers_in_use -= usize::from(cargo.is_buffer);
         match (outcome, number) {
             (Err(cause), _) => return self.fail(cause),
@@ -107,7 +120,9 @@ impl Link {
                 if self.post(wire, Operation::Send(far.peer), cargo, HEADER_LEN + count)? { count } else { 0 }
             }
             // Links to stopped peers may hold all of the pool, and this one's heartbeats still have to leave.
-            None if is_short || self.buffers_in_use == 0 => wire.inject(header, pieces, far.peer)?.unwrap_or(0),
+            None if is_short || self.buffers_in_use == 0 => {
+                wire.inject(header, pieces, far.peer)?.unwrap_or(0)
+            }
             None => 0,
         };
         if count > 0 {
@@ -130,7 +145,13 @@ impl Link {
     }
 
     #[inline]
-    fn post(&mut self, wire: &mut Wire, operation: Operation, cargo: Cargo, len: usize) -> Result<bool, String> {
+    fn post(
+        &mut self,
+        wire: &mut Wire,
+        operation: Operation,
+        cargo: Cargo,
+        len: usize,
+    ) -> Result<bool, String> {
         let is_buffer = cargo.is_buffer;
         let is_posted = wire.post(operation, cargo, len)?;
         self.buffers_in_use += usize::from(is_posted && is_buffer);
@@ -149,7 +170,12 @@ impl Link {
     }
 
     /// Writes a copy of the front of `bytes`, and returns how many.
-    pub(super) fn write_copy(&mut self, wire: &mut Wire, write: Operation, bytes: &[u8]) -> Result<usize, String> {
+    pub(super) fn write_copy(
+        &mut self,
+        wire: &mut Wire,
+        write: Operation,
+        bytes: &[u8],
+    ) -> Result<usize, String> {
         let Some(buffer) = self.take_buffer(wire) else { return Ok(0) };
         let len = buffer.window().map_or(0, |room| room.write(bytes));
         self.post_numbered(wire, write, (buffer, true), len)
@@ -185,7 +211,11 @@ impl Link {
             GpuFlush::Theirs(byte) => (Operation::Read(far.peer, *byte), wire.sink.clone()),
             GpuFlush::Ours(byte) => (Operation::Write(far.peer, far.sink), byte.clone()),
         };
-        if wire.post(operation, Cargo { owner: Owner::Link(self.id, Some(*number)), memory, is_buffer: false }, 1)? {
+        if wire.post(
+            operation,
+            Cargo { owner: Owner::Link(self.id, Some(*number)), memory, is_buffer: false },
+            1,
+        )? {
             self.gpu_flushes.pop_front();
         }
         Ok(())

@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use persica_kernel_shim::libfabric::{self, Binding, Domain, Terms};
 
-pub(crate) use self::choice::{is_asked_for, is_worth_loading};
+pub(crate) use self::choice::is_worth_loading;
 pub(super) use self::connection::Connection;
 pub(super) use self::pipe::FabricPipe;
 pub(super) use self::port::Port;
@@ -39,8 +39,10 @@ pub(crate) struct Fabric {
 impl Fabric {
     /// `peers` is how many ranks it may come to reach. The error says why there is no provider that works.
     pub(crate) fn open(settings: &Settings, local_rank: usize, peers: usize) -> Result<Self, String> {
-        let domain = Domain::open(choice::choose(settings, local_rank)?).map_err(|error| error.to_string())?;
-        let first_port = Port::new(&domain, peers, true).map_err(|error| format!("cannot watch an endpoint: {error}"))?;
+        let domain =
+            Domain::open(choice::choose(settings, local_rank)?).map_err(|error| error.to_string())?;
+        let first_port =
+            Port::new(&domain, peers, true).map_err(|error| format!("cannot watch an endpoint: {error}"))?;
         let mut state = first_port.lock();
         let endpoint = &first_port.wire(&mut state.wire)?.endpoint;
         let (binding, reaches_gpus) = (endpoint.binding().cloned(), endpoint.reaches_gpus());

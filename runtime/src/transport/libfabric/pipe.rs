@@ -32,7 +32,8 @@ impl FabricPipe {
     pub(crate) fn new(connection: Connection, socket: OwnedFd) -> Self {
         let transfers = Transfers::new(connection.port.domain.terms());
         let nudged = (Instant::now(), 0);
-        let mut pipe = Self { connection, transfers, nudged, has_failed: false, socket, ending: Ending::default() };
+        let mut pipe =
+            Self { connection, transfers, nudged, has_failed: false, socket, ending: Ending::default() };
         pipe.look(|_| ());
         pipe
     }
@@ -43,14 +44,18 @@ impl FabricPipe {
         let mut state = self.connection.port.lock();
         let Some(link) = state.links.get_mut(&self.connection.id) else { return T::default() };
         let seen = look(link);
-        (self.transfers.posted, self.transfers.completed) = (link.requests.posted(), link.requests.completed());
+        (self.transfers.posted, self.transfers.completed) =
+            (link.requests.posted(), link.requests.completed());
         self.has_failed = link.failure.is_some();
         seen
     }
 
     /// A failure gives the default, and wakes the link to report it.
     #[inline]
-    pub(super) fn post<T: Default>(&self, post: impl FnOnce(&mut Link, &mut Wire, Far) -> Result<T, String>) -> T {
+    pub(super) fn post<T: Default>(
+        &self,
+        post: impl FnOnce(&mut Link, &mut Wire, Far) -> Result<T, String>,
+    ) -> T {
         self.connection.port.lock().post(self.connection.id, post)
     }
 
@@ -79,6 +84,11 @@ impl Pipe for FabricPipe {
         Transport::Libfabric
     }
 
+    fn reserve(&mut self) {
+        self.transfers.reserve();
+        self.look(Link::reserve);
+    }
+
     fn set_waker(&mut self, waker: &Waker) {
         self.look(|link| link.waker = Some(waker.clone()));
     }
@@ -95,7 +105,8 @@ impl Pipe for FabricPipe {
     }
 
     fn poll(&mut self) -> Result<bool, Broken> {
-        let (has_news, has_chores) = self.look(|link| (std::mem::take(&mut link.has_news), link.has_chores()));
+        let (has_news, has_chores) =
+            self.look(|link| (std::mem::take(&mut link.has_news), link.has_chores()));
         if has_chores {
             self.post(Link::do_chores);
         }

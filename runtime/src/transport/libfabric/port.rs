@@ -96,7 +96,8 @@ impl Port {
     /// Returns the new link's number.
     pub(super) fn add_link(&self) -> Result<u64, String> {
         let mut id = [0; 8];
-        getrandom(&mut id, GetRandomFlags::empty()).map_err(|error| format!("cannot name a link: {error}"))?;
+        getrandom(&mut id, GetRandomFlags::empty())
+            .map_err(|error| format!("cannot name a link: {error}"))?;
         let (id, state) = (u64::from_le_bytes(id), &mut *self.lock());
         let stranded = state.stranded().filter(|cargo| cargo.is_buffer).count();
         self.wire(&mut state.wire)?.provide_for(state.links.len() + 1, stranded)?;
@@ -109,7 +110,9 @@ impl Port {
         state.links.remove(&id);
         state.stranded_since = Some(Instant::now());
         let stranded = state.stranded().filter(|cargo| cargo.is_buffer).count();
-        if let Some(Err(cause)) = state.wire.as_mut().map(|wire| wire.provide_for(state.links.len(), stranded)) {
+        if let Some(Err(cause)) =
+            state.wire.as_mut().map(|wire| wire.provide_for(state.links.len(), stranded))
+        {
             tracing::debug!("the buffers that a closed link still holds are not replaced: {cause}");
         }
     }
@@ -204,7 +207,8 @@ impl State {
 
     /// The requests of closed links.
     fn stranded(&self) -> impl Iterator<Item = &Cargo> {
-        let is_stranded = |cargo: &&Cargo| matches!(cargo.owner, Owner::Link(id, _) if !self.links.contains_key(&id));
+        let is_stranded =
+            |cargo: &&Cargo| matches!(cargo.owner, Owner::Link(id, _) if !self.links.contains_key(&id));
         self.wire.iter().flat_map(|wire| wire.endpoint.cargo()).filter(is_stranded)
     }
 
@@ -215,9 +219,12 @@ impl State {
             return;
         }
         if self.holds_up_a_drop() {
-            self.close_endpoint("its endpoint was closed, to take memory back from requests to a rank that is lost");
+            self.close_endpoint(
+                "its endpoint was closed, to take memory back from requests to a rank that is lost",
+            );
         }
-        self.stranded_since = self.stranded().next().map(|_| Instant::now());
+        let has_stranded = self.stranded().next().is_some();
+        self.stranded_since = has_stranded.then(Instant::now);
     }
 
     /// Whether only stranded requests keep a region of the caller's own memory from being given back. Its drop waits for
@@ -256,7 +263,8 @@ fn deliver(links: &mut BTreeMap<u64, Link>, cargo: &Cargo, outcome: Result<usize
             }
         }
         (Owner::Receiver, Ok(len)) => {
-            if let Some((header, payload)) = cargo.memory.window().and_then(|all| Header::decode(all.take(len)))
+            if let Some((header, payload)) =
+                cargo.memory.window().and_then(|all| Header::decode(all.take(len)))
                 && let Some(link) = links.get_mut(&header.link)
             {
                 match link.stream.accept(header, payload) {

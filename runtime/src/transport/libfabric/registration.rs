@@ -25,7 +25,11 @@ pub(super) fn register(
     if usage == Usage::Local && !storage.on_gpu() && !domain.terms().needs_local_registration {
         return Ok(());
     }
-    let access = if usage == Usage::Local { Access::Local } else { Access::Remote };
+    let access = match usage {
+        Usage::Local => Access::Local,
+        Usage::Constant => Access::ReadOnly,
+        Usage::Data | Usage::Signals => Access::Remote,
+    };
     // Not every provider registers an empty range.
     let range = (storage.address(), storage.len().max(1));
     // SAFETY: the storage drops the registration before the memory, and never lends that as a slice.

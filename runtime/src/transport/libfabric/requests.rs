@@ -26,6 +26,10 @@ impl Requests {
         self.later.len()
     }
 
+    pub(super) fn reserve(&mut self, count: usize) {
+        self.later.reserve(count);
+    }
+
     /// Returns its number.
     pub(super) fn add(&mut self) -> u64 {
         self.later.push_back(false);

@@ -19,7 +19,7 @@ use crate::transport::{Broken, Ordering, Release, RemoteAddress, RemoteKey, Remo
 const LONGEST_REQUEST: usize = 1 << 20;
 
 /// The most reads and writes of one link. It takes no more than a quarter of the endpoint's.
-const DEPTH: usize = 128;
+pub(super) const DEPTH: usize = 128;
 
 /// What a [`RemoteKey`] holds.
 #[derive(Serialize, Deserialize)]
@@ -61,6 +61,11 @@ impl Transfers {
             written_gpus: Vec::new(),
             filled_gpus: Vec::new(),
         }
+    }
+
+    pub(super) fn reserve(&mut self) {
+        self.written_gpus.reserve(1);
+        self.filled_gpus.reserve(1);
     }
 
     fn next_gpu_flush(&mut self) -> Option<GpuFlush> {
@@ -112,7 +117,10 @@ impl Rma for FabricPipe {
     fn ordering(&self) -> Ordering {
         let Transfers { posted, completed, sends_follow_writes, last_to_gpu, .. } = self.transfers;
         let has_landed = completed >= if sends_follow_writes { last_to_gpu } else { posted };
-        Ordering { write_after_write: false, frame_after_write: has_landed && self.transfers.written_gpus.is_empty() }
+        Ordering {
+            write_after_write: false,
+            frame_after_write: has_landed && self.transfers.written_gpus.is_empty(),
+        }
     }
 
     fn max_read(&self) -> usize {
@@ -122,7 +130,8 @@ impl Rma for FabricPipe {
     fn export(&self, storage: &Storage) -> Option<RemoteKey> {
         let Remote { address, key } = registration_of(storage)?.remote();
         let gpu = storage.gpu().zip(storage.facts.as_ref());
-        let memory = gpu.map_or(RemoteMemory::Host, |(ordinal, gpu)| RemoteMemory::Gpu(ordinal as u8, gpu.flush));
+        let memory =
+            gpu.map_or(RemoteMemory::Host, |(ordinal, gpu)| RemoteMemory::Gpu(ordinal as u8, gpu.flush));
         postcard::to_allocvec(&PackedKey { address, key, memory }).ok().map(RemoteKey)
     }
 
@@ -145,20 +154,23 @@ impl Rma for FabricPipe {
     /// Each write lets go of its source as it completes.
     fn write(&mut self, from: &mut Extent, limit: usize, to: RemoteAddress, _: Release) -> usize {
         let len = limit.min(from.run()).min(self.transfers.longest);
-        let count = self.request(to, |link, wire, peer, to| link.transfer(wire, Operation::Write(peer, to), from, len));
+        let count = self
+            .request(to, |link, wire, peer, to| link.transfer(wire, Operation::Write(peer, to), from, len));
         from.advance(count);
         self.count_write(count, to)
     }
 
     fn write_bytes(&mut self, bytes: &[u8], to: RemoteAddress) -> usize {
-        let count = self.request(to, |link, wire, peer, to| link.write_copy(wire, Operation::Write(peer, to), bytes));
+        let count =
+            self.request(to, |link, wire, peer, to| link.write_copy(wire, Operation::Write(peer, to), bytes));
         self.count_write(count, to)
     }
 
     fn read(&mut self, from: RemoteAddress, limit: usize, into: &mut Extent) -> usize {
         let len = limit.min(into.run()).min(self.transfers.longest);
-        let count =
-            self.request(from, |link, wire, peer, from| link.transfer(wire, Operation::Read(peer, from), into, len));
+        let count = self.request(from, |link, wire, peer, from| {
+            link.transfer(wire, Operation::Read(peer, from), into, len)
+        });
         let needs_flush = into.storage().facts.as_ref().is_some_and(|gpu| gpu.flush != Flush::Never);
         if let Some(gpu) = into.storage().gpu().filter(|_| needs_flush && count > 0) {
             note(&mut self.transfers.filled_gpus, gpu, into.clone().split_front(1));

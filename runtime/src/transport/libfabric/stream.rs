@@ -30,7 +30,10 @@ impl Header {
         let mut bytes = [0; HEADER_LEN];
         message.part(0, HEADER_LEN)?.read(&mut bytes);
         let all = u128::from_le_bytes(bytes);
-        Some((Self { link: all as u64, number: (all >> 64) as u32, read: (all >> 96) as u32 }, message.skip(HEADER_LEN)))
+        Some((
+            Self { link: all as u64, number: (all >> 64) as u32, read: (all >> 96) as u32 },
+            message.skip(HEADER_LEN),
+        ))
     }
 }
 
@@ -52,6 +55,16 @@ pub(super) struct Stream {
 }
 
 impl Stream {
+    /// Makes room for a window of messages of that length, in any order. Pages that are never used cost no memory.
+    pub(super) fn reserve(&mut self, len: usize) {
+        let window = WINDOW as usize;
+        self.ready.reserve((window * len).saturating_sub(self.ready.len()));
+        self.early.reserve(window - self.early.len());
+        self.spare.reserve(window - self.spare.len());
+        self.spare.resize_with(window - self.early.len(), Vec::new);
+        self.spare.iter_mut().for_each(|room| room.reserve(len));
+    }
+
     #[inline]
     pub(super) fn has_credit(&self) -> bool {
         self.sent.wrapping_sub(self.read_by_peer) < WINDOW
@@ -165,7 +178,8 @@ mod tests {
         for seed in 0..50 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let text = Vec::from_iter((0..20_000).map(|_| rng.u8(..)));
-            let (mut writer, mut reader, mut unsent, mut heard) = (old_stream(), old_stream(), &text[..], vec![]);
+            let (mut writer, mut reader, mut unsent, mut heard) =
+                (old_stream(), old_stream(), &text[..], vec![]);
             let (mut forth, mut back) = (Vec::new(), Vec::new());
             for _ in 0..50_000 {
                 match rng.u8(..8) {
@@ -176,7 +190,9 @@ mod tests {
                     3..5 if !forth.is_empty() => {
                         deliver(forth.swap_remove(rng.usize(..forth.len())), &mut reader).unwrap()
                     }
-                    5 if !back.is_empty() => deliver(back.swap_remove(rng.usize(..back.len())), &mut writer).unwrap(),
+                    5 if !back.is_empty() => {
+                        deliver(back.swap_remove(rng.usize(..back.len())), &mut writer).unwrap()
+                    }
                     6 if reader.owes_credit() || rng.u8(..) == 0 => back.push(message(&mut reader, &[])),
                     _ => {
                         let mut room = vec![0; rng.usize(..200)];

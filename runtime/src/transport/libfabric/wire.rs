@@ -126,7 +126,12 @@ impl Wire {
 
     /// Sends what fits of the pieces with no buffer, and returns how many bytes that is. `None` if there is no room.
     #[inline]
-    pub(super) fn inject(&mut self, header: Header, pieces: &[Piece<'_>], to: Peer) -> Result<Option<usize>, String> {
+    pub(super) fn inject(
+        &mut self,
+        header: Header,
+        pieces: &[Piece<'_>],
+        to: Peer,
+    ) -> Result<Option<usize>, String> {
         let room = Window::from(&mut self.short_message[..]);
         room.write(&header.encode());
         let count = gather(room.skip(HEADER_LEN), pieces, 0);
@@ -142,7 +147,8 @@ impl Wire {
     /// Starts a request on the first `len` bytes of the cargo's memory, and says whether there was room.
     #[inline]
     pub(super) fn post(&mut self, operation: Operation, cargo: Cargo, len: usize) -> Result<bool, String> {
-        let (storage, address, len) = (cargo.memory.storage(), cargo.memory.address(), len.min(cargo.memory.run()));
+        let (storage, address, len) =
+            (cargo.memory.storage(), cargo.memory.address(), len.min(cargo.memory.run()));
         let local = match registration_of(storage).filter(|_| self.knows_regions) {
             Some(registration) => registration.local(address, len),
             None if storage.on_gpu() || self.domain.terms().needs_local_registration => {
@@ -151,7 +157,9 @@ impl Wire {
             None => Local::unregistered(address, len),
         };
         // SAFETY: the cargo keeps the storage alive, and that its registration. No storage is lent as a slice.
-        let Err((cargo, error)) = (unsafe { self.endpoint.post(operation, local, cargo) }) else { return Ok(true) };
+        let Err((cargo, error)) = (unsafe { self.endpoint.post(operation, local, cargo) }) else {
+            return Ok(true);
+        };
         recycle(cargo, &mut self.free_buffers, &mut self.unposted_receives);
         error.map_or(Ok(false), |error| Err(error.to_string()))
     }
@@ -159,14 +167,21 @@ impl Wire {
     #[inline]
     pub(super) fn post_receives(&mut self) -> Result<(), String> {
         while let Some(memory) = self.unposted_receives.pop()
-            && self.post(Operation::Receive, Cargo { owner: Owner::Receiver, memory, is_buffer: false }, MESSAGE_LEN)?
+            && self.post(
+                Operation::Receive,
+                Cargo { owner: Owner::Receiver, memory, is_buffer: false },
+                MESSAGE_LEN,
+            )?
         {}
         Ok(())
     }
 
     /// Shows each request that has ended, with the length of a received message or with its error.
     #[inline]
-    pub(super) fn poll(&mut self, mut ended: impl FnMut(&Cargo, Result<usize, String>)) -> Result<(), String> {
+    pub(super) fn poll(
+        &mut self,
+        mut ended: impl FnMut(&Cargo, Result<usize, String>),
+    ) -> Result<(), String> {
         // Only now, so that the answer to a message has left before its buffer is posted again.
         self.post_receives()?;
         let outcome = self.endpoint.poll(|cargo, outcome| {

@@ -45,7 +45,8 @@ impl Negotiation<'_> {
     }
 
     fn introduce_and_test(&mut self, patience: Duration) -> Result<Connection, Setback> {
-        let opened = self.interface.port.as_ref().ok_or_else(|| "it has no endpoint".into()).and_then(Connection::new);
+        let opened =
+            self.interface.port.as_ref().ok_or_else(|| "it has no endpoint".into()).and_then(Connection::new);
         let ((mut connection, _), theirs) = self.agree(opened, |(_, introduction)| introduction.clone())?;
         // EFA takes reads and writes only from an address that it knows, so both have to be past this.
         self.agree(connection.meet(&theirs), |()| ())?;

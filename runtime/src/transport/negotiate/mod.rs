@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::libfabric::FabricPipe;
-use super::tcp::TcpPipe;
+use super::tcp::{StripedPipe, TcpPipe};
 use super::verbs::VerbsPipe;
 use super::{Adapter, AnyPipe, Broken, Interface};
 use crate::base::notice;
@@ -64,13 +64,22 @@ pub(crate) fn negotiate(
         Err(Setback::Fatal(broken)) => Err(NoLink::Peer(broken.to_string())),
         Err(Setback::NoRdma(reason)) if negotiation.both_allow(Transport::Tcp) => {
             negotiation.tell_of_fall_to_tcp(adapter.err(), &reason);
-            Ok(AnyPipe::new(TcpPipe { socket: negotiation.channel.into_socket(), fallback_reason: reason }))
+            tcp_pipe(negotiation.channel, reason)
         }
         Err(Setback::NoRdma(reason)) => Err(NoLink::Peer(format!(
             "no transport reaches it: it shares no memory with this rank, there is no RDMA ({reason}), and \
              PERSICA_TRANSPORT does not allow tcp on both"
         ))),
     }
+}
+
+fn tcp_pipe(mut channel: Channel, fallback_reason: String) -> Result<AnyPipe, NoLink> {
+    let further = channel.take_further_sockets();
+    if further.is_empty() {
+        return Ok(AnyPipe::new(TcpPipe { socket: channel.into_socket(), fallback_reason }));
+    }
+    let pipe = StripedPipe::new(channel.into_socket(), further, fallback_reason);
+    pipe.map(AnyPipe::new).map_err(|error| NoLink::Shortage(format!("cannot watch the connection: {error}")))
 }
 
 impl Negotiation<'_> {

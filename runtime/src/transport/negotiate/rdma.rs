@@ -68,17 +68,24 @@ impl<'a> Search<'a> {
     }
 
     fn queue_pairs_for(&self, set: &[Candidate<'_>]) -> Vec<Role> {
-        let usual = if matches!(set, [only] if only.nic.is_on_ethernet()) { QUEUE_PAIRS_ON_ETHERNET } else { 1 };
-        let mut roles = vec![Role::Lane; set.len() * self.queue_pairs.unwrap_or(usual).clamp(1, MAX_QUEUE_PAIRS)];
+        let usual =
+            if matches!(set, [only] if only.nic.is_on_ethernet()) { QUEUE_PAIRS_ON_ETHERNET } else { 1 };
+        let mut roles =
+            vec![Role::Lane; set.len() * self.queue_pairs.unwrap_or(usual).clamp(1, MAX_QUEUE_PAIRS)];
         roles[..set.len()].fill(Role::Other);
         roles[0] = Role::First;
         roles
     }
 
     /// The candidate with the MTU that has passed, if any has.
-    fn review<T>(&mut self, tried: Candidate<'a>, outcome: &Result<(T, u32), String>) -> Option<Candidate<'a>> {
+    fn review<T>(
+        &mut self,
+        tried: Candidate<'a>,
+        outcome: &Result<(T, u32), String>,
+    ) -> Option<Candidate<'a>> {
         tried.nic.record_trial(&tried.way, outcome.is_ok());
-        let &(_, mtu) = outcome.as_ref().inspect_err(|&why| self.failures.push((tried.number, why.clone()))).ok()?;
+        let &(_, mtu) =
+            outcome.as_ref().inspect_err(|&why| self.failures.push((tried.number, why.clone()))).ok()?;
         let way = tried.way.with_mtu(mtu);
         Some(Candidate { way, has_answered: true, ..tried })
     }
@@ -90,11 +97,14 @@ impl<'a> Search<'a> {
             let is_spare = self.rails[number].choice != Choice::Best;
             !is_spare && used.iter().all(|candidate| candidate.number != number)
         };
-        let names = |numbers: &[usize]| Vec::from_iter(numbers.iter().map(|&it| self.rails[it].to_string())).join(" and ");
+        let names = |numbers: &[usize]| {
+            Vec::from_iter(numbers.iter().map(|&it| self.rails[it].to_string())).join(" and ")
+        };
         if let Some((first, why)) = self.failures.iter().find(|(number, _)| is_missed(number)) {
             let has_failed = |&number: &usize| self.failures.iter().any(|failure| failure.0 == number);
             let missed = Vec::from_iter((0..self.rails.len()).filter(is_missed).filter(has_failed));
-            let unused = format!("{} {} not used", names(&missed), if missed.len() == 1 { "is" } else { "are" });
+            let unused =
+                format!("{} {} not used", names(&missed), if missed.len() == 1 { "is" } else { "are" });
             let instead = names(&Vec::from_iter(used.iter().map(|candidate| candidate.number)));
             self.rails[*first].dropped.slower_path(format_args!(
                 "{unused} to reach rank {peer}, only {instead}: {why}. PERSICA_NIC can name the ports that work."
@@ -103,7 +113,8 @@ impl<'a> Search<'a> {
         }
         if let Some(narrow) = used.iter().find(|candidate| candidate.way.route.mtu < candidate.port_mtu) {
             let (nic, mtu, port_mtu) = (narrow.nic, narrow.way.route.mtu, narrow.port_mtu);
-            let remark = format!("{nic} uses an MTU of {mtu} and not {port_mtu}, since longer packets get lost");
+            let remark =
+                format!("{nic} uses an MTU of {mtu} and not {port_mtu}, since longer packets get lost");
             nic.lowered_mtu.slower_path(format_args!(
                 "{remark} on the way to rank {peer}. Give the switches the ports' MTU."
             ));
@@ -145,7 +156,8 @@ impl Negotiation<'_> {
                 }
             }
         }
-        let mut reasons = Vec::from_iter(search.failures.iter().map(|(it, why)| format!("{}: {why}", rails[*it])));
+        let mut reasons =
+            Vec::from_iter(search.failures.iter().map(|(it, why)| format!("{}: {why}", rails[*it])));
         reasons.sort();
         reasons.dedup();
         Err(Setback::NoRdma(reasons.join("; ")))
@@ -159,7 +171,8 @@ impl Negotiation<'_> {
         theirs: &[Offer],
     ) -> Result<Vec<Vec<Candidate<'a>>>, Setback> {
         let (leads, rails, settings) = (self.is_lower_rank(), search.rails, search.settings);
-        let problems = mine.iter().enumerate().filter_map(|(it, port)| Some((it, port.address.clone().err()?)));
+        let problems =
+            mine.iter().enumerate().filter_map(|(it, port)| Some((it, port.address.clone().err()?)));
         search.failures.extend(problems);
         let mut candidate = |(number, peer): (usize, usize)| {
             let (own, peer) = (mine[number].address.as_ref().ok()?, theirs[peer].address.as_ref().ok()?);
@@ -233,15 +246,16 @@ impl Negotiation<'_> {
             let endpoint = Endpoint::new(nic, number, way.pkey_index, &self.interface.nics[number], role);
             Ok((endpoint.map_err(|error| error.to_string())?, nic.is_suspect(&way)))
         };
-        let opened = self.agree_on_each(candidates.iter().map(open).collect(), |(endpoint, is_suspect)| {
-            let Remote { address, key } = endpoint.control();
-            End {
-                queue_pair: endpoint.queue_pair(),
-                control: (address, key),
-                receive_window: endpoint.receive_window(),
-                is_suspect: *is_suspect,
-            }
-        })?;
+        let opened =
+            self.agree_on_each(candidates.iter().map(open).collect(), |(endpoint, is_suspect)| {
+                let Remote { address, key } = endpoint.control();
+                End {
+                    queue_pair: endpoint.queue_pair(),
+                    control: (address, key),
+                    receive_window: endpoint.receive_window(),
+                    is_suspect: *is_suspect,
+                }
+            })?;
         let connect = |candidate: &Candidate<'_>, (endpoint, is_suspect): (Endpoint, bool), peer: End| {
             let terms = Terms {
                 route: Route { remote_qp: peer.queue_pair, ..candidate.way.route },
@@ -263,7 +277,8 @@ impl Negotiation<'_> {
             .map(|((candidate, _), ends)| ends.and_then(|(mine, peer)| connect(candidate, mine, peer)));
         // Only after this do both know that the other is ready to be written to.
         let ready = self.agree_on_each(connected.collect(), |_| ())?.into_iter();
-        let trials = ready.map(|both| both.and_then(|((rail, mtu, history), ())| Trial::start(rail, mtu, history)));
+        let trials =
+            ready.map(|both| both.and_then(|((rail, mtu, history), ())| Trial::start(rail, mtu, history)));
         let tried = Trial::finish_all(trials.collect(), patience, || self.channel.is_cancelled());
         let agreed = self.agree_on_each(tried, |&(_, mtu)| mtu)?.into_iter();
         Ok(agreed.map(|both| both.map(|((rail, mine), theirs)| (rail, mine.min(theirs)))).collect())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use persica_kernel_shim::Window;
-use persica_kernel_shim::verbs::{self, Access, Buffer, Device};
+use persica_kernel_shim::verbs::{self, Access, Buffer, Device, Local};
 
 use super::MESSAGE_LEN;
 
@@ -57,6 +57,13 @@ impl Bounces {
         *last_request = request;
         self.filled += len.next_multiple_of(size_of::<u64>());
         Some((self.pool.memory.window().skip(start).take(len), self.pool.memory.lkey()))
+    }
+
+    /// What a request that is not complete was to read.
+    pub(super) fn copy_out(&self, piece: Local) -> Vec<u8> {
+        let (pool, mut bytes) = (self.pool.memory.window(), Vec::new());
+        pool.skip((piece.address - pool.address()) as usize).take(piece.len as usize).append_to(&mut bytes);
+        bytes
     }
 
     /// Returns the buffers that no request after `completed` reads.

@@ -7,6 +7,7 @@
 mod bounce;
 mod credit;
 mod endpoint;
+mod journal;
 mod keys;
 pub(crate) mod nic;
 mod nic_queues;
@@ -31,7 +32,7 @@ pub(super) use self::rail::Rail;
 use self::stripes::Stripes;
 pub(super) use self::trial::{History, Patience, Trial};
 pub(crate) use self::write_list::WriteList;
-use super::{Broken, Pipe, Rma, Waker, tcp};
+use super::{Broken, Grade, Pipe, Rma, Unfinished, Waker, tcp};
 use crate::Transport;
 
 /// The longest send, and so the length of a receive slot and of a bounce buffer.
@@ -98,6 +99,19 @@ impl Pipe for VerbsPipe {
 
     fn fallback_reason(&self) -> &str {
         &self.first.remark
+    }
+
+    fn grade(&self) -> Option<Grade> {
+        let rails = std::iter::once(&self.first).chain(self.stripes.others());
+        let nics = rails.fold(0_u32, |nics, rail| nics | 1 << rail.queue.nic());
+        Some(Grade { has_rma: true, lanes: nics.count_ones() as u8 })
+    }
+
+    /// No fence stands between the unfinished requests of two rails, so either may come first.
+    fn stop(&mut self) -> Option<Vec<Unfinished>> {
+        let rails = std::iter::once(&mut self.first).chain(self.stripes.others_mut());
+        let stopped = Vec::from_iter(rails.map(|rail| rail.queue.stop()));
+        Some(stopped.into_iter().collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
     }
 
     fn set_waker(&mut self, waker: &Waker) {

@@ -39,6 +39,8 @@ pub(super) struct Mail {
     pub(super) received: VecDeque<Arrival>,
     /// The first error. All later ones follow from it.
     pub(super) failure: Option<verbs::Error>,
+    /// The first request that has failed. All that the NIC had taken before it are complete.
+    pub(super) first_failed: Option<u64>,
 }
 
 pub(super) struct Mailbox {
@@ -127,7 +129,8 @@ impl NicQueues {
         let queue = match &state.completions {
             Some(queue) => Arc::clone(queue),
             None => {
-                let entries = entries_for(self.shared_depth() + usual_link * self.peers.min(FIRST_PEERS) as u32);
+                let entries =
+                    entries_for(self.shared_depth() + usual_link * self.peers.min(FIRST_PEERS) as u32);
                 let queue = CompletionQueue::new(&self.channel, entries)?;
                 // The worker may be asleep already, and would hear of nothing on a queue that is not armed.
                 queue.arm()?;
@@ -235,7 +238,12 @@ impl State {
             _ => 0,
         };
         mailbox.deliver(|mail| match (failure, work) {
-            (Some(error), _) => _ = mail.failure.get_or_insert(error),
+            (Some(error), _) => {
+                mail.failure.get_or_insert(error);
+                if let Finished::Request { id } = work {
+                    mail.first_failed.get_or_insert(id);
+                }
+            }
             (None, Finished::Request { id }) => mail.completed = id,
             (None, Finished::Receive { slot, len, .. }) => {
                 mail.received.push_back(Arrival { slot, len, gpu_flush });

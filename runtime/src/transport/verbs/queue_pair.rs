@@ -98,6 +98,12 @@ impl SharedQueuePair {
         outcome.map_err(|failure| self.cause_of(failure))
     }
 
+    /// For a queue pair that is stopped: the last request that has given a completion, and the first that has failed.
+    pub(super) fn last_news(&self) -> (u64, Option<u64>) {
+        self.poll_nic();
+        self.mailbox.open(|mail| (mail.completed, mail.first_failed))
+    }
+
     /// An event that has not been taken yet may say more.
     #[cold]
     fn cause_of(&self, failure: verbs::Error) -> verbs::Error {

@@ -286,6 +286,7 @@ impl Rail {
             Update::Add(addend) => {
                 let word = signal.offset(NIC_WORD as usize).into();
                 self.post_fetch(Action::FetchAdd { word, addend }, size_of::<u64>());
+                self.queue.mark_as_signal();
                 self.last_add = self.queue.posted();
                 // The atomic's response shows that the earlier writes have landed, as a read's would.
                 self.wrote_gpu = None;
@@ -293,7 +294,11 @@ impl Rail {
             }
             Update::Set(value) => {
                 self.follow_adds();
-                self.write_bytes([value, 0].map(u64::to_le_bytes).as_flattened(), signal) > 0
+                let is_posted = self.write_bytes([value, 0].map(u64::to_le_bytes).as_flattened(), signal) > 0;
+                if is_posted {
+                    self.queue.mark_as_signal();
+                }
+                is_posted
             }
         }
     }

@@ -81,6 +81,10 @@ impl Stripes {
         &self.others
     }
 
+    pub(super) fn others_mut(&mut self) -> &mut [Rail] {
+        &mut self.others
+    }
+
     fn review_plain(&mut self) {
         self.plain = if self.regions.values().any(|(keys, _)| keys.is_split()) { 0 } else { self.unstriped };
     }

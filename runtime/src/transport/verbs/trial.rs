@@ -46,7 +46,12 @@ impl Trial {
     }
 
     /// `first_answer` is how long any rail's may still take.
-    fn judge(&mut self, waited: Duration, first_answer: Duration, more: Duration) -> Option<Result<u32, String>> {
+    fn judge(
+        &mut self,
+        waited: Duration,
+        first_answer: Duration,
+        more: Duration,
+    ) -> Option<Result<u32, String>> {
         self.rail.queue.pair.poll_nic();
         if let Err(error) = self.rail.queue.collect() {
             return Some(Err(format!("a test write failed: {error}")));

@@ -1,6 +1,6 @@
 //! RDMA writes whose addresses and keys are worked out once, for a chain that posts them many times.
 
-use persica_kernel_shim::verbs::{Local, Write};
+use persica_kernel_shim::verbs::{Local, Remote, Write};
 
 use super::Rail;
 use crate::memory::{Cursor, Extent};
@@ -26,6 +26,12 @@ impl WriteList {
     /// How many puts it stands for, and their bytes.
     pub(crate) fn puts_and_bytes(&self) -> (u64, u64) {
         (self.sources.len() as u64, self.bytes)
+    }
+
+    /// The source and destination of one write.
+    pub(super) fn row(&self, number: usize) -> Option<(Extent, Remote)> {
+        let Write { from, to } = *self.writes.get(number)?;
+        Some((self.sources.iter().find_map(|source| source.beside(from.address, from.len as usize))?, to))
     }
 
     /// Takes over the writes of `later`, if they land in the same kind of memory.

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use super::{Action, Plan, Worker};
-use crate::protocol::{Operation, Step};
-use crate::transport::WriteList;
+use crate::protocol::{Listed, Operation, Step};
 use crate::worker::peer::Peer;
 
 /// Fewer writes stay as they are, since short ones then go inline, which saves the NIC a read.
@@ -13,7 +12,7 @@ const WORTH_LISTING: usize = 4;
 /// Neighbouring actions, with the peer and the list that could stand for them.
 struct Stretch {
     actions: Vec<Action>,
-    listed: Option<(usize, WriteList)>,
+    listed: Option<(usize, Listed)>,
 }
 
 impl Stretch {

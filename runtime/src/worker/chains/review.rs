@@ -1,7 +1,6 @@
 //! Gives up the plans that can no longer be started, without a look at any other.
 
 use super::{Chains, Plan, Run};
-use crate::protocol::Completion;
 use crate::worker::Worker;
 use crate::worker::peer::Peer;
 
@@ -58,13 +57,11 @@ impl Worker {
     }
 
     fn give_up_plan(&mut self, run: &mut Run) {
-        // The NIC keeps a put's source until a later completion. Retiring a region asks for one, but the chain may have
-        // issued more puts from that region since, so this asks again.
+        // A link keeps a put's source until it is asked for. Retiring a region asks, but the chain may have issued more
+        // puts from that region since, so this asks again.
         for (rank, &last) in run.plan.peers.iter().zip(&run.last) {
-            if let Some(link) = self.peers.get_mut(rank).and_then(Peer::link)
-                && link.has_rma()
-            {
-                link.request_flush(last, Completion::Remote);
+            if let Some(link) = self.peers.get_mut(rank).and_then(Peer::link) {
+                link.release_sources(last);
             }
         }
         run.plan.actions = Vec::new();

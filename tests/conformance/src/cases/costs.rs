@@ -21,7 +21,11 @@ pub const CASES: &[Case] = &[
         .ranks(&[8])
         .on(|path| path.is_one_of(&["shm_ring", "tcp"])),
     case!(a_long_get_is_cut_into_short_reads).on(|path| path.name == "lab_strict_nic"),
-    case!(an_idle_rank_holds_under_16_mb).on(main_paths).alone().needs_simulator(),
+    // A libfabric provider has pools of its own, of up to 80 MB.
+    case!(an_idle_rank_holds_under_16_mb)
+        .on(|path| main_paths(path) && !path.is_libfabric())
+        .alone()
+        .needs_simulator(),
 ];
 
 fn counted_rdma(path: &Path) -> bool {

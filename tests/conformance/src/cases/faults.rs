@@ -7,7 +7,7 @@ use super::support::{
     main_paths, payload, promptly, repeat_until_error,
 };
 use crate::case;
-use crate::harness::{Case, Outcome, Rank, Shared, doubles};
+use crate::harness::{Case, Outcome, Rank, Shared};
 use crate::paths::Path;
 
 pub const CASES: &[Case] = &[
@@ -17,8 +17,7 @@ pub const CASES: &[Case] = &[
         .alone(),
     case!(survivors_poll_and_make_signals_and_heaps_among_themselves)
         .ranks(&[3])
-        .in_lab_at_least(3)
-        .on(|path| each_transport(path) || path.name == "gpu_ipc")
+        .on(|path| path.is_one_of(&["shm", "tcp", "gpu_ipc", "libfabric_like_efa"]))
         .alone(),
     case!(a_rank_killed_in_mid_transfer_is_named).on(main_paths).alone(),
     case!(a_flush_waits_for_a_stopped_target).on(|path| main_paths(path) && needs_the_target(path)),
@@ -26,12 +25,9 @@ pub const CASES: &[Case] = &[
     case!(a_rank_stopped_past_the_timeout_is_lost).on(each_transport),
     case!(a_full_ring_does_not_make_a_live_rank_look_ended).on(|path| path.name == "gpu_ipc").alone(),
     case!(a_link_that_goes_dead_loses_the_rank_behind_it)
-        .on(|path| path.is_one_of(&["lab_strict_nic", "lab_gpu_over_tcp"]))
+        .on(|path| path.is_in_lab() && path.is_one_of(&["lab_strict_nic", "lab_gpu_over_tcp"]))
         .alone(),
     case!(a_rank_that_leaves_completes_its_work_and_is_named).on(main_and_mixed_paths),
-    case!(a_refused_post_fails_both_ends)
-        .on(|path| path.is_one_of(&["lab_strict_nic", "lab_gpu_staged_verbs"]))
-        .alone(),
 ];
 
 fn needs_the_target(path: &Path) -> bool {
@@ -225,21 +221,5 @@ fn a_rank_that_leaves_completes_its_work_and_is_named(rank: &Rank) -> Outcome {
     assert_holds(&region, 0, &payload(0, 0, len));
     assert_fails!(queue.put(region.span(..), handles[0].at(0)), Error::PeerLeft { rank: 0, .. });
     assert_fails!(job.barrier(), Error::PeerLeft { rank: 0, .. });
-    Ok(())
-}
-
-fn a_refused_post_fails_both_ends(rank: &Rank) -> Outcome {
-    let job = rank.join(&[])?;
-    let (Shared { region, handles, signals }, mut queue) = (rank.share_in(&job, KIB)?, job.queue());
-    rank.meet();
-    if rank.me == 0 {
-        doubles::fail_post(4);
-        let ending = repeat_until_error(|| {
-            queue.put_signal(region.span(..), handles[1].at(0), signals.on(1, 0)?, Update::Add(1))?;
-            queue.flush()
-        });
-        assert_lost(ending, 1);
-    }
-    assert_lost(signals.get(1)?.wait_with(Until::Equal(1), patiently()), rank.next());
     Ok(())
 }

@@ -33,16 +33,22 @@ pub const CASES: &[Case] = &[
         .on(|path| path.name == "libfabric_like_efa")
         .with(&[(FAULT, "delivers-nothing")]),
     case!(a_rank_without_a_provider_is_reached_by_tcp).on(|path| path.name == "libfabric_tcp"),
-    case!(a_missing_provider_is_named).on(|path| path.name == "libfabric_tcp").with(&[("FI_PROVIDER", "tpc")]),
+    case!(a_missing_provider_is_named)
+        .on(|path| path.name == "libfabric_tcp")
+        .with(&[("FI_PROVIDER", "tpc")]),
     case!(a_failed_write_fails_both_ends).on(unordered_tcp).with(&[(FAULT, "fails-writes")]),
     case!(an_idle_rank_seldom_polls_its_provider)
         .on(|path| path.is_one_of(&["libfabric_like_efa", "libfabric_like_cxi"])),
     case!(the_callers_memory_comes_back_from_a_request_to_a_stopped_rank)
         .on(|path| path.is_one_of(&["libfabric_tcp", "libfabric_shm", "libfabric_like_efa"]))
         .alone(),
-    case!(loading_libfabric_takes_none_of_the_programs_signals).on(|path| path.name == "libfabric_tcp").alone(),
+    case!(loading_libfabric_takes_none_of_the_programs_signals)
+        .on(|path| path.name == "libfabric_tcp")
+        .alone(),
     case!(only_a_gpu_that_needs_it_is_read_after_its_transfers).on(gpu_direct),
-    case!(a_provider_that_would_call_cuda_is_given_no_gpu_memory).on(gpu_direct).with(&[(FAULT, "calls-cuda")]),
+    case!(a_provider_that_would_call_cuda_is_given_no_gpu_memory)
+        .on(gpu_direct)
+        .with(&[(FAULT, "calls-cuda")]),
     case!(a_queue_shares_the_endpoint_that_gpu_memory_is_tied_to).on(gpu_direct),
 ];
 
@@ -116,7 +122,12 @@ fn a_short_put_shares_its_signals_message_and_a_flush_reads_nothing(rank: &Rank)
     let [messages, writes] = counted(["messages", "writes"], || {
         for round in 1..=ROUNDS {
             mine.wait(Until::AtLeast(round - 1 + rank.me as u64))?;
-            queue.put_signal(region.span(..8), next.at(8), signals.on(rank.next(), 0)?, Update::Set(round))?;
+            queue.put_signal(
+                region.span(..8),
+                next.at(8),
+                signals.on(rank.next(), 0)?,
+                Update::Set(round),
+            )?;
         }
         Ok(())
     });
@@ -149,7 +160,9 @@ fn only_a_hardware_provider_is_chosen_unasked(rank: &Rank) -> Outcome {
     let path = path_of_a_put(rank, &rank.join(&[("transport", "verbs,libfabric,tcp")])?)?;
     match rank.path.is_unordered() {
         true => assert_eq!((path.transport, path.mechanism), (Transport::Libfabric, Mechanism::Rdma)),
-        false => assert!(path.transport == Transport::Tcp && path.reason.contains("no EFA or Slingshot"), "{path}"),
+        false => {
+            assert!(path.transport == Transport::Tcp && path.reason.contains("no EFA or Slingshot"), "{path}")
+        }
     }
     Ok(())
 }
@@ -184,7 +197,8 @@ fn a_failed_write_fails_both_ends(rank: &Rank) -> Outcome {
     rank.meet();
     if rank.me == 0 {
         let mut queue = job.queue();
-        let failed = repeat_until_error(|| queue.put(region.span(..), handles[1].at(0)).and_then(|()| queue.flush()));
+        let failed =
+            repeat_until_error(|| queue.put(region.span(..), handles[1].at(0)).and_then(|()| queue.flush()));
         assert_fails!(failed, Error::PeerLost { rank: 1, cause, .. } if cause.contains("Input/output error"));
     } else {
         assert_fails!(signals.get(0)?.wait(Until::Equal(1)), Error::PeerLost { rank: 0, .. });
@@ -213,6 +227,7 @@ fn an_idle_rank_seldom_polls_its_provider(rank: &Rank) -> Outcome {
 fn the_callers_memory_comes_back_from_a_request_to_a_stopped_rank(rank: &Rank) -> Outcome {
     let job = rank.join(&[("timeout", "3")])?;
     let (shared, own) = (rank.share_in(&job, MIB)?, Rank::region_of(Kind::Raw, &job, MIB)?);
+    job.queue().signal(shared.signals.on(rank.next(), 1)?, Update::Set(1))?;
     rank.meet();
     if rank.me == 1 {
         rank.stop();
@@ -283,6 +298,9 @@ fn a_queue_shares_the_endpoint_that_gpu_memory_is_tied_to(rank: &Rank) -> Outcom
     queue.flush()?;
     job.barrier()?;
     assert_holds(&region, 8 * KIB, &payload(rank.previous(), 0, 8 * KIB));
-    assert_eq!(warnings("ties memory to one endpoint"), usize::from(rank.path.name == "libfabric_gpu_like_cxi"));
+    assert_eq!(
+        warnings("ties memory to one endpoint"),
+        usize::from(rank.path.name == "libfabric_gpu_like_cxi")
+    );
     Ok(job.barrier()?)
 }

@@ -13,13 +13,14 @@ mod confinement;
 mod costs;
 mod endurance;
 mod fabrics;
+mod failover;
 mod fairness;
 mod faults;
 mod forks;
 mod gpu;
 mod gpu_hosts;
 mod insight;
-mod libfabric;
+pub mod libfabric;
 mod nics;
 mod ordering;
 mod own_workers;
@@ -54,6 +55,7 @@ pub static CASES: &[&[Case]] = &[
     retirement::CASES,
     suspension::CASES,
     faults::CASES,
+    failover::CASES,
     fabrics::CASES,
     libfabric::CASES,
     rails::CASES,

@@ -3,11 +3,9 @@
 use std::time::Duration;
 
 use persica::survey::survey;
-use persica::{Error, Job, QueueOptions, Settings, Transport, Until, Wait};
+use persica::{Job, QueueOptions, Settings, Transport};
 
-use super::support::{
-    KIB, MIB, PATIENCE, assert_fails, assert_holds, assert_puts_and_gets_arrive, payload, warnings,
-};
+use super::support::{KIB, MIB, assert_holds, assert_puts_and_gets_arrive, payload, sleep_until, warnings};
 use crate::case;
 use crate::harness::doubles::{Event, move_gid, nic_count, raise_event, unplug_port};
 use crate::harness::{Case, Outcome, Rank, Shared};
@@ -64,7 +62,7 @@ pub const CASES: &[Case] = &[
         .with(&[SHORT_TIMEOUT, ("SOFT_NIC_SWITCH_MTU", "1024")]),
     case!(a_short_outage_does_no_harm).on(host).with(&[SHORT_TIMEOUT]),
     case!(a_link_that_is_made_after_a_gid_has_moved_finds_it).on(host).alone(),
-    case!(an_event_that_is_fatal_to_a_link_ends_it_and_is_named).on(host).alone(),
+    case!(an_event_that_is_fatal_to_a_link_replaces_it_and_is_named).on(host).alone(),
     case!(infiniband_subnets_are_crossed_in_a_partition_of_full_members).on(host).with(&[
         ("STRICT_NIC_LINK", "infiniband"),
         ("STRICT_NIC_SUBNETS", "1"),
@@ -118,7 +116,10 @@ fn nics_that_verbs_cannot_drive_give_tcp_and_one_line_on_stderr(rank: &Rank) -> 
     assert_eq!(notices(), [""; 0], "the user has chosen TCP");
     for _ in 0..2 {
         let path = path_in(rank, &rank.join(&[])?)?;
-        assert!(path.transport == Transport::Tcp && CAUSES.iter().all(|it| path.reason.contains(it)), "{path}");
+        assert!(
+            path.transport == Transport::Tcp && CAUSES.iter().all(|it| path.reason.contains(it)),
+            "{path}"
+        );
     }
     assert_one_notice(&["by TCP", CAUSES[0], CAUSES[1], CAUSES[2]]);
 
@@ -157,11 +158,17 @@ fn infiniband_that_leads_nowhere_gives_way_to_roce(rank: &Rank) -> Outcome {
     assert_puts_and_gets_arrive(rank, rank.job(), 40 * KIB)?;
     assert!(written_by(1) >= 40 * KIB);
     let path = path_in(rank, rank.job())?;
-    assert!(path.reason.contains("soft0 is not used, only soft1") && path.reason.contains("no answer"), "{path}");
+    assert!(
+        path.reason.contains("soft0 is not used, only soft1") && path.reason.contains("no answer"),
+        "{path}"
+    );
     put_on_a_new_link(rank, &rank.share(2 * KIB)?)?;
     assert_one_notice(&["soft0 is not used", "PERSICA_NIC"]);
     let ports = survey(&Settings::from_env()?).rdma.ports;
-    assert_eq!(Vec::from_iter(ports.iter().map(|port| [port.chosen, port.spare])), [[true, false], [false, true]]);
+    assert_eq!(
+        Vec::from_iter(ports.iter().map(|port| [port.chosen, port.spare])),
+        [[true, false], [false, true]]
+    );
     Ok(())
 }
 
@@ -227,20 +234,17 @@ fn a_link_that_is_made_after_a_gid_has_moved_finds_it(rank: &Rank) -> Outcome {
 }
 
 /// The NIC goes on working, so only the event can tell.
-fn an_event_that_is_fatal_to_a_link_ends_it_and_is_named(rank: &Rank) -> Outcome {
-    for event in [Event::CompletionQueueError, Event::SharedQueueError, Event::DeviceFatal] {
-        let job = rank.join(&[("transport", "verbs")])?;
-        let signals = job.signals(1)?;
+fn an_event_that_is_fatal_to_a_link_replaces_it_and_is_named(rank: &Rank) -> Outcome {
+    let (job, events) =
+        (rank.job(), [Event::CompletionQueueError, Event::SharedQueueError, Event::DeviceFatal]);
+    for (earlier, event) in events.into_iter().enumerate() {
         job.barrier()?;
-        rank.meet();
         if rank.me == 0 {
             raise_event(0, event);
+            sleep_until(|| Ok(warnings("since RDMA to it failed: soft0 has reported a fault") > earlier));
         }
-        let waited = signals.get(0)?.wait_with(Until::Equal(1), Wait::new().timeout(PATIENCE));
-        let is_named = |cause: &str| rank.me == 1 || cause.contains("soft0 has reported a fault");
-        assert_fails!(waited, Error::PeerLost { cause, .. } if is_named(&cause));
     }
-    Ok(())
+    assert_puts_and_gets_arrive(rank, job, KIB)
 }
 
 fn infiniband_subnets_are_crossed_in_a_partition_of_full_members(rank: &Rank) -> Outcome {

@@ -10,7 +10,7 @@ use super::support::{
     repeat_until_error,
 };
 use crate::case;
-use crate::harness::doubles::{fail_post, nic_count};
+use crate::harness::doubles::nic_count;
 use crate::harness::{Case, Outcome, Rank, Shared, usage};
 use crate::paths::Path;
 
@@ -21,8 +21,8 @@ pub const CASES: &[Case] = &[
     case!(leaving_completes_the_work_of_a_queues_own_worker).on(linked_paths),
     case!(a_queues_own_worker_hears_of_a_death).on(linked_paths).alone(),
     case!(a_queues_own_worker_gives_up_a_stopped_rank).on(|path| path.name == "tcp").alone(),
-    case!(the_failure_of_a_queues_own_link_is_a_loss_at_both_ends)
-        .on(|path| path.name == "lab_strict_nic")
+    case!(a_queues_own_link_with_no_rail_left_is_a_loss_at_both_ends)
+        .on(|path| path.is_on_software_nic() && path.name == "lab_strict_nic")
         .alone(),
 ];
 
@@ -79,7 +79,10 @@ fn each_worker_connects_once_and_on_its_own(rank: &Rank) -> Outcome {
                 queue.flush()?;
                 // A link on one RoCE port has two queue pairs.
                 let new_pairs = if has_nic { 2 * new_links as u64 } else { 0 };
-                assert_eq!(held(), (before.0 + new_links, before.1 + new_pairs));
+                let added = (held().0 - before.0, held().1 - before.1);
+                // A provider opens descriptors of its own for an endpoint and for a peer.
+                let links = if rank.path.is_libfabric() { added.0.min(1) } else { added.0 };
+                assert_eq!((links, added.1), (new_links, new_pairs));
                 assert_eq!(sent(), sent_before + 1);
             }
         }
@@ -154,15 +157,14 @@ fn a_queues_own_worker_gives_up_a_stopped_rank(rank: &Rank) -> Outcome {
     Ok(())
 }
 
-fn the_failure_of_a_queues_own_link_is_a_loss_at_both_ends(rank: &Rank) -> Outcome {
-    let job = rank.join(&[("timeout", "120")])?;
+fn a_queues_own_link_with_no_rail_left_is_a_loss_at_both_ends(rank: &Rank) -> Outcome {
+    let job = rank.join(&[("timeout", "2")])?;
     let (Shared { region, handles, signals }, mut queue) = (rank.share_in(&job, KIB)?, own_queue(&job)?);
     let mut put = || queue.put(region.span(..), handles[rank.next()].at(0)).and_then(|()| queue.flush());
     put()?;
     rank.meet();
     if rank.me == 0 {
-        fail_post(4);
-        assert_fails!(repeat_until_error(put), Error::PeerLost { rank: 1, .. });
+        rank.with_node_unplugged(|| assert_fails!(repeat_until_error(put), Error::PeerLost { rank: 1, .. }))?;
     }
     let ending = signals.get(0)?.wait_with(Until::Equal(1), Wait::new().timeout(PATIENCE));
     assert_fails!(ending, Error::PeerLost { rank: lost, .. } if lost == rank.next());

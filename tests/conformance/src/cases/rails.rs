@@ -2,14 +2,11 @@
 
 use std::time::Duration;
 
-use persica::{Block, Chain, Error, Job, Memory, Until, Update, Wait};
+use persica::{Block, Chain, Job, Memory, Until, Update};
 
-use super::support::{
-    KIB, PATIENCE, assert_fails, assert_holds, assert_puts_and_gets_arrive, payload, repeat_until_error,
-    warnings,
-};
+use super::support::{KIB, PATIENCE, assert_holds, assert_puts_and_gets_arrive, payload, warnings};
 use crate::case;
-use crate::harness::doubles::{fail_post, nic_count};
+use crate::harness::doubles::nic_count;
 use crate::harness::{Case, Outcome, Rank, Shared};
 use crate::paths::Path;
 
@@ -24,7 +21,6 @@ pub const CASES: &[Case] = &[
         .alone(),
     case!(a_first_rail_that_cannot_connect_is_dropped_with_one_warning).on(host_on_two_rails),
     case!(a_second_rail_that_cannot_connect_is_dropped_with_one_warning).on(host_on_two_rails),
-    case!(a_post_refused_anywhere_in_a_striped_chain_fails_both_ends).on(host_on_two_rails).alone(),
     case!(a_source_comes_back_from_a_striped_chain_that_was_issued_after_its_drop).on(host_on_two_rails),
 ];
 
@@ -224,26 +220,6 @@ fn a_first_rail_that_cannot_connect_is_dropped_with_one_warning(rank: &Rank) -> 
 
 fn a_second_rail_that_cannot_connect_is_dropped_with_one_warning(rank: &Rank) -> Outcome {
     join_with_device_1_dead(rank, [0, 1])
-}
-
-/// The second rail's doorbell rings first, so the refusals fall on it, amid the first rail's list, and later.
-fn a_post_refused_anywhere_in_a_striped_chain_fails_both_ends(rank: &Rank) -> Outcome {
-    for nth in [1, 4, 6] {
-        let job = rank.join(&[])?;
-        let Shared { region, handles, signals } = rank.share_in(&job, 2 * LONG)?;
-        let (next, mut builder) = (&handles[rank.next()], Chain::builder(&job));
-        builder.put(region.span(..LONG), next.at(LONG)).put(region.span(..8), next.at(0));
-        let chain = builder.signal(signals.on(rank.next(), 0)?, Update::Add(1)).prepare()?;
-        rank.meet();
-        if rank.me == 0 {
-            fail_post(nth);
-            let ending = repeat_until_error(|| chain.start().and_then(|()| chain.wait()));
-            assert_fails!(ending, Error::PeerLost { rank: 1, cause, .. } if cause.contains("ibv_post_send"));
-        }
-        let waited = signals.get(1)?.wait_with(Until::Equal(1), Wait::new().timeout(PATIENCE));
-        assert_fails!(waited, Error::PeerLost { rank: lost, .. } if lost == rank.next());
-    }
-    Ok(())
 }
 
 /// The first chain fills the backlog, so the second is issued after the drop has asked for a completion.

@@ -9,6 +9,7 @@ use persica::{Atomic, Chain, Error, Mechanism, Memory, Until, Update, Wait};
 
 use super::support::{A_WHILE, KIB, MIB, PATIENCE, assert_fails, sleep_until};
 use crate::case;
+use crate::harness::doubles::nic_count;
 use crate::harness::{Case, Outcome, Rank, Shared};
 
 pub const CASES: &[Case] = &[
@@ -16,7 +17,7 @@ pub const CASES: &[Case] = &[
     case!(a_chains_long_copy_holds_no_lock).ranks(&[1]).on(|path| path.name == "shm"),
     case!(no_round_is_skipped_when_an_earlier_wait_times_out).on(|path| path.is_one_of(&["shm", "gpu_ipc"])),
     case!(signals_are_stores_again_though_their_queue_is_never_flushed).on(|path| path.name == "shm"),
-    case!(a_queue_that_fetches_a_word_takes_little_memory).on(|path| path.name == "tcp"),
+    case!(a_queue_that_fetches_a_word_pins_little_memory).on(|path| path.name == "lab_strict_nic"),
 ];
 
 fn a_condition_may_call_into_the_runtime(rank: &Rank) -> Outcome {
@@ -103,22 +104,11 @@ fn signals_are_stores_again_though_their_queue_is_never_flushed(rank: &Rank) -> 
     Ok(job.barrier()?)
 }
 
-fn a_queue_that_fetches_a_word_takes_little_memory(rank: &Rank) -> Outcome {
+fn a_queue_that_fetches_a_word_pins_little_memory(rank: &Rank) -> Outcome {
     let (job, Shared { region: _region, handles, .. }) = (rank.job(), rank.share(8)?);
-    let (mut queue, before) = (job.queue(), shared_bytes()?);
+    let (mut queue, before) = (job.queue(), nic_count("pinned_bytes"));
     queue.fetch_atomic(handles[rank.next()].at(0), Atomic::Add(1_u64))?;
-    let added = shared_bytes()? - before;
-    assert!((1..=128 * KIB).contains(&added), "{added} bytes");
+    let added = nic_count("pinned_bytes") - before;
+    assert!((1..=128 * KIB as u64).contains(&added), "{added} bytes");
     Ok(job.barrier()?)
-}
-
-/// The length of all memfds that this process has mapped.
-fn shared_bytes() -> Outcome<usize> {
-    let mut total = 0;
-    for line in std::fs::read_to_string("/proc/self/maps")?.lines().filter(|line| line.contains("/memfd:")) {
-        let mut bounds = line.split(['-', ' ']).map(|hex| usize::from_str_radix(hex, 16));
-        let (start, end) = (bounds.next().expect("a start")?, bounds.next().expect("an end")?);
-        total += end - start;
-    }
-    Ok(total)
 }

@@ -19,7 +19,7 @@ impl<E: std::error::Error> From<E> for Failure {
 
 /// A function that every rank of a job runs. By default there are two ranks, on every path.
 pub struct Case {
-    name: &'static str,
+    pub name: &'static str,
     pub(super) body: fn(&Rank) -> Outcome,
     sizes: &'static [usize],
     least_in_lab: usize,

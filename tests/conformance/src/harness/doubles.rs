@@ -160,3 +160,25 @@ pub fn raise_event(rail: usize, event: Event) {
     let raise = unsafe { function::<extern "C" fn(c_uint, c_int)>(SOFTWARE_NIC, c"soft_nic_raise") };
     raise(rail as c_uint, event as c_int);
 }
+
+/// Meanwhile, this process's requests on the first software NIC take effect, and it hears of none.
+pub fn lose_answers(loses: bool) {
+    // SAFETY: as declared in `soft_nic.h`.
+    unsafe {
+        function::<extern "C" fn(c_uint, c_int)>(SOFTWARE_NIC, c"soft_nic_lose_answers")(0, loses.into())
+    }
+}
+
+/// Fails the first queue pair of the latest job, once its answers have been lost for so long.
+pub fn fail_queue_pair_after_losing_answers(time: Duration) {
+    // SAFETY: as declared in `soft_nic.h`.
+    let fail = unsafe {
+        function::<extern "C" fn(c_uint, c_uint) -> c_int>(SOFTWARE_NIC, c"soft_nic_fail_queue_pair")
+    };
+    lose_answers(true);
+    std::thread::sleep(time);
+    while fail(0, 0) == 0 {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    lose_answers(false);
+}

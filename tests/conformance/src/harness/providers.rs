@@ -25,7 +25,8 @@ pub(super) fn prepare(command: &mut Command, path: &Path) -> Result<(), String> 
         command.envs(folder.map(|folder| ("UNORDERED_FI_LIBRARY", folder.join("libfabric.so.1"))));
         folder = Some(doubles::library(DOUBLE)?.with_file_name(""));
     }
-    let earlier = command.get_envs().find(|(name, _)| *name == "LD_LIBRARY_PATH").and_then(|(_, value)| value);
+    let earlier =
+        command.get_envs().find(|(name, _)| *name == "LD_LIBRARY_PATH").and_then(|(_, value)| value);
     let folders = std::env::join_paths(folder.into_iter().chain(earlier.map(PathBuf::from)));
     command.env("LD_LIBRARY_PATH", folders.map_err(|error| error.to_string())?);
     Ok(())

@@ -24,13 +24,23 @@ pub(super) const PATHS: &[Path] = &[
     Path { name: Name("libfabric_shm_unordered"), variables: &[ONLY, SHM, UNORDERED], ..FABRIC },
     Path { name: Name("libfabric_like_efa"), variables: &[ONLY, TCP, (PROFILE, "efa")], ..FABRIC },
     Path { name: Name("libfabric_like_cxi"), variables: &[ONLY, TCP, (PROFILE, "cxi")], ..FABRIC },
-    Path { name: Name("libfabric_gpu_staged"), route: |_, _| (Libfabric, Staged), variables: &[ONLY, TCP], ..GPU },
+    Path {
+        name: Name("libfabric_gpu_staged"),
+        route: |_, _| (Libfabric, Staged),
+        variables: &[ONLY, TCP],
+        ..GPU
+    },
     Path { name: Name("libfabric_gpu_like_efa"), variables: &[ONLY, TCP, (PROFILE, "efa"), HMEM], ..GPU },
-    Path { name: Name("libfabric_gpu_like_cxi"), variables: &[ONLY, TCP, (PROFILE, "cxi"), HMEM, NEEDS_FLUSH], ..GPU },
+    Path {
+        name: Name("libfabric_gpu_like_cxi"),
+        variables: &[ONLY, TCP, (PROFILE, "cxi"), HMEM, NEEDS_FLUSH],
+        ..GPU
+    },
     Path {
         name: Name("lab_libfabric"),
         lab_ranks: Some(2),
-        variables: &[ONLY, ("FI_PROVIDER", "verbs;ofi_rxm")],
+        // ofi_rxm sizes its queue for so many peers, and by default Soft-RoCE has none that long.
+        variables: &[ONLY, ("FI_PROVIDER", "verbs;ofi_rxm"), ("FI_UNIVERSE_SIZE", "16")],
         ..FABRIC
     },
 ];

@@ -94,7 +94,8 @@ impl Address {
 
     /// The index of the leader's first partition that both are in, and best one in which both are full members.
     fn partition_towards(&self, peer: &Self, leads: bool) -> Option<u16> {
-        let pairs = self.partitions.iter().flat_map(|mine| peer.partitions.iter().map(move |its| (mine, its)));
+        let pairs =
+            self.partitions.iter().flat_map(|mine| peer.partitions.iter().map(move |its| (mine, its)));
         let shared = pairs.filter(|((_, mine), (_, theirs))| (mine ^ theirs) & !FULL_MEMBER == 0);
         let best = shared.min_by_key(|&(&(my_index, mine), &(its_index, theirs))| {
             let limited = [mine, theirs].iter().filter(|&key| key & FULL_MEMBER == 0).count();

@@ -25,7 +25,8 @@ pub(crate) fn is_demanded(settings: &Settings) -> bool {
 
 /// Whether what [`choose_for_rank`] has said means that this host has no RDMA to lose.
 pub(crate) fn is_absent(reason: &str) -> bool {
-    let kernel_has_none = std::fs::read_dir("/sys/class/infiniband").map_or(true, |mut all| all.next().is_none());
+    let kernel_has_none =
+        std::fs::read_dir("/sys/class/infiniband").map_or(true, |mut all| all.next().is_none());
     kernel_has_none && (reason == NO_DEVICE || reason.starts_with("cannot load libibverbs"))
 }
 
@@ -35,7 +36,8 @@ pub(crate) fn choose_for_rank(settings: &Settings, local_rank: usize) -> Result<
     let (mut ports, mut problems) = open_ports(&library, settings)?;
     let picked = loop {
         let picked = pick(&ports, settings, local_rank);
-        let failure = picked.iter().find_map(|&(index, _)| Some((index, ports[index].try_out(settings).err()?)));
+        let failure =
+            picked.iter().find_map(|&(index, _)| Some((index, ports[index].try_out(settings).err()?)));
         let Some((index, cause)) = failure else { break picked };
         let nic = ports.remove(index);
         problems.push(format!("{}:{} fails a test with itself: {cause}", nic.device.name(), nic.number));

@@ -78,7 +78,9 @@ impl Nic {
         let mut loopback = match Loopback::new(self, settings) {
             Ok(loopback) => loopback,
             Err(cause) => {
-                tracing::debug!("{self} cannot read from itself, so its way to the GPU goes untried: {cause}");
+                tracing::debug!(
+                    "{self} cannot read from itself, so its way to the GPU goes untried: {cause}"
+                );
                 return Ok(());
             }
         };

@@ -58,14 +58,19 @@ impl Rails {
     }
 
     pub(crate) fn offers(&self) -> Vec<Offer> {
-        let offer = |nic: &Nic| Offer { address: nic.address(&self.settings), choice: nic.choice, place: nic.place };
+        let offer =
+            |nic: &Nic| Offer { address: nic.address(&self.settings), choice: nic.choice, place: nic.place };
         self.iter().map(offer).collect()
     }
 }
 
 /// The sets of rails that two ranks could have, the best first, each as pairs of this rank's port and the peer's.
 /// `leads` is true at exactly one end, so that both get the same lists.
-pub(crate) fn pair_rails(mine: &[Offer], theirs: &[Offer], leads: bool) -> Result<Vec<Vec<(usize, usize)>>, String> {
+pub(crate) fn pair_rails(
+    mine: &[Offer],
+    theirs: &[Offer],
+    leads: bool,
+) -> Result<Vec<Vec<(usize, usize)>>, String> {
     let (leader, other) = if leads { (mine, theirs) } else { (theirs, mine) };
     let (mut possible, mut obstacle) = (Vec::new(), None);
     for (l, ours) in leader.iter().enumerate().take(MAX_RAILS) {

@@ -79,7 +79,11 @@ impl MemoryRegions {
 
     /// The registration that has `address` on a rail, and for how many bytes at most it holds.
     #[inline]
-    pub(in crate::transport::verbs) fn at(&self, rail: usize, address: u64) -> Option<(&Registration, usize)> {
+    pub(in crate::transport::verbs) fn at(
+        &self,
+        rail: usize,
+        address: u64,
+    ) -> Option<(&Registration, usize)> {
         let (piece, run) = self.coverage.pieces.locate(address);
         Some((self.on(rail)?.pieces.get(piece)?, run))
     }
@@ -145,7 +149,8 @@ impl Rails {
         };
         let lacking = || live.values().filter(|coverage| coverage.rails[rail].get().is_none());
         let all: Result<Vec<OnRail>, String> = lacking().map(register).collect();
-        let all = all.map_err(|cause| format!("the spare {} cannot take the job's memory: {cause}", self[rail]))?;
+        let all =
+            all.map_err(|cause| format!("the spare {} cannot take the job's memory: {cause}", self[rail]))?;
         for (coverage, on_rail) in lacking().zip(all) {
             coverage.rails[rail].get_or_init(|| on_rail);
         }
@@ -192,7 +197,8 @@ impl Rails {
             return Ok(OnRail { flushable: Vec::new(), pieces, how: "" });
         };
         let (registrations, how) = on_gpu(&nic.device, pieces, gpu, options)?;
-        let place = |((address, _), piece): ((u64, usize), &Registration)| Remote { address, key: piece.rkey() };
+        let place =
+            |((address, _), piece): ((u64, usize), &Registration)| Remote { address, key: piece.rkey() };
         let places = Vec::from_iter(pieces.iter().zip(&registrations).map(place));
         // Whether transfers work depends on the way through PCIe and not on the address, so one trial serves a GPU.
         let try_it = || nic.try_gpu(places[0], &self.settings);
@@ -240,13 +246,15 @@ fn on_gpu(
         Err(cause) => cause,
     };
     // Several modules offer peer memory, and a container may hide them all, so the attempt decides.
-    by_address(device, pieces, options).map(|all| (all, "registered through nvidia-peermem")).map_err(|error| {
-        let advice = match Sysfs::system().peermem_loaded() {
-            true => "`nvidia-smi -q` shows whether the GPU's BAR1 is full",
-            false => "try `modprobe nvidia-peermem`",
-        };
-        format!("no dma-buf ({no_dmabuf}) and no nvidia-peermem ({error}; {advice})")
-    })
+    by_address(device, pieces, options).map(|all| (all, "registered through nvidia-peermem")).map_err(
+        |error| {
+            let advice = match Sysfs::system().peermem_loaded() {
+                true => "`nvidia-smi -q` shows whether the GPU's BAR1 is full",
+                false => "try `modprobe nvidia-peermem`",
+            };
+            format!("no dma-buf ({no_dmabuf}) and no nvidia-peermem ({error}; {advice})")
+        },
+    )
 }
 
 fn by_dmabuf(
@@ -270,7 +278,8 @@ fn by_dmabuf(
         let data_direct = by_pcie.as_ref().and_then(|(file, _)| {
             Registration::data_direct(device, file.as_fd(), offset, len, address, options).ok()
         });
-        data_direct.map_or_else(|| Registration::dmabuf(device, file.as_fd(), offset, len, address, options), Ok)
+        data_direct
+            .map_or_else(|| Registration::dmabuf(device, file.as_fd(), offset, len, address, options), Ok)
     };
     pieces.iter().map(register).collect::<verbs::Result<_>>().map_err(|error| error.to_string())
 }

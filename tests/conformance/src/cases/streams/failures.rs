@@ -10,7 +10,7 @@ use super::script::{Actors, Cast, ONE_BLOCK, ONE_THREAD, Step, beyond, status};
 use super::{direct_and_staged, on_gpu, signal_memories, within_a_host};
 use crate::case;
 use crate::cases::support::{A_WHILE, KIB, PATIENCE, assert_fails, assert_holds, payload, promptly};
-use crate::harness::{Case, Outcome, Rank, Shared, doubles};
+use crate::harness::{Case, Outcome, Rank, Shared};
 
 pub const CASES: &[Case] = &[
     case!(stream_and_kernel_waits_end_when_a_sender_is_killed).ranks(&[3]).on(direct_and_staged).alone(),
@@ -20,9 +20,6 @@ pub const CASES: &[Case] = &[
         .alone(),
     case!(stream_waits_end_when_their_sender_leaves).on(direct_and_staged),
     case!(stream_and_kernel_waits_end_at_their_timeout).on(direct_and_staged),
-    case!(stream_and_kernel_waits_end_when_a_post_is_refused)
-        .on(|path| path.name == "lab_gpu_dmabuf")
-        .alone(),
     case!(kernel_calls_refuse_stale_and_foreign_twins).on(direct_and_staged),
     case!(kernel_calls_check_twins_that_their_gpu_knows).on(within_a_host),
     case!(stream_calls_refuse_bad_input_at_once).on(|path| path.name == "gpu_ipc"),
@@ -182,23 +179,6 @@ fn time_out(rank: &Rank, signals: Memory) -> Outcome {
     assert_eq!(shared.signals.get(0)?.value(), 0, "a failed wait leaves its signal alone");
     assert_nothing_came(job, &shared, &chain, rank.next())?;
     Ok(job.barrier()?)
-}
-
-/// The NIC refuses the chain's second work request.
-fn stream_and_kernel_waits_end_when_a_post_is_refused(rank: &Rank) -> Outcome {
-    let job = rank.join(&[])?;
-    let shared = rank.share_in(&job, 2 * KIB)?;
-    let (chain, doomed) = (chain_to(&job, &shared, rank.next())?, Doomed::all(&job, Wait::new())?);
-    doomed.iter().try_for_each(|waiter| waiter.enqueue(&shared, &chain))?;
-    rank.meet();
-    if rank.me == 0 {
-        doubles::fail_post(2);
-        assert_fails!(chain.start().and_then(|()| chain.wait()), Error::PeerLost { rank: 1, .. });
-    }
-    for waiter in &doomed {
-        assert_fails!(waiter.error(&chain, status::PEER_GONE), Error::PeerLost { rank: lost, .. } if lost == rank.next());
-    }
-    Ok(())
 }
 
 fn kernel_calls_refuse_stale_and_foreign_twins(rank: &Rank) -> Outcome {

@@ -28,5 +28,7 @@ fn plain_paths(path: &Path) -> bool {
 /// Where only the way of long messages differs, so that one number of ranks will do.
 fn further_paths(path: &Path) -> bool {
     let local = ["shm_ring", "gpu_staged_shm", "gpu_staged_tcp", "gpu_and_host"];
-    path.is_one_of(&local) || path.is_one_of(&["lab_three_transports", "lab_gpu_dmabuf"]) || path.is_libfabric()
+    path.is_one_of(&local)
+        || path.is_one_of(&["lab_three_transports", "lab_gpu_dmabuf"])
+        || path.is_libfabric()
 }

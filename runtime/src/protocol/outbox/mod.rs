@@ -2,16 +2,22 @@
 //!
 //! Headers and small payloads are copied here so that they share a write. Large ones stay where they are.
 
+mod resending;
+mod unconfirmed;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use persica_kernel_shim::Window;
 use persica_kernel_shim::socket::{MAX_PIECES, Piece};
 
+use self::unconfirmed::Unconfirmed;
 use super::frame::{Frame, MAX_FRAME, MAX_PAYLOAD};
+use super::keys::Keys;
 use crate::base::counters::Traffic;
+use crate::gpu::Staging;
 use crate::memory::{Cursor, Extent, Pattern, Storage};
-use crate::transport::{AnyPipe, Broken, Pipe, RemoteAddress, Rma};
+use crate::transport::{AnyPipe, Broken, Grade, Pipe, RemoteAddress, Rma};
 use crate::{Mechanism, Transport};
 
 /// Payloads up to this size are copied.
@@ -86,6 +92,21 @@ pub(super) struct Outbox {
     /// How many bytes have been sent, and the count at which the last payload in place will have been.
     sent: u64,
     borrowed_until: u64,
+    /// That of the pipe, if another can take its place. Only then is anything kept or confirmed.
+    pub(super) grade: Option<Grade>,
+    /// How often that has happened.
+    pub(super) generation: u32,
+    pub(super) keys: Keys,
+    unconfirmed: Unconfirmed,
+    /// Payloads up to this count are not kept in place once they are sent.
+    saved_until: u64,
+    /// The count at the end of the last payload in GPU memory, of which no copy can be kept.
+    gpu_until: u64,
+    /// How many bytes have been read, and how many the peer has been told of.
+    received: u64,
+    confirmed: u64,
+    /// The GPU copy and the slot that stand in for the front of the first payload in place.
+    rescue: Option<(u64, Extent)>,
 }
 
 impl Outbox {
@@ -93,6 +114,7 @@ impl Outbox {
         Self {
             transport: pipe.transport(),
             has_rma: pipe.rma().is_some(),
+            grade: pipe.grade(),
             pipe,
             traffic: Traffic::default(),
             in_place: VecDeque::new(),
@@ -102,6 +124,14 @@ impl Outbox {
             waiting: 0,
             sent: 0,
             borrowed_until: 0,
+            generation: 0,
+            keys: Keys::default(),
+            unconfirmed: Unconfirmed::default(),
+            saved_until: 0,
+            gpu_until: 0,
+            received: 0,
+            confirmed: 0,
+            rescue: None,
         }
     }
 
@@ -112,6 +142,16 @@ impl Outbox {
     #[inline(always)]
     pub(super) fn rma(&mut self) -> Option<&mut dyn Rma> {
         if self.has_rma { self.pipe.rma() } else { None }
+    }
+
+    /// The address under which the present pipe's RMA reaches `place`, if it does.
+    #[inline(always)]
+    pub(super) fn locate(&self, place: &Target) -> Option<RemoteAddress> {
+        let granted = place.remote().filter(|_| self.has_rma)?;
+        if !self.keys.have_moved() {
+            return Some(granted);
+        }
+        Some(self.keys.present(place.region)?.start.offset(place.at.offset()))
     }
 
     /// Rings the NIC's doorbell, if there is one and it has new work.
@@ -150,6 +190,9 @@ impl Outbox {
         // Sent bytes, waiting bytes, one more payload, and control messages and acknowledgements, which need no room.
         self.copied.reserve((2 * (FULL + PACKED + MAX_FRAME)).saturating_sub(self.copied.len()));
         self.in_place.reserve(((FULL + MAX_PAYLOAD) / GATHERED_ROW + 1).saturating_sub(self.in_place.len()));
+        if self.grade.is_some() {
+            self.unconfirmed.reserve();
+        }
     }
 
     #[inline(always)]
@@ -192,20 +235,28 @@ impl Outbox {
     }
 
     /// Takes one frame's worth from the front of `from`, and returns how much that is.
-    pub(super) fn push_front_of(&mut self, from: &mut Extent, frame: impl FnOnce(usize) -> Frame) -> usize {
+    pub(super) fn push_front_of(
+        &mut self,
+        from: &mut Extent,
+        staging: &Staging,
+        frame: impl FnOnce(usize) -> Frame,
+    ) -> usize {
         if self.copies(from) {
             let len = from.len().min(PACKED);
             self.push_copy(frame(len), from, len);
             from.advance(len);
             return len;
         }
-        let len = from.len().min(MAX_PAYLOAD);
+        let (len, is_slot) = (from.len().min(MAX_PAYLOAD), staging.is_slot(from));
         self.push(frame(len));
         let mut payload = from.split_front(len);
         while payload.has_gaps() {
             self.borrow(payload.split_front(payload.run()));
         }
         self.borrow(payload);
+        if is_slot {
+            self.let_go_promptly();
+        }
         len
     }
 
@@ -214,6 +265,9 @@ impl Outbox {
         self.copied_ahead += between;
         self.waiting += payload.len();
         self.borrowed_until = self.sent + self.waiting as u64;
+        if payload.storage().on_gpu() {
+            self.gpu_until = self.borrowed_until;
+        }
         self.in_place.push_back((between, payload));
     }
 
@@ -228,6 +282,9 @@ impl Outbox {
     #[inline]
     pub(super) fn write(&mut self) -> Result<bool, Broken> {
         let before = self.sent;
+        if !self.is_empty() {
+            self.confirm_in_passing();
+        }
         while !self.is_empty() {
             let (count, offered) = match self.in_place.is_empty() {
                 true => (self.pipe.send(&[Piece::Bytes(&self.copied[self.copied_sent..])])?, self.waiting),
@@ -235,7 +292,7 @@ impl Outbox {
             };
             self.consume(count);
             // A NIC takes one message at a time, and the rest should share its doorbell.
-            if count < offered && (count == 0 || !self.has_rma) {
+            if count == 0 || (count < offered && !self.has_rma) {
                 break;
             }
         }
@@ -269,8 +326,31 @@ impl Outbox {
         Ok((self.pipe.send(&pieces[..used])?, offered))
     }
 
+    /// Keeps the first `count` bytes that wait, which the pipe has just taken.
+    #[inline]
+    fn keep(&mut self, mut count: usize) {
+        let mut copied = &self.copied[self.copied_sent..];
+        for (between, payload) in &self.in_place {
+            let of_copied = count.min(*between);
+            let of_payload = (count - of_copied).min(payload.len());
+            self.unconfirmed.keep_bytes(copied.split_off(..of_copied).unwrap_or_default());
+            self.unconfirmed.keep_in_place(payload.clone().split_front(of_payload));
+            count -= of_copied + of_payload;
+            if count == 0 {
+                break;
+            }
+        }
+        self.unconfirmed.keep_bytes(&copied[..count]);
+        if self.sent < self.saved_until {
+            self.unconfirmed.save_payloads();
+        }
+    }
+
     #[inline]
     fn consume(&mut self, mut count: usize) {
+        if self.grade.is_some() {
+            self.keep(count);
+        }
         self.waiting -= count;
         self.sent += count as u64;
         while let Some((between, extent)) = self.in_place.front_mut().filter(|_| count > 0) {

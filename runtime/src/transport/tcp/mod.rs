@@ -1,12 +1,15 @@
 //! A pipe that is a TCP socket.
 
+mod striped;
+
 use std::io::ErrorKind::WouldBlock;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use persica_kernel_shim::Window;
 use persica_kernel_shim::socket::{self, Piece};
 
-use super::{Broken, Pipe};
+pub(super) use self::striped::StripedPipe;
+use super::{Broken, Grade, Pipe};
 use crate::Transport;
 
 pub(super) struct TcpPipe {
@@ -23,6 +26,13 @@ pub(super) fn receive(socket: &OwnedFd, into: Window<'_>) -> Result<usize, Broke
     }
 }
 
+fn send(socket: &OwnedFd, pieces: &[Piece<'_>]) -> Result<usize, Broken> {
+    match socket::send(socket.as_fd(), pieces) {
+        Err(error) if error.kind() == WouldBlock => Ok(0),
+        result => Ok(result?),
+    }
+}
+
 impl Pipe for TcpPipe {
     fn transport(&self) -> Transport {
         Transport::Tcp
@@ -32,11 +42,18 @@ impl Pipe for TcpPipe {
         &self.fallback_reason
     }
 
+    fn grade(&self) -> Option<Grade> {
+        Some(Grade { has_rma: false, lanes: 1 })
+    }
+
+    fn gains_from_more_sockets(&self) -> bool {
+        let socket = socket2::SockRef::from(&self.socket);
+        let ip = |address: std::io::Result<socket2::SockAddr>| Some(address.ok()?.as_socket()?.ip());
+        ip(socket.local_addr()) != ip(socket.peer_addr())
+    }
+
     fn send(&mut self, pieces: &[Piece<'_>]) -> Result<usize, Broken> {
-        match socket::send(self.socket.as_fd(), pieces) {
-            Err(error) if error.kind() == WouldBlock => Ok(0),
-            result => Ok(result?),
-        }
+        send(&self.socket, pieces)
     }
 
     fn receive(&mut self, into: Window<'_>) -> Result<usize, Broken> {

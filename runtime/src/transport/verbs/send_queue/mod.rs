@@ -2,15 +2,18 @@
 //!
 //! Requests are numbered from 1 and complete in order, so one completion accounts for all before it.
 
-use std::collections::VecDeque;
+mod ending;
+
 use std::sync::Arc;
 
 use persica_kernel_shim::Window;
 use persica_kernel_shim::socket::Piece;
 use persica_kernel_shim::verbs::{self, Action, Local, Payload, QueuePairConfig, Remote, Work};
 
+use self::ending::Ending;
 use super::WriteList;
 use super::bounce::{BouncePool, Bounces};
+use super::journal::{Brief, Entry, Journal};
 use super::nic::MemoryRegions;
 use super::queue_pair::SharedQueuePair;
 use crate::memory::{Extent, Storage};
@@ -21,25 +24,21 @@ const SIGNAL_EVERY: u64 = 64;
 /// Slots kept for the requests that a flush or a signal adds to the one for which there was room.
 const RESERVE: u64 = 2;
 
-/// Longer payloads are not sent inline, whatever the NIC allows.
+/// No NIC is asked to take more inline.
 const MAX_INLINE: usize = 256;
 
 /// The longest gather list. So many entries take about the room that inline data has in a send slot.
 pub(super) const MAX_PIECES: usize = 8;
-
-enum Held {
-    Memory { _alive: Extent },
-    List { _alive: Arc<WriteList> },
-}
 
 pub(super) struct SendQueue {
     // First, so that the NIC has stopped before the memory below is let go.
     pub(super) pair: SharedQueuePair,
     /// Which of this rank's NICs the queue pair is on.
     nic: usize,
-    held: VecDeque<(u64, Held)>,
+    journal: Journal,
     bounces: Option<Bounces>,
-    /// The most requests that are outstanding, without the reserve.
+    /// The most requests that are outstanding, with the reserve and without.
+    depth: u64,
     capacity: u64,
     signal_every: u64,
     max_pieces: usize,
@@ -53,6 +52,7 @@ pub(super) struct SendQueue {
     owes_fence: bool,
     /// While `posted` is below this, a request has a slot, needs no flag and would overtake no batch.
     plain_until: u64,
+    ending: Option<Ending>,
 }
 
 impl SendQueue {
@@ -63,11 +63,13 @@ impl SendQueue {
         config: &QueuePairConfig,
     ) -> Self {
         let capacity = u64::from(config.send_depth).saturating_sub(RESERVE);
+        let depth = config.send_depth as usize;
         Self {
             pair,
             nic,
-            held: VecDeque::with_capacity(config.send_depth as usize),
+            journal: Journal::new(depth, if bounce.is_some() { depth * MAX_INLINE } else { 0 }),
             bounces: bounce.map(Bounces::new),
+            depth: depth as u64,
             capacity,
             signal_every: (capacity / 2).clamp(1, SIGNAL_EVERY),
             max_pieces: config.pieces as usize,
@@ -78,6 +80,7 @@ impl SendQueue {
             fence_next: false,
             owes_fence: false,
             plain_until: 0,
+            ending: None,
         }
     }
 
@@ -89,12 +92,16 @@ impl SendQueue {
 
     /// Whether any outstanding request reads or fills a region. All others are short.
     pub(super) fn holds_memory(&self) -> bool {
-        !self.held.is_empty()
+        self.journal.last_on_region() > self.completed
     }
 
     #[inline]
     pub(super) fn ring(&mut self) -> verbs::Result<()> {
-        self.pair.verbs.ring()?;
+        if let Some(ending) = &self.ending {
+            return ending.refusal();
+        }
+        let accepted = self.posted - self.pair.verbs.batch_len() as u64;
+        self.pair.verbs.ring().map_err(|error| self.end_after(accepted, error))?;
         self.review_plain();
         Ok(())
     }
@@ -164,8 +171,24 @@ impl SendQueue {
     fn post(&mut self, action: Action, payload: Payload<'_>, release: Release) {
         let signalled = self.count_request(release);
         let fenced = std::mem::take(&mut self.fence_next);
+        let brief = match (action, payload) {
+            (Action::Send | Action::SendWithImmediate(_), Payload::Inline(bytes)) => Brief::send(bytes.len()),
+            (Action::Send | Action::SendWithImmediate(_), Payload::Registered(pieces)) => {
+                Brief::send(pieces.iter().map(|piece| piece.len as usize).sum())
+            }
+            _ => Brief::OTHER,
+        };
+        self.journal.note(self.posted, brief);
+        if let (Action::Write(to), Payload::Inline(bytes)) = (action, payload) {
+            self.journal.note_inline(self.posted, bytes, to);
+        }
         self.pair.verbs.push(Work { id: self.posted, action, payload, signalled, fenced });
         self.plain_until = 0;
+    }
+
+    /// The latest request updates a signal, so it must not be done twice, and nor must the writes before it.
+    pub(super) fn mark_as_signal(&mut self) {
+        self.journal.note(self.posted, Brief::SIGNAL);
     }
 
     #[inline(always)]
@@ -182,12 +205,30 @@ impl SendQueue {
     #[inline(always)]
     pub(super) fn write_plain(&mut self, bytes: Piece<'_>, to: Remote) -> verbs::Result<()> {
         self.posted += 1;
-        self.pair.verbs.write_at_once(self.posted, bytes, to, false)
+        let Some(word) = bytes.to_array() else { return self.write_counted(bytes, to, false) };
+        self.journal.note_word(self.posted, word, to);
+        self.pair.verbs.write_at_once(self.posted, bytes, to, false).map_err(|error| self.take_back(error))
+    }
+
+    #[inline(never)]
+    fn write_counted(&mut self, bytes: Piece<'_>, to: Remote, signalled: bool) -> verbs::Result<()> {
+        let mut copy = [0; MAX_INLINE];
+        let len = gather(Window::from(&mut copy[..]), &[bytes], 0);
+        self.pair
+            .verbs
+            .write_at_once(self.posted, bytes, to, signalled)
+            .map_err(|error| self.take_back(error))?;
+        self.journal.note_inline(self.posted, &copy[..len], to);
+        Ok(())
     }
 
     /// Hands the NIC an inline write, unless it has to wait or join a batch.
     pub(super) fn write_at_once(&mut self, bytes: Piece<'_>, to: Remote) -> verbs::Result<Inline> {
-        if !self.fits_one_write(bytes.len()) || self.fence_next || self.owes_fence || self.pair.verbs.has_batch() {
+        if !self.fits_one_write(bytes.len())
+            || self.fence_next
+            || self.owes_fence
+            || self.pair.verbs.has_batch()
+        {
             return Ok(Inline::Unsuited);
         }
         if !self.has_room() {
@@ -195,7 +236,7 @@ impl SendQueue {
         }
         let signalled = self.count_request(Release::Eventually);
         self.review_plain();
-        self.pair.verbs.write_at_once(self.posted, bytes, to, signalled).map(|()| Inline::Posted)
+        self.write_counted(bytes, to, signalled).map(|()| Inline::Posted)
     }
 
     /// Posts the writes from `next` on for which there is room, and returns how many.
@@ -208,7 +249,7 @@ impl SendQueue {
             let until_signal = self.last_signalled + self.signal_every - self.posted - 1;
             let (plain, rest) =
                 writes.split_at(if self.fence_next { 0 } else { writes.len().min(until_signal as usize) });
-            self.pair.verbs.push_writes(plain);
+            self.pair.verbs.push_writes(self.posted + 1, plain);
             self.posted += plain.len() as u64;
             let Some((flagged, rest)) = rest.split_first() else { break };
             self.post(Action::Write(flagged.to), Payload::Registered(&[flagged.from]), Release::Eventually);
@@ -216,7 +257,7 @@ impl SendQueue {
         }
         if count > 0 {
             self.last_borrower = self.posted;
-            self.held.push_back((self.posted, Held::List { _alive: Arc::clone(list) }));
+            self.journal.add(self.posted, Entry::List(Arc::clone(list), next..next + count));
         }
         count
     }
@@ -260,7 +301,13 @@ impl SendQueue {
         if !matches!(action, Action::Read(_)) {
             self.last_borrower = self.posted;
         }
-        self.held.push_back((self.posted, Held::Memory { _alive: memory.clone() }));
+        let local = memory.clone().split_front(count);
+        let entry = match action {
+            Action::Write(to) => Entry::Write { from: local, to },
+            Action::Read(from) => Entry::Read { from, into: local },
+            _ => Entry::Keep { _alive: local },
+        };
+        self.journal.add(self.posted, entry);
         count
     }
 
@@ -291,6 +338,9 @@ impl SendQueue {
         let piece = Local { address: room.address(), len: len as u32, key };
         // Without a completion, a link that then falls idle would keep the buffer from the pool.
         self.post(action, Payload::Registered(&[piece]), Release::Promptly);
+        if let Action::Write(to) = action {
+            self.journal.add(self.posted, Entry::Bounced { from: piece, to });
+        }
         len
     }
 
@@ -313,7 +363,7 @@ impl SendQueue {
             Payload::Registered(&[Local { address: byte.address(), len: 1, key }]),
             Release::Promptly,
         );
-        self.held.push_back((self.posted, Held::Memory { _alive: byte }));
+        self.journal.add(self.posted, Entry::Keep { _alive: byte });
     }
 
     /// Takes the completions that polling has delivered, and says whether there were any.
@@ -324,9 +374,7 @@ impl SendQueue {
         }
         self.completed = self.pair.collect()?;
         self.review_plain();
-        while self.held.front().is_some_and(|(request, _)| *request <= self.completed) {
-            self.held.pop_front();
-        }
+        self.journal.release(self.completed);
         if let Some(bounces) = &mut self.bounces {
             bounces.release(self.completed);
         }
