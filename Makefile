@@ -14,7 +14,7 @@ INSTALLED_PACKAGES := $(CORE_PACKAGES) -p persica-workloads
 .DELETE_ON_ERROR:
 .PHONY: build demo doubles ptx header test-programs bench-c test endurance lint install clean
 .PHONY: check-install check-lab-endings check-lab-full check-lossy check-launchers check-hosts check-openshmem
-.PHONY: check-fences check-released check-semver check-simulation
+.PHONY: check-fences check-reordering check-released check-semver check-simulation
 
 include tests/doubles/cuda/rules.mk
 include tests/doubles/cuda/stub/rules.mk
@@ -81,6 +81,10 @@ check-lab-full: doubles test-programs
 	@scripts/install-packages test
 	TEST_FULL=1 $(CARGO) test --workspace --locked --test conformance -- --skip among_256
 	TEST_FULL=1 $(CARGO) test --workspace --locked --test conformance -- among_256
+
+# Every case of the software NIC's paths, with writes that land out of order.
+check-reordering: doubles test-programs
+	TEST_REORDER=1 $(CARGO) test --workspace --locked --test conformance -- nic_
 
 # Every case of one verbs path and one TCP path, on a network that loses and delays packets.
 check-lossy: doubles test-programs

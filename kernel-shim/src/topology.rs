@@ -25,6 +25,12 @@ impl Sysfs {
         self.locate(&Path::new("class/infiniband").join(name).join("device"))
     }
 
+    /// The same for an RDMA device and all its virtual functions, which share its links.
+    pub fn physical_function(&self, name: &str) -> Option<PathBuf> {
+        let device = self.root.join("class/infiniband").join(name).join("device");
+        device.join("physfn").canonicalize().or_else(|_| device.canonicalize()).ok()
+    }
+
     /// Where the PCI device with an address such as `0000:3b:00.0` is.
     pub fn pci_location(&self, address: &str) -> Option<Location> {
         self.locate(&Path::new("bus/pci/devices").join(address))

@@ -61,7 +61,10 @@ impl Core {
         };
         // Above both ends' pipes, and unlike that of a call the other way.
         let number = (mine.number.max(theirs.number) | 1).saturating_add(1 + u64::from(is_lower_calling));
-        match self.negotiate(peer, channel, &attempt.interface) {
+        // A link could never move on from libfabric, so it does not move to it.
+        let no_libfabric = "the link was made without libfabric".into();
+        let nic = self.nic.as_ref().and_then(|nic| nic.rails().map(|_| nic).ok_or(&no_libfabric));
+        match self.negotiate_with(peer, channel, nic, &attempt.interface) {
             Ok(pipe) if pipe.grade() >= Some(mine.at_least.max(theirs.at_least)) => {
                 Outcome::Pipe(pipe, number)
             }

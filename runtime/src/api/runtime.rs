@@ -179,8 +179,18 @@ impl Core {
         channel: Channel,
         interface: &Interface,
     ) -> Result<AnyPipe, NoLink> {
+        self.negotiate_with(peer, channel, self.nic.as_ref(), interface)
+    }
+
+    pub(super) fn negotiate_with(
+        &self,
+        peer: usize,
+        channel: Channel,
+        nic: Result<&Adapter, &String>,
+        interface: &Interface,
+    ) -> Result<AnyPipe, NoLink> {
         self.directory.note_route(peer, &channel);
-        transport::negotiate(peer, channel, &self.directory, &self.settings, self.nic.as_ref(), interface)
+        transport::negotiate(peer, channel, &self.directory, &self.settings, nic, interface)
     }
 }
 

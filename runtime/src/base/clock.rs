@@ -8,6 +8,8 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use parking_lot::{Condvar, MutexGuard};
+
 /// The longest that a thread may sleep while a time limit of its own runs.
 pub(crate) const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 
@@ -60,6 +62,23 @@ impl Instant {
 
     pub(crate) fn saturating_duration_since(self, earlier: Self) -> Duration {
         self.0.saturating_sub(earlier.0)
+    }
+
+    /// How long a thread that waits until then may sleep now.
+    pub(crate) fn next_nap(self) -> Duration {
+        (self - Self::now()).min(LONGEST_SLEEP)
+    }
+
+    /// Waits until then, or until `is_pending` no longer holds.
+    pub(crate) fn wait_while<T>(
+        self,
+        changed: &Condvar,
+        guard: &mut MutexGuard<'_, T>,
+        mut is_pending: impl FnMut(&mut T) -> bool,
+    ) {
+        while is_pending(guard) && Self::now() < self {
+            changed.wait_for(guard, self.next_nap());
+        }
     }
 }
 

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use persica_kernel_shim::limits;
 use socket2::Socket;
@@ -14,6 +14,7 @@ use socket2::Socket;
 use super::handshake::{Callee, Failure, Identity};
 use super::listeners::Listener;
 use super::wire;
+use crate::base::clock::Instant;
 
 /// Room for strangers, beyond a place for each rank.
 pub(super) const SPARE_PLACES: usize = 64;

@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fmt, io};
 
 use rustix::io::Errno;
@@ -15,6 +15,7 @@ use socket2::{SockAddr, Socket};
 use super::channel::Cancel;
 use super::handshake::{Caller, Failure, Identity};
 use super::wire;
+use crate::base::clock::Instant;
 
 /// What RFC 8305 recommends for the same race between a host's addresses.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -44,6 +45,14 @@ impl Failures {
     /// Whether a listener took a connection, and had not answered when the time was up.
     pub(super) fn was_taken(&self) -> bool {
         self.iter().any(|failure| matches!(failure, Failure::Io(error) if error.kind() == UNANSWERED))
+    }
+
+    /// Whether nobody listens at `address`, or with `None` at any one.
+    pub(super) fn was_refused(&self, address: Option<&SockAddr>) -> bool {
+        self.0.iter().any(|(place, failure)| {
+            address.is_none_or(|address| name(address) == *place)
+                && matches!(failure, Failure::Io(error) if is_refusal(error))
+        })
     }
 
     /// What this rank lacked to try an address, if anything.
@@ -76,10 +85,14 @@ impl Failures {
     }
 
     fn record(&mut self, address: &SockAddr, failure: impl Into<Failure>) {
-        let place = address.as_socket().map_or_else(|| UNIX_SOCKET.into(), |address| address.to_string());
+        let place = name(address);
         self.0.retain(|(other, _)| *other != place);
         self.0.push((place, failure.into()));
     }
+}
+
+fn name(address: &SockAddr) -> String {
+    address.as_socket().map_or_else(|| UNIX_SOCKET.into(), |address| address.to_string())
 }
 
 fn is_refusal(error: &io::Error) -> bool {
@@ -186,4 +199,20 @@ fn connect(address: &SockAddr) -> io::Result<Socket> {
         return Err(Errno::CONNREFUSED.into());
     }
     Ok(socket)
+}
+
+#[test]
+fn a_refusal_at_an_address_that_every_host_has_says_nothing_of_the_callee() {
+    use super::Unreached;
+
+    let [own, bridge] =
+        ["192.0.2.2:7", "172.17.0.1:7"].map(|it| it.parse::<std::net::SocketAddr>().unwrap().into());
+    let verdict = |at_own: Errno| {
+        let mut failures = Failures::default();
+        failures.record(&own, io::Error::from(at_own));
+        failures.record(&bridge, io::Error::from(Errno::CONNREFUSED));
+        Unreached::of(&failures, Some(&own))
+    };
+    assert!(matches!(verdict(Errno::TIMEDOUT), Unreached::Unreachable));
+    assert!(matches!(verdict(Errno::CONNREFUSED), Unreached::Refused));
 }

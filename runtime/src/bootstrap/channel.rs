@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use persica_kernel_shim::socket::{receive_byte, send_byte};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd};
@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use socket2::Socket;
 
 use super::wire::{self, Inbox};
+use crate::base::clock::Instant;
 
 /// A flag that can be polled. Once set, it stays set.
 pub(super) struct Cancel {

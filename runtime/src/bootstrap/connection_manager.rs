@@ -12,7 +12,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle, Scope};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use persica_kernel_shim::limits;
@@ -26,6 +26,7 @@ use super::call::{Failures, call};
 use super::channel::Cancel;
 use super::replacement::FurtherSockets;
 use super::{Channel, Directory, Listeners, Replacement, Unreached};
+use crate::base::clock::Instant;
 use crate::{Error, Result};
 
 /// Enough for a handler that calls into a NIC's driver.
@@ -305,11 +306,12 @@ impl Shared {
             state.replacements += 1;
             state.replacements
         };
-        let socket = self.call(peer, &self.directory.tcp_addresses(peer), deadline)?;
+        let unreached = |failures| Unreached::of(&failures, self.directory.proven_address(peer).as_ref());
+        let socket = self.call(peer, &self.directory.tcp_addresses(peer), deadline).map_err(unreached)?;
         let address = [socket.peer_addr().map_err(|_| Unreached::Unanswered)?];
         let mut channel = self.channel(socket, self.timeout);
         for place in 1..call.sockets {
-            let socket = self.call(peer, &address, Instant::now() + self.timeout)?;
+            let socket = self.call(peer, &address, Instant::now() + self.timeout).map_err(unreached)?;
             let mut further = self.channel(socket, self.timeout);
             further.send(&Purpose::Further { number, place }).map_err(|_| Unreached::Unanswered)?;
             channel.further.push(further.into_socket());
@@ -358,7 +360,7 @@ impl Shared {
             Ok(None) => {
                 let pending =
                     |state: &mut State| state.lines[peer] == Line::Dialling && !self.cancel.is_set();
-                self.settled.wait_while_until(&mut self.state.lock(), pending, deadline);
+                deadline.wait_while(&self.settled, &mut self.state.lock(), pending);
                 self.give_up(
                     peer,
                     unreachable("it chose a connection of its own, which never arrived"),

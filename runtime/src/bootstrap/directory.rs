@@ -22,8 +22,8 @@ pub(crate) struct Directory {
     local_rank: usize,
     is_crowded: bool,
     all_share_memory: bool,
-    /// This end's address in the latest TCP connection to each rank.
-    routes: Mutex<BTreeMap<usize, IpAddr>>,
+    /// This end's address and the other's in the latest TCP connection to each rank.
+    routes: Mutex<BTreeMap<usize, (IpAddr, IpAddr)>>,
 }
 
 impl Directory {
@@ -92,16 +92,24 @@ impl Directory {
 
     /// Remembers which way a connection to `peer` goes.
     pub(crate) fn note_route(&self, peer: usize, channel: &Channel) {
-        if let Some(ip) = channel.local_ip() {
-            // Between two addresses of one host, the packets take loopback.
-            let ip = if channel.peer_ip() == Some(ip) { std::net::Ipv4Addr::LOCALHOST.into() } else { ip };
-            self.routes.lock().insert(peer, ip);
+        if let Some(ends) = channel.local_ip().zip(channel.peer_ip()) {
+            self.routes.lock().insert(peer, ends);
         }
+    }
+
+    /// The address of `peer` that is known to be its own and not some other host's, if there is one.
+    pub(super) fn proven_address(&self, peer: usize) -> Option<SockAddr> {
+        let (_, theirs) = *self.routes.lock().get(&peer)?;
+        self.tcp_addresses(peer)
+            .into_iter()
+            .find(|address| address.as_socket().is_some_and(|it| it.ip() == theirs))
     }
 
     /// The interface on which this rank's TCP to `peer` runs, if they have had such a connection.
     pub(crate) fn interface_to(&self, peer: usize) -> Option<String> {
-        let ip = *self.routes.lock().get(&peer)?;
+        let (ours, theirs) = *self.routes.lock().get(&peer)?;
+        // Between two addresses of one host, the packets take loopback.
+        let ip = if ours == theirs { std::net::Ipv4Addr::LOCALHOST.into() } else { ours };
         Some(interface_with(ip).unwrap_or_else(|| ip.to_string()))
     }
 

@@ -44,6 +44,7 @@ pub(crate) use listeners::Listeners;
 use rendezvous::Rendezvous;
 pub(crate) use replacement::{Replacement, Unreached};
 
+use crate::base::notice;
 use crate::base::settings::{Launcher, Secret};
 use crate::{Error, Result, Settings, Transport};
 
@@ -89,10 +90,10 @@ fn meet_at(rendezvous: Rendezvous, mut card: Card) -> Result<(Directory, Listene
                 format!("PERSICA_TRANSPORT allows only shm, which this process cannot use: {cause}");
             return Err(cannot_join(problem).caused_by(&error));
         }
-        tracing::warn!(
-            "rank {} shares no memory, and uses the network within its host: {cause}",
-            rendezvous.rank
-        );
+        let rank = rendezvous.rank;
+        notice::slower_path(format_args!(
+            "rank {rank} shares no memory, and uses the network within its host: {cause}"
+        ));
     }
     card.contact = listeners.contact.clone();
     let (roster, door) = rendezvous.gather(card)?;

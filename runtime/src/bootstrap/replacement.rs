@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use serde::{Deserialize, Serialize};
+use socket2::SockAddr;
 
 use super::Channel;
 use super::call::Failures;
 use super::channel::Cancel;
 use super::handshake::Failure;
+use crate::base::clock::Instant;
 
 /// Which link a call is for, and with how many sockets.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -31,14 +33,15 @@ pub(crate) enum Unreached {
     Unreachable,
 }
 
-impl From<Failures> for Unreached {
-    fn from(failures: Failures) -> Self {
+impl Unreached {
+    /// Another address than the `proven` one may lead to some other host, as that of a container bridge does.
+    pub(super) fn of(failures: &Failures, proven: Option<&SockAddr>) -> Self {
         tracing::debug!("a link cannot be connected again: {failures}");
         let has =
             |kind| failures.iter().any(|failure| matches!(failure, Failure::Io(io) if io.kind() == kind));
         if failures.was_taken() || failures.shortage().is_some() {
             Self::Unanswered
-        } else if has(io::ErrorKind::ConnectionRefused) {
+        } else if failures.was_refused(proven) {
             Self::Refused
         } else if failures.is_busy() || has(io::ErrorKind::NotConnected) {
             Self::Unanswered
@@ -64,17 +67,14 @@ impl FurtherSockets {
         let mut waiting = self.waiting.lock();
         waiting.insert(name, channel);
         self.changed.notify_all();
-        self.changed.wait_while_for(&mut waiting, |all| all.contains_key(&name) && !cancel.is_set(), timeout);
+        (Instant::now() + timeout)
+            .wait_while(&self.changed, &mut waiting, |all| all.contains_key(&name) && !cancel.is_set());
         waiting.remove(&name);
     }
 
     pub(super) fn take(&self, name: SocketName, deadline: Instant, cancel: &Cancel) -> Option<Channel> {
         let mut waiting = self.waiting.lock();
-        self.changed.wait_while_until(
-            &mut waiting,
-            |all| !all.contains_key(&name) && !cancel.is_set(),
-            deadline,
-        );
+        deadline.wait_while(&self.changed, &mut waiting, |all| !all.contains_key(&name) && !cancel.is_set());
         self.changed.notify_all();
         waiting.remove(&name)
     }

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::time::Instant;
 
 use persica_kernel_shim::fork::private_socket;
 use persica_kernel_shim::limits::explain;
@@ -15,6 +14,7 @@ use serde::de::DeserializeOwned;
 use socket2::{Domain, Socket, Type};
 
 use super::interruption;
+use crate::base::clock::Instant;
 use crate::base::limits::MAX_MESSAGE;
 
 /// A message follows its length, which is a little-endian `u32`.
@@ -128,9 +128,7 @@ pub(super) fn is_shortage(error: &io::Error) -> bool {
 /// Sleeps until one of `fds` is ready, a signal arrives or the deadline passes. It may also wake early.
 pub(super) fn poll(fds: &mut [PollFd<'_>], deadline: Option<Instant>) -> io::Result<()> {
     interruption::check()?;
-    let left =
-        interruption::next_look(deadline).map(|deadline| deadline.saturating_duration_since(Instant::now()));
-    let left = left.and_then(|left| Timespec::try_from(left).ok());
+    let left = deadline.and_then(|deadline| Timespec::try_from(deadline.next_nap()).ok());
     match rustix::event::poll(fds, left.as_ref()) {
         Ok(_) | Err(Errno::INTR) => Ok(()),
         Err(errno) => Err(errno.into()),

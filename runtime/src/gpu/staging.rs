@@ -62,6 +62,9 @@ pub(crate) struct Staging {
     has_undecided: bool,
     done: u64,
     has_failed: bool,
+    /// Whether a failover is being served. It may take each pool's last slot, since the links that wait for it can hold
+    /// all others.
+    pub(crate) serves_failover: bool,
 }
 
 fn copier_of(copiers: &mut [Copier], gpu: usize) -> Option<&mut Copier> {
@@ -132,8 +135,13 @@ impl Staging {
     /// A free slot, cut to at most `len` bytes.
     pub(crate) fn slot(&mut self, pool: Pool, len: usize) -> Option<Extent> {
         let (large, small) = self.slots.chunks(POOL_SLOTS).nth(pool as usize)?.split_at(LARGE_SLOTS);
+        let (small, last) = small.split_at(SMALL_SLOTS - 1);
         let slots = if len <= SMALL_LEN { small } else { large };
-        slots.iter().find(|slot| Arc::strong_count(slot) == 1).map(|slot| Extent::front_of(slot, len))
+        slots
+            .iter()
+            .chain(last.iter().filter(|_| self.serves_failover))
+            .find(|slot| Arc::strong_count(slot) == 1)
+            .map(|slot| Extent::front_of(slot, len))
     }
 
     pub(crate) fn is_slot(&self, extent: &Extent) -> bool {

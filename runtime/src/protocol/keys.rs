@@ -8,6 +8,7 @@ use crate::transport::{Broken, RemoteAddress, RemoteKey, RemoteRegion, Rma};
 
 struct Imported {
     len: usize,
+    is_read_only: bool,
     attachments: usize,
     /// What the attachments hold, if all hold the same.
     granted: Option<RemoteRegion>,
@@ -40,23 +41,26 @@ impl Keys {
         self.regions.get(&region)?.present
     }
 
-    /// The region and offset of `len` bytes at an address of the present pipe.
-    pub(super) fn find(&self, address: RemoteAddress, len: usize) -> Option<(u64, usize)> {
-        self.regions.iter().find_map(|(&region, imported)| {
-            let offset = address.offset_from(imported.present?.start)?;
-            (offset.checked_add(len)? <= imported.len).then_some((region, offset))
-        })
+    /// The region and offset of `len` bytes at an address of the present pipe. Regions may overlap.
+    pub(super) fn find(&self, address: RemoteAddress, len: usize, to_write: bool) -> Option<(u64, usize)> {
+        self.regions.iter().filter(|(_, imported)| !(to_write && imported.is_read_only)).find_map(
+            |(&region, imported)| {
+                let offset = address.offset_from(imported.present?.start)?;
+                (offset.checked_add(len)? <= imported.len).then_some((region, offset))
+            },
+        )
     }
 
     pub(super) fn import(
         &mut self,
-        (region, len): (u64, usize),
+        (region, len, is_read_only): (u64, usize, bool),
         key: &RemoteKey,
         rma: &mut dyn Rma,
     ) -> Result<Option<RemoteRegion>, Broken> {
         let Some(imported) = self.regions.get_mut(&region) else {
             let present = Some(rma.import(self.offered.remove(&region).as_ref().unwrap_or(key), len)?);
-            self.regions.insert(region, Imported { len, attachments: 1, granted: present, present });
+            self.regions
+                .insert(region, Imported { len, is_read_only, attachments: 1, granted: present, present });
             return Ok(present);
         };
         if imported.present.is_some() {

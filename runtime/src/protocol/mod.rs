@@ -161,14 +161,13 @@ impl Link {
         self.outbox.shrink();
     }
 
-    /// Takes the key of a region of the peer, if the link has RMA.
+    /// Takes the key of a region of the peer, if the link has RMA: its number, its length and whether it is read-only.
     pub(crate) fn import(
         &mut self,
-        region: u64,
-        len: usize,
+        region: (u64, usize, bool),
         key: &RemoteKey,
     ) -> Result<Option<RemoteRegion>, Broken> {
-        self.outbox.pipe.rma().map_or(Ok(None), |rma| self.outbox.keys.import((region, len), key, rma))
+        self.outbox.pipe.rma().map_or(Ok(None), |rma| self.outbox.keys.import(region, key, rma))
     }
 
     /// Undoes an [`import`](Self::import) that gave a region, once all work on that is complete.
@@ -384,6 +383,10 @@ impl Link {
     }
 
     fn issue(&mut self, staging: &mut Staging) -> bool {
+        // How an operation travels depends on the next pipe.
+        if self.outage.is_some() {
+            return false;
+        }
         let mut progress = false;
         // Replies and requests take turns.
         while self.responder.step(&mut self.outbox, staging) | self.initiator.step(&mut self.outbox, staging)

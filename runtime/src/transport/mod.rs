@@ -126,6 +126,11 @@ pub(crate) trait Pipe: Send {
     /// The connection's socket, which becomes readable when the peer goes away.
     fn socket(&self) -> Option<BorrowedFd<'_>>;
 
+    /// Those whose closing the peer would see.
+    fn connections(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::from_iter(self.socket())
+    }
+
     /// Deals with a readable socket, for a pipe whose bytes travel another way.
     fn tend_socket(&mut self) {}
 

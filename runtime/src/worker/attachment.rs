@@ -9,6 +9,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::{Answer, Direction, ImportId, Worker};
 use crate::base::atomic::Change;
+use crate::base::notice;
 use crate::base::settings::GpuPath;
 use crate::base::signal::SPACING;
 use crate::control::RegionName;
@@ -79,7 +80,14 @@ impl Attachment {
             Way::File => (files.and_then(|mut files| files.pop().ok_or(std::io::ErrorKind::NotFound.into())))
                 .and_then(|file| SharedView::map(file.as_fd(), name.len))
                 .map(Access::Mapped)
-                .map_err(|error| format!("its memfd cannot be mapped: {error}")),
+                .map_err(|error| {
+                    static FALL: notice::Once = notice::Once::new();
+                    FALL.slower_path(format_args!(
+                        "a region of rank {} is relayed and not mapped: {error}",
+                        id.rank
+                    ));
+                    format!("its memfd cannot be mapped: {error}")
+                }),
             Way::Gpu(export) => (files.map(|files| chunks = files))
                 .map(|()| {
                     Access::Gpu(Box::new(GpuAccess {

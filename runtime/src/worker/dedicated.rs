@@ -100,7 +100,7 @@ impl Worker {
         let mut silent = Vec::new();
         for (&index, peer) in self.peers.iter_mut().filter(|(_, peer)| peer.extra.is_some()) {
             let is_in_use = peer.take_use();
-            let Some(was_heard) = peer.take_sign_of_life(now, self.control.timeout()) else { continue };
+            let Some(was_heard) = peer.take_sign_of_life(self.control.timeout()) else { continue };
             let verdict = peer.extra.as_mut().map(|extra| extra.watch.tick(now, was_heard, is_in_use));
             match (verdict, peer.link()) {
                 (Some(Ok(Some(message))), Some(link)) => {

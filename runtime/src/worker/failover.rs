@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Worker;
 use super::peer::Peer;
 use crate::Transport;
+use crate::base::clock;
 use crate::bootstrap::{Replacement, Unreached};
 use crate::protocol::{Link, Recovery, Surroundings};
 use crate::transport::{AnyPipe, Broken, Grade, Interface};
@@ -62,7 +63,7 @@ pub(crate) enum Outcome {
 
 /// From a failure or a long silence until the link is next heard from.
 struct Trouble {
-    since: Instant,
+    since: clock::Instant,
     /// `None` for silence.
     cause: Option<Broken>,
     failed_calls: u32,
@@ -86,9 +87,14 @@ pub(super) struct Failover {
 }
 
 impl Failover {
-    fn trouble(&mut self, now: Instant) -> &mut Trouble {
-        let fresh =
-            Trouble { since: now, cause: None, failed_calls: 0, failed_replays: 0, is_hopeless: false };
+    fn trouble(&mut self) -> &mut Trouble {
+        let fresh = Trouble {
+            since: clock::Instant::now(),
+            cause: None,
+            failed_calls: 0,
+            failed_replays: 0,
+            is_hopeless: false,
+        };
         self.trouble.get_or_insert(fresh)
     }
 
@@ -104,8 +110,8 @@ impl Failover {
     }
 
     /// Whether the peer has just answered a call. That counts as a sign of life for one timeout.
-    pub(super) fn is_in_touch(&self, now: Instant, timeout: Duration) -> bool {
-        self.attempts > 0 && self.trouble.as_ref().is_some_and(|trouble| now < trouble.since + timeout)
+    pub(super) fn is_in_touch(&self, timeout: Duration) -> bool {
+        self.attempts > 0 && self.trouble.as_ref().is_some_and(|trouble| trouble.since.elapsed() < timeout)
     }
 }
 
@@ -114,10 +120,10 @@ impl Worker {
         self.peers.get(&index).and_then(|peer| peer.extra.as_ref()).map_or(index, |extra| extra.rank)
     }
 
-    /// The peer, if its link is one that both ends still want and that can move.
+    /// The peer, if its link is still wanted and can move. One that this end has not heard from may be open at the other.
     fn movable(&mut self, index: usize) -> Option<(&mut Failover, &mut Link)> {
         let is_wanted = self.error_for(self.rank_at(index)).is_none();
-        let peer = self.peers.get_mut(&index).filter(|peer| is_wanted && peer.is_open)?;
+        let peer = self.peers.get_mut(&index).filter(|_| is_wanted)?;
         peer.failover_and_link().filter(|(_, link)| link.grade().is_some())
     }
 
@@ -129,17 +135,22 @@ impl Worker {
     /// Starts to replace a pipe that has failed. Gives the failure back if it is final.
     pub(super) fn begin_outage(&mut self, index: usize, broken: Broken) -> Result<(), Broken> {
         let (now, leads, timeout) = (Instant::now(), self.leads(index), self.control.timeout());
+        let is_guest = self.is_guest(index);
         let Some((failover, link)) = self.movable(index).filter(|_| !matches!(broken, Broken::Violation(_)))
         else {
             return Err(broken);
         };
         failover.note_received(link);
-        if now > failover.trouble(now).since + timeout {
+        if failover.trouble().since.elapsed() > timeout {
             return Err(broken);
         }
         tracing::debug!("a link is to be connected again, since {broken}");
-        failover.trouble(now).cause.get_or_insert(broken);
+        failover.trouble().cause.get_or_insert(broken);
         failover.next_call = Some(if leads { now } else { now + PAUSE });
+        // The other end has to call, and may be idle.
+        for socket in link.pipe().connections().into_iter().filter(|_| is_guest) {
+            let _ = rustix::net::shutdown(socket, rustix::net::Shutdown::Both);
+        }
         self.suspend(index, false);
         Ok(())
     }
@@ -176,14 +187,14 @@ impl Worker {
             Recovery::Waits => return self.seek_pipe(index, now),
             Recovery::Finished { was_sound } => {
                 if !was_sound && failover.trouble.is_none() {
-                    failover.trouble(now).cause =
+                    failover.trouble().cause =
                         Some(Broken::Failed("the old one has failed at the other end".into()));
                 }
                 self.end_outage(index, before);
             }
             Recovery::Impossible(cause) => self.give_up_link(index, Broken::Failed(cause)),
             Recovery::NeedsPipe { broken, had_rma } => {
-                let trouble = failover.trouble(now);
+                let trouble = failover.trouble();
                 trouble.failed_replays += u32::from(had_rma && broken != Broken::HungUp);
                 trouble.is_hopeless |= trouble.failed_replays >= MAX_FAILED_REPLAYS;
                 trouble.cause.get_or_insert(broken);
@@ -199,10 +210,10 @@ impl Worker {
             return true;
         };
         let is_answering = failover.attempts > 0;
-        let trouble = failover.trouble(now);
+        let trouble = failover.trouble();
         if !trouble.is_hopeless {
             self.call_again(index, now);
-        } else if !is_answering && now >= trouble.since + GRACE {
+        } else if !is_answering && trouble.since.elapsed() >= GRACE {
             let cause = trouble.cause.take().unwrap_or(Broken::HungUp);
             self.give_up_link(index, cause);
             return true;
@@ -211,6 +222,8 @@ impl Worker {
     }
 
     fn end_outage(&mut self, index: usize, (transport, grade): (Transport, Option<Grade>)) {
+        // The first frames may have come with the handover.
+        self.peers.meet(index).readable = true;
         let (me, rank) = (self.me, self.rank_at(index));
         let Some((failover, link)) = self.peers.get_mut(&index).and_then(Peer::failover_and_link) else {
             return;
@@ -224,7 +237,6 @@ impl Worker {
             failover.rest = Duration::ZERO;
         }
         failover.next_call = Some(Instant::now() + failover.rest.max(SHORTEST_REST));
-        failover.received = link.received();
         match failover.trouble.as_mut() {
             Some(trouble) => {
                 link.count_failover();
@@ -259,7 +271,7 @@ impl Worker {
             failover.wanted = failover.wanted.max(WIDE);
         }
         if silence > timeout / 3 {
-            failover.trouble(now);
+            failover.trouble();
             self.call_again(index, now);
         } else if leads && grade < failover.wanted && !link.is_in_outage() {
             self.call_again(index, now);
@@ -297,14 +309,14 @@ impl Worker {
     /// `None` if the link is gone, or cannot move.
     pub(crate) fn begin_attempt(&mut self, rank: usize, guest: u32, is_caller: bool) -> Option<Attempt> {
         let (index, interface) = (self.index_of_link(rank, guest)?, self.interface.clone());
-        let is_extra = self.peers.get(&index)?.extra.is_some();
+        // A dedicated worker cannot stage GPU memory, and the settings may forbid it.
+        let needs_rma = self.peers.get(&index)?.extra.is_some() || self.must_be_direct;
         let (failover, link) = self.movable(index)?;
         failover.attempts += 1;
         let grade = link.grade()?;
         let at_least = match failover.trouble {
             None if is_caller => Grade { lanes: grade.lanes.saturating_add(1), ..grade },
-            // A dedicated worker cannot stage GPU memory.
-            _ => Grade { has_rma: is_extra && grade.has_rma, lanes: 0 },
+            _ => Grade { has_rma: needs_rma && grade.has_rma, lanes: 0 },
         };
         Some(Attempt { index, terms: Terms { number: failover.number, at_least }, interface })
     }
@@ -348,7 +360,7 @@ impl Worker {
             Outcome::Unreached(Unreached::Unreachable) if trouble.cause == Some(Broken::HungUp) => true,
             // The control plane counts a peer's silence, and leaves out time for which this rank was stopped.
             Outcome::Unreached(_) => false,
-            Outcome::Failed | Outcome::Pipe(..) => now > trouble.since + timeout,
+            Outcome::Failed | Outcome::Pipe(..) => trouble.since.elapsed() > timeout,
         };
         failover.next_call = Some(now + PAUSE * trouble.failed_calls.min(10));
     }

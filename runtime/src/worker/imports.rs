@@ -97,7 +97,9 @@ impl Worker {
     pub(super) fn take_grant(&mut self, id: ImportId, grant: Option<Grant>) -> Result<(), Broken> {
         let Some(link) = self.peers.get_mut(&id.rank).and_then(Peer::link) else { return Ok(()) };
         let remote = match &grant {
-            Some(Grant { way: Way::Nic(key), name, .. }) => link.import(name.number, name.len, key)?,
+            Some(Grant { way: Way::Nic(key), name, .. }) => {
+                link.import((name.number, name.len, name.is_read_only), key)?
+            }
             _ => None,
         };
         let pipe = link.pipe();

@@ -2,7 +2,7 @@
 //!
 //! Such news goes by other links than the data, or passes the operations that wait on its own.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 
 use persica_kernel_shim::fork::private_socket;
 
@@ -93,10 +93,9 @@ impl Worker {
             }
             if self.error_for(sender).is_none()
                 && let Some(link) = self.peers.get_mut(&rank).and_then(Peer::link)
-                && let Some(Ok(socket)) =
-                    link.pipe().socket().map(|socket| private_socket(|| socket.try_clone_to_owned()))
             {
-                self.last_words.kept_open.push(socket);
+                let copy = |socket: BorrowedFd<'_>| private_socket(|| socket.try_clone_to_owned()).ok();
+                self.last_words.kept_open.extend(link.pipe().connections().into_iter().filter_map(copy));
             }
         }
     }

@@ -100,17 +100,13 @@ impl Worker {
         }
     }
 
-    /// A send has failed. What the peer sent before may say why, so that is read first.
+    /// What the peer has sent before may be its last words, or say why, so that is read first.
     #[cold]
-    pub(super) fn send_failed(&mut self, rank: usize, broken: Broken) {
-        if let Some(link) = self.peers.get_mut(&rank).and_then(Peer::link) {
-            let _ = link.receive(&self.regions, &mut self.staging);
+    pub(super) fn link_broke(&mut self, rank: usize, broken: Broken) {
+        if !matches!(broken, Broken::Violation(_)) {
+            self.take_last_operations(rank);
             let _ = self.read_control(rank);
         }
-        self.link_broke(rank, broken);
-    }
-
-    pub(super) fn link_broke(&mut self, rank: usize, broken: Broken) {
         if let Err(broken) = self.begin_outage(rank, broken) {
             self.give_up_link(rank, broken);
         }
@@ -154,7 +150,7 @@ impl Worker {
     pub(super) fn run_timers(&mut self, now: Instant) {
         self.watch_extra_links(now);
         for (&rank, peer) in self.peers.iter_mut().filter(|(_, peer)| peer.extra.is_none()) {
-            if peer.take_sign_of_life(now, self.control.timeout()) == Some(true) {
+            if peer.take_sign_of_life(self.control.timeout()) == Some(true) {
                 self.control.handle(now, Event::Heard(rank));
             }
             if peer.take_use() {

@@ -86,7 +86,7 @@ impl Worker {
             return ShortPut::Refused;
         };
         start(link, &self.staging).unwrap_or_else(|broken| {
-            self.send_failed(to.id.rank, broken);
+            self.link_broke(to.id.rank, broken);
             ShortPut::Refused
         })
     }
@@ -129,7 +129,7 @@ impl Worker {
         if let Some(link) = self.peers.get_mut(&rank).and_then(Peer::link) {
             match link.dispatch(urgent, &mut self.staging) {
                 Ok(()) => return Ok(link.initiator().submitted()),
-                Err(broken) => self.send_failed(rank, broken),
+                Err(broken) => self.link_broke(rank, broken),
             }
         }
         if let Some(link) = self.peers.get_mut(&rank).and_then(Peer::link).filter(|link| link.is_in_outage())
@@ -143,7 +143,7 @@ impl Worker {
     pub(crate) fn request_completion(&mut self, rank: usize, operation: u64, completion: Completion) {
         let Some(link) = self.peers.get_mut(&rank).and_then(Peer::link) else { return };
         if let Err(broken) = link.flush(operation, completion, &mut self.staging) {
-            self.send_failed(rank, broken);
+            self.link_broke(rank, broken);
         }
     }
 

@@ -1,7 +1,7 @@
 //! What the worker keeps for each rank that it has had dealings with.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::dedicated::ExtraLink;
 use super::failover::Failover;
@@ -62,8 +62,8 @@ impl Peer {
     }
 
     /// Whether its process has been running since the last call, if there is a link.
-    pub(super) fn take_sign_of_life(&mut self, now: Instant, timeout: Duration) -> Option<bool> {
-        Some(self.link()?.take_sign_of_life() || self.failover.is_in_touch(now, timeout))
+    pub(super) fn take_sign_of_life(&mut self, timeout: Duration) -> Option<bool> {
+        Some(self.link()?.take_sign_of_life() || self.failover.is_in_touch(timeout))
     }
 
     pub(super) fn take_link(&mut self) -> Option<Box<Link>> {

@@ -350,7 +350,7 @@ impl Queue {
 impl Drop for Queue {
     fn drop(&mut self) {
         if self.runtime.is_inherited() {
-            return std::mem::forget(self.own_worker.take());
+            return std::mem::forget((self.own_worker.take(), self.spare.take()));
         }
         self.runtime.stores.lock().close(&self.stores);
         if let Some(worker) = self.own_worker.take() {

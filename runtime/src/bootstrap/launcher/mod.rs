@@ -12,12 +12,13 @@ mod pmix;
 mod reply;
 
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use persica_kernel_shim::fork::Origin;
 
 use super::{cannot_join, interruption};
+use crate::base::clock::Instant;
 use crate::{Error, JobId, Result, Settings};
 
 /// The name under which rank 0 publishes the id.
@@ -79,9 +80,9 @@ impl Errand {
         }
 
         let (mut outcome, deadline) = (self.outcome.lock(), Instant::now() + timeout);
-        while outcome.is_none() && Instant::now() < deadline && interruption::check().is_ok() {
-            self.finished.wait_until(&mut outcome, deadline.min(Instant::now() + interruption::LOOK_EVERY));
-        }
+        deadline.wait_while(&self.finished, &mut outcome, |outcome| {
+            outcome.is_none() && interruption::check().is_ok()
+        });
         outcome.clone().unwrap_or_else(|| {
             Err(cannot_join(format!(
                 "not every rank reached the launcher's barrier within {timeout:.1?}. Check that all ranks \

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use persica_kernel_shim::limits;
 use socket2::Socket;
 
 use super::{Answer, Clock, Place, Rendezvous, Request, tree};
+use crate::base::clock::Instant;
 use crate::bootstrap::acceptor::Acceptor;
 use crate::bootstrap::call::call;
 use crate::bootstrap::card::{Card, Roster};

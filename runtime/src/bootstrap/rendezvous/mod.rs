@@ -14,7 +14,7 @@ mod place;
 mod relay;
 mod tree;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use socket2::Socket;
@@ -25,6 +25,7 @@ use super::card::{Card, Roster};
 use super::handshake::Identity;
 use super::interruption;
 use crate::Result;
+use crate::base::clock::Instant;
 use crate::base::settings::{Ports, Secret, Selector};
 
 /// One rank's place in a job, and where that job meets.

@@ -6,13 +6,14 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use socket2::Socket;
 
 use super::tree::roster_children;
 use super::{Answer, Rendezvous};
+use crate::base::clock::Instant;
 use crate::bootstrap::acceptor::Acceptor;
 use crate::bootstrap::call::call;
 use crate::bootstrap::card::{Contact, Roster};

@@ -11,11 +11,12 @@ mod pairs;
 use std::io::{Read, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 
 use super::*;
+use crate::base::clock::Instant;
 
 /// Longer than anything should take, even on a loaded machine.
 const PATIENCE: Duration = Duration::from_secs(120);

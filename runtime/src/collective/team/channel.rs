@@ -196,9 +196,10 @@ impl Channel {
 
     #[inline(never)]
     fn give_credit(&mut self, queue: &mut Queue) {
-        self.reported = self.taken;
-        // A sender that has finished and left needs no credit.
-        let _ = queue.signal(self.outbox.at(inbox::CREDIT), Update::Set(self.taken.messages));
+        // A sender that has finished and left needs no credit. After a timeout, it goes with the next message.
+        if queue.signal(self.outbox.at(inbox::CREDIT), Update::Set(self.taken.messages)).is_ok() {
+            self.reported = self.taken;
+        }
     }
 
     /// A grant's line is free again once that grant has been fulfilled.

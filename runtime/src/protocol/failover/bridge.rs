@@ -106,7 +106,9 @@ impl Bridge {
         outage: &mut Outage,
         mut around: Surroundings<'_>,
     ) -> Recovery {
+        around.staging.serves_failover = true;
         let outcome = self.take_turn(link, outage, &mut around);
+        around.staging.serves_failover = false;
         link.heard |= std::mem::take(&mut self.link.heard);
         let is_over = matches!(self.stage, Stage::HandingOver)
             && self.link.has_handed_over

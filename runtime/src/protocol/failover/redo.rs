@@ -40,9 +40,11 @@ impl Redo {
     ) {
         for Unfinished { request, frames_after } in unfinished {
             let (place, transfer) = match request {
-                Request::Write { from, to } => (keys.find(to, from.len()), Transfer::Put(from)),
-                Request::WriteBytes { bytes, to } => (keys.find(to, bytes.len()), Transfer::PutBytes(bytes)),
-                Request::Read { from, into } => (keys.find(from, into.len()), Transfer::Get(into)),
+                Request::Write { from, to } => (keys.find(to, from.len(), true), Transfer::Put(from)),
+                Request::WriteBytes { bytes, to } => {
+                    (keys.find(to, bytes.len(), true), Transfer::PutBytes(bytes))
+                }
+                Request::Read { from, into } => (keys.find(from, into.len(), false), Transfer::Get(into)),
                 Request::Unrepeatable(what) => {
                     self.unrepeatable.push((what, frames_after));
                     continue;

@@ -99,6 +99,8 @@ pub(super) struct Order {
     /// What it has written, and had written at its latest fence.
     written: Written,
     fenced: Written,
+    /// Its latest write that a fence frame has followed.
+    before_fence_frame: u64,
     /// The RMA flush that its oldest operation has started, on a transport that does not keep the order itself.
     flush: Option<u64>,
     /// For an oldest operation that is a list for an earlier pipe: how many puts are issued, and bytes of the next.

@@ -129,8 +129,9 @@ impl Issuer {
     }
 
     pub(super) fn fence(&mut self, across: Across, order: &mut Order, outbox: &mut Outbox) -> Issued {
-        if order.written.requests > self.acknowledged.max(order.fenced.requests) {
+        if order.written.requests > self.acknowledged.max(order.before_fence_frame) {
             outbox.push(Frame::Fence);
+            order.before_fence_frame = order.written.requests;
         }
         if let Some(rma) = outbox.rma() {
             rma.fence();

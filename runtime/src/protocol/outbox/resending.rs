@@ -97,6 +97,15 @@ impl Outbox {
         self.copied_ahead = 0;
         let mut send = |again: Again<'_>| match again {
             Again::Bytes(bytes) => self.append(|out| out.extend_from_slice(bytes)),
+            // A NIC would still read it after the local flush that only waits for it to be sent.
+            Again::InPlace(payload)
+                if self.has_rma && self.sent + (self.waiting as u64) < self.saved_until =>
+            {
+                match payload.window() {
+                    Some(window) => self.append(|out| window.append_to(out)),
+                    None => self.borrow(payload),
+                }
+            }
             Again::InPlace(payload) => self.borrow(payload),
         };
         unconfirmed.drain(&mut send);

@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use persica_kernel_shim::Window;
+use persica_kernel_shim::fork::private_socket;
 use persica_kernel_shim::socket::{self, Piece};
 
 /// How long either end waits for the other.
@@ -52,7 +53,7 @@ pub(super) struct Lingering(Vec<(OwnedFd, Instant)>);
 impl Lingering {
     pub(super) fn add(&mut self, socket: &OwnedFd, messages: u32) {
         if socket::send(socket.as_fd(), &[Piece::Bytes(&messages.to_le_bytes())]).is_ok() {
-            self.0.extend(socket.try_clone().map(|socket| (socket, Instant::now())));
+            self.0.extend(private_socket(|| socket.try_clone()).map(|socket| (socket, Instant::now())));
         }
     }
 

@@ -138,6 +138,10 @@ impl Pipe for StripedPipe {
     fn socket(&self) -> Option<BorrowedFd<'_>> {
         Some(self.next_readable.as_fd())
     }
+
+    fn connections(&self) -> Vec<BorrowedFd<'_>> {
+        self.sockets.iter().map(AsFd::as_fd).collect()
+    }
 }
 
 #[cfg(test)]

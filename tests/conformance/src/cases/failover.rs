@@ -27,7 +27,15 @@ pub const CASES: &[Case] = &[
         .on(|path| path.is_one_of(&["lab_strict_nic", "lab_gpu_staged_on_1", "lab_two_rails"]))
         .alone(),
     case!(failed_queue_pairs_lose_and_repeat_nothing).on(on_one_software_rail).alone(),
-    case!(the_link_of_an_own_worker_survives_refused_posts).on(|path| path.name == "lab_strict_nic").alone(),
+    case!(the_link_of_an_own_worker_survives_refused_posts)
+        .on(|path| path.is_one_of(&["lab_strict_nic", "lab_gpu_dmabuf"]))
+        .alone(),
+    case!(an_idle_own_worker_hears_of_a_failure_at_the_other_end)
+        .on(|path| path.is_on_software_nic() && path.name == "lab_strict_nic")
+        .alone(),
+    case!(a_get_that_is_made_during_an_outage_needs_no_staging)
+        .on(|path| path.is_on_software_nic() && path.name == "lab_gpu_dmabuf")
+        .alone(),
     case!(a_put_that_landed_long_ago_is_not_done_again).on(|path| path.name == "lab_strict_nic").alone(),
     case!(an_add_by_the_nic_with_no_answer_is_an_error_that_says_so)
         .on(|path| path.is_on_software_nic() && path.name == "lab_gpu_dmabuf")
@@ -286,6 +294,41 @@ fn refused_posts_lose_and_repeat_nothing(rank: &Rank) -> Outcome {
 
 fn the_link_of_an_own_worker_survives_refused_posts(rank: &Rank) -> Outcome {
     run_amid_refusals(rank, rank.job().queue_with(QueueOptions::new().own_worker(true))?)
+}
+
+/// The retirement is the first that rank 1 posts on that link, and is refused.
+fn an_idle_own_worker_hears_of_a_failure_at_the_other_end(rank: &Rank) -> Outcome {
+    let job = rank.join(&[("timeout", "600")])?;
+    let Shared { region, handles, .. } = rank.share_in(&job, 8)?;
+    let mut queue = job.queue_with(QueueOptions::new().own_worker(true))?;
+    if rank.me == 0 {
+        queue.put_bytes(&[1], handles[1].at(0)).and_then(|()| queue.flush())?;
+    }
+    rank.meet();
+    if rank.me == 1 {
+        doubles::fail_post(2);
+        drop(region);
+    }
+    sleep_until(|| Ok(warnings("has a new link to rank") > 0));
+    Ok(job.barrier()?)
+}
+
+/// A queue's own worker has no staging slots, and with no pipe it cannot see that the NIC reaches its GPU.
+fn a_get_that_is_made_during_an_outage_needs_no_staging(rank: &Rank) -> Outcome {
+    let (job, Shared { region, handles, .. }) = (rank.job(), rank.share(128 * KIB)?);
+    let mut queue = job.queue_with(QueueOptions::new().own_worker(true))?;
+    region.write(0, &payload(rank.me, 0, 64 * KIB))?;
+    queue.get(handles[rank.next()].at(0), region.span(64 * KIB..)).and_then(|()| queue.flush())?;
+    job.barrier()?;
+    if rank.me == 0 {
+        doubles::fail_post(1);
+        for half in [0, 32 * KIB] {
+            queue.get(handles[1].at(half), region.span(64 * KIB + half..96 * KIB + half))?;
+        }
+        queue.flush_timeout(PATIENCE)?;
+        assert_holds(&region, 64 * KIB, &payload(1, 0, 64 * KIB));
+    }
+    Ok(job.barrier()?)
 }
 
 /// Before each failure, rank 0's requests take effect for a while with no answer.

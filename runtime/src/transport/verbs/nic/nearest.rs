@@ -1,6 +1,7 @@
 //! Ranks a host's ports for one of its ranks, by what sysfs says of them.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use persica_kernel_shim::topology::{Location, Sysfs};
 
@@ -64,7 +65,7 @@ impl Seat<'_> {
 
 /// The indices of the ports that tie for best. InfiniBand goes first, since a host that has both uses Ethernet for
 /// other things; then the shortest way to the GPU or, with no GPU, the NUMA node of the `cpus`; then the fastest,
-/// since rails get equal shares.
+/// since rails get equal shares. A port that virtual functions share counts once.
 pub(super) fn nearest(
     ports: &[Port<'_>],
     among: impl Fn(usize) -> bool,
@@ -81,7 +82,12 @@ pub(super) fn nearest(
     };
     let costs = Vec::from_iter((0..ports.len()).filter(|&it| among(it)).map(|it| (cost(ports[it]), it)));
     let least = costs.iter().map(|(cost, _)| cost).min();
-    costs.iter().filter(|(cost, _)| Some(cost) == least).map(|&(_, index)| index).collect()
+    let mut links = BTreeSet::new();
+    let is_new = |&index: &usize| {
+        let (device, port, _) = ports[index];
+        sysfs.physical_function(device).is_none_or(|function| links.insert((function, port)))
+    };
+    costs.iter().filter(|(cost, _)| Some(cost) == least).map(|&(_, index)| index).filter(is_new).collect()
 }
 
 #[cfg(test)]
@@ -196,5 +202,16 @@ mod tests {
         host.write("class/infiniband/mlx5_1/ports/1/rate", "200 Gb/sec (4X HDR)\n");
         assert_eq!(host.choice(&PORTS, "0000:03:00.0", &[]), ["mlx5_1"]);
         assert_eq!(host.choice(&[PORTS[2], ("mlx5_2", 1, false)], "0000:03:00.0", &[]), ["mlx5_2"]);
+    }
+
+    #[test]
+    fn a_virtual_function_is_no_second_rail() {
+        let (host, slot) = (Host::new(), "pci0000:80/0000:80:01.0/0000:81:00.0/0000:82:01.0");
+        host.plug(&format!("{slot}/0000:84:00.2"), 1, Some("mlx5_3"));
+        symlink("../0000:84:00.0", host.0.path().join(format!("devices/{slot}/0000:84:00.2/physfn")))
+            .unwrap();
+        let ports = [("mlx5_2", 1, true), ("mlx5_3", 1, true)];
+        assert_eq!(host.choice(&ports, "0000:83:00.0", &[]), ["mlx5_2"]);
+        assert_eq!(host.choice(&ports[1..], "0000:83:00.0", &[]), ["mlx5_3"]);
     }
 }

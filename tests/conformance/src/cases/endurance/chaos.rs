@@ -1,5 +1,5 @@
-//! At a random moment a rank is killed or stopped, or the whole job is suspended. Nobody hangs, crashes or sees a
-//! wrong byte.
+//! At a random moment a rank is killed or stopped, its connections are reset, or the whole job is suspended. Nobody
+//! hangs, crashes or sees a wrong byte.
 //!
 //! The seed fixes everything but the timing. The moment is a random delay after the victim reaches a random
 //! stage, so all stages are hit however fast the machine is.
@@ -14,6 +14,7 @@ use rustix::process::{Pid, Signal, getpid, kill_process};
 
 use super::traffic::Traffic;
 use crate::case;
+use crate::cases::failover::reset_connections;
 use crate::cases::support::sleep_until;
 use crate::harness::{Case, Outcome, Rank, child, is_at_length, usage};
 use crate::paths::Path;
@@ -23,6 +24,10 @@ pub const CASES: &[Case] = &[
     case!(chaos_pauses_a_rank).ranks(&[5]).on(paths_for_stopping).alone(),
     case!(chaos_stops_a_rank_past_the_timeout).ranks(&[5]).on(paths_for_stopping).alone(),
     case!(chaos_suspends_the_job).ranks(&[5]).on(paths_for_stopping).alone(),
+    case!(chaos_resets_a_ranks_connections)
+        .ranks(&[5])
+        .on(|path| path.is_one_of(&["tcp", "gpu_staged_tcp"]))
+        .alone(),
 ];
 
 /// These cases spend their time waiting, so the short version has fewer.
@@ -46,6 +51,10 @@ fn chaos_suspends_the_job(rank: &Rank) -> Outcome {
     run(rank, Fault::Suspension)
 }
 
+fn chaos_resets_a_ranks_connections(rank: &Rank) -> Outcome {
+    run(rank, Fault::Reset)
+}
+
 const ROUNDS: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,6 +66,8 @@ enum Fault {
     Stop,
     /// All are stopped for longer than the timeout, which must give no error.
     Suspension,
+    /// Which must give no error.
+    Reset,
 }
 
 impl Fault {
@@ -202,11 +213,15 @@ impl Actor<'_> {
                 (0..self.plan.size)
                     .for_each(|rank| self.rank.resume_after(rank, Duration::from_secs(2) + pause));
             }
-            Fault::Stop => {}
+            Fault::Stop | Fault::Reset => {}
         }
         let others = Vec::from_iter(self.processes.iter().copied().filter(|&process| process != getpid()));
         self.fuse.set(Some(thread::spawn(move || {
             thread::sleep(delay);
+            if fault == Fault::Reset {
+                reset_connections();
+                return;
+            }
             for &process in others.iter().filter(|_| fault == Fault::Suspension) {
                 kill_process(process, Signal::STOP).expect("a signal to another rank");
             }
