@@ -1,7 +1,8 @@
 //! Making and ending links, and keeping those of the tree.
 //!
 //! A rank that cannot be dialled may have left in good order, or may be about to call. So a failed dial is no loss
-//! until news and calls have had time to arrive. Meanwhile the tree goes around that rank, so that they can.
+//! until news and calls have had time to arrive. Meanwhile the tree goes around that rank, so that they can, and it is
+//! dialled once more, since the first connection may only have been reset.
 
 use std::time::{Duration, Instant};
 
@@ -26,6 +27,7 @@ pub(super) struct Dial {
     since: Instant,
     /// Whether the program has something to send.
     pub(super) is_needed: bool,
+    is_repeated: bool,
     failure: Option<Failure>,
 }
 
@@ -62,7 +64,12 @@ impl Control {
     }
 
     fn dial_of(&mut self, rank: usize) -> &mut Dial {
-        self.dials.entry(rank).or_insert(Dial { since: self.now, is_needed: false, failure: None })
+        self.dials.entry(rank).or_insert(Dial {
+            since: self.now,
+            is_needed: false,
+            is_repeated: false,
+            failure: None,
+        })
     }
 
     fn is_open(&self, rank: usize) -> bool {
@@ -191,7 +198,10 @@ impl Control {
     }
 
     fn review_dial(&mut self, rank: usize) {
-        let Some(Dial { is_needed, failure: Some(failure), .. }) = self.dials.get_mut(&rank) else { return };
+        let Some(Dial { is_needed, is_repeated, failure: Some(failure), .. }) = self.dials.get_mut(&rank)
+        else {
+            return;
+        };
         let is_urgent = *is_needed || matches!(failure.why, NoLink::Shortage(_));
         let matters = is_urgent || self.neighbours.contains(&rank);
         let is_calm = !is_urgent && self.view.losses().is_empty();
@@ -207,6 +217,10 @@ impl Control {
             return;
         }
         let asks_at = failure.at + ASK_AFTER;
+        let is_theirs = matches!(failure.why, NoLink::Peer(_));
+        if self.now >= asks_at && is_theirs && !std::mem::replace(is_repeated, true) {
+            self.actions.push_back(Action::Dial(rank));
+        }
         if self.now < asks_at {
             self.wake_by(asks_at);
         } else if matters && !std::mem::replace(&mut failure.has_asked, true) {

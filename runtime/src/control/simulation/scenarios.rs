@@ -62,6 +62,19 @@ fn a_failed_dial_that_is_reported_late_leaves_the_link_alone() {
 }
 
 #[test]
+fn a_dial_that_fails_only_once_loses_nobody() {
+    for_seeds(0..100, |seed| {
+        let mut world = World::started(13, seed);
+        world.network.firewalls.insert((12, 11));
+        world.at_once(12, Incident::SendTo(11));
+        world.run_for(millis(80));
+        world.network.firewalls.clear();
+        world.run_for(PROMPTLY);
+        assert_eq!(world.error_at(12, 11), None);
+    });
+}
+
+#[test]
 fn the_tree_stays_narrow_when_every_other_rank_leaves() {
     let mut world = World::started(128, 0);
     for rank in (2..128).step_by(2) {

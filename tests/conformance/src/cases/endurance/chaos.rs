@@ -105,6 +105,8 @@ impl Plan {
         let mut rng = Rng::with_seed(seed);
         let (size, round) = (rng.usize(2..=most_ranks), Stage::Round(rng.usize(1..ROUNDS)));
         let stage = [Stage::Joining, Stage::SettingUp, round, round, Stage::Leaving][rng.usize(..5)];
+        // The rendezvous does not survive a reset.
+        let stage = if (fault, stage) == (Fault::Reset, Stage::Joining) { Stage::SettingUp } else { stage };
         let longest_delay = 32_000 >> rng.u32(..8);
         Self {
             fault,
