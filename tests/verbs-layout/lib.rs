@@ -1,6 +1,6 @@
 //! Compiles only if the kernel shim's declarations agree with `verbs.h`, as rdma-sys reads it.
 
-#![allow(non_camel_case_types)]
+#![allow(non_camel_case_types, unnecessary_transmutes)]
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::mem::{offset_of, transmute};

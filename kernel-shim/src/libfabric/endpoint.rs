@@ -399,7 +399,8 @@ impl Objects {
     }
 }
 
-/// With a wait descriptor, if the provider has one.
+/// With a wait descriptor, if the provider has one. That of `tcp` is left out: it nests epoll sets around each socket,
+/// which adds a fifth to every message's latency.
 fn open_completions(domain: &Domain, size: usize) -> Result<(Object<fid_cq>, Option<c_int>)> {
     let parent = domain.domain.as_ptr();
     let open = |wait_obj: c_uint| {
@@ -409,7 +410,9 @@ fn open_completions(domain: &Domain, size: usize) -> Result<(Object<fid_cq>, Opt
             Object::open(|out| ((*(*parent).ops).cq_open)(parent, &mut attributes, out, ptr::null_mut()))
         }
     };
-    if let Ok(queue) = open(FI_WAIT_FD) {
+    if !domain.terms().provider.starts_with("tcp")
+        && let Ok(queue) = open(FI_WAIT_FD)
+    {
         let mut descriptor: c_int = -1;
         // SAFETY: the queue is open, and its kind of wait object is an `int`.
         let code =

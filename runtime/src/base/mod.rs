@@ -4,6 +4,7 @@ pub(crate) mod atomic;
 pub(crate) mod clock;
 pub(crate) mod counters;
 pub(crate) mod error;
+pub(crate) mod hint;
 pub(crate) mod limits;
 pub(crate) mod notice;
 pub(crate) mod path;

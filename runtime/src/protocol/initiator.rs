@@ -16,6 +16,7 @@ use super::flow::{self, FlowId};
 use super::issue::{Issued, Issuer, Order, Position, Step};
 use super::outbox::{Outbox, Reach, Target};
 use crate::Mechanism;
+use crate::base::hint::rarely;
 use crate::gpu::{Pool, Staging};
 use crate::transport::{Broken, Effort, Inline, RemoteAddress};
 
@@ -268,7 +269,7 @@ impl Initiator {
             self.review_hindrance(flow.index(), outbox);
         }
         if self.unhindered.wrapping_shr(flow.index() as u32) & 1 == 0 {
-            return Ok(ShortPut::Refused);
+            return rarely(Ok(ShortPut::Refused));
         }
         Ok(match outbox.pipe.write_inline(bytes, to, effort)? {
             Inline::Posted => {

@@ -6,12 +6,13 @@ use persica_kernel_shim::socket::Piece;
 
 use super::verbs::VerbsPipe;
 use super::{Broken, Inline, Pipe, RemoteAddress};
+use crate::base::hint::rarely;
 
 /// How hard an inline write is tried.
 #[derive(Clone, Copy)]
 pub(crate) enum Effort {
-    /// Only if it needs no call but the provider's. Any other, however rare, makes the compiler keep its arguments in
-    /// memory, which costs each put some 40 instructions.
+    /// Only if it is one word, and needs no call but the provider's. Any other, however rare, makes the compiler keep
+    /// its arguments in memory, which costs each put some 40 instructions.
     Least,
     Full,
 }
@@ -43,7 +44,7 @@ impl AnyPipe {
     ) -> Result<Inline, Broken> {
         match (effort, &mut self.0) {
             (Effort::Least, Kind::Verbs(pipe)) => pipe.write_plain(bytes, to),
-            (Effort::Least, Kind::Other(_)) => Ok(Inline::Unsuited),
+            (Effort::Least, Kind::Other(_)) => rarely(Ok(Inline::Unsuited)),
             (Effort::Full, _) => self.rma().map_or(Ok(Inline::Unsuited), |rma| rma.write_inline(bytes, to)),
         }
     }

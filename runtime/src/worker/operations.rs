@@ -7,6 +7,7 @@ use persica_kernel_shim::socket::Piece;
 use super::peer::{Connection, Peer};
 use super::{Attachment, Worker};
 use crate::base::counters::Totals;
+use crate::base::hint::rarely;
 use crate::gpu::Staging;
 use crate::protocol::{Completion, FlowId, Link, Operation, ShortPut, Target};
 use crate::transport::{Broken, Effort, RemoteRegion};
@@ -80,10 +81,10 @@ impl Worker {
         start: impl FnOnce(&mut Link, &Staging) -> Result<ShortPut, Broken>,
     ) -> ShortPut {
         if !to.takes_writes() {
-            return ShortPut::Refused;
+            return rarely(ShortPut::Refused);
         }
         let Some(Peer { connection: Connection::Linked(link), .. }) = self.peers.get_mut(&to.id.rank) else {
-            return ShortPut::Refused;
+            return rarely(ShortPut::Refused);
         };
         start(link, &self.staging).unwrap_or_else(|broken| {
             self.link_broke(to.id.rank, broken);

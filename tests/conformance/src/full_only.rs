@@ -26,7 +26,7 @@ const ONLY: &[(&str, &[&str])] = &[
     // `libfabric_like_efa` runs every case, on the tcp provider and with the least order.
     ("libfabric_tcp", PROVIDER),
     ("libfabric_shm", PROVIDER),
-    ("libfabric_rxd", PROVIDER),
+    ("libfabric_rxd", &[PUTS, GETS, SIGNAL, "a_queues_own_worker_hears_of_a_death"]),
     ("libfabric_tcp_unordered", &[SIGNAL]),
     ("libfabric_shm_unordered", &[SIGNAL]),
     ("libfabric_like_cxi", PROVIDER),

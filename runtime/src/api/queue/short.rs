@@ -8,6 +8,7 @@ use persica_kernel_shim::Window;
 use persica_kernel_shim::socket::Piece;
 
 use super::{Pending, Queue, Via};
+use crate::base::hint::rarely;
 use crate::protocol::{SHORT_PUT, ShortPut};
 use crate::transport::{Effort, RemoteRegion};
 use crate::worker::{Attachment, Worker};
@@ -17,18 +18,9 @@ use crate::{Place, Span};
 const SEND_SLOT_PATIENCE: Duration = Duration::from_millis(20);
 
 #[inline(always)]
-fn by_nic(place: Place<'_>) -> Option<(&Attachment, &RemoteRegion)> {
-    let attachment = place.handle.attached()?;
+fn word_by_nic(place: Place<'_>, len: usize) -> Option<(&Attachment, &RemoteRegion)> {
+    let attachment = place.handle.attached().filter(|_| len == size_of::<u64>())?;
     Some((attachment, attachment.remote()?))
-}
-
-/// Tells the compiler that the checks before it usually pass. It would otherwise take the post, behind so many of them,
-/// for rare, and keep its values on the stack.
-#[cold]
-#[inline(never)]
-fn declined() -> bool {
-    std::hint::black_box(());
-    false
 }
 
 impl Queue {
@@ -36,9 +28,9 @@ impl Queue {
     #[doc(hidden)]
     #[inline(always)]
     pub fn put_inline(&mut self, from: Span<'_>, to: Place<'_>) -> bool {
-        let Some((attachment, remote)) = by_nic(to) else { return false };
-        let Some(source) = self.own(from) else { return declined() };
-        self.try_inline(Piece::Window(source), to, attachment, remote).is_some() || declined()
+        let Some((attachment, remote)) = word_by_nic(to, from.len) else { return false };
+        let Some(source) = self.own(from) else { return rarely(false) };
+        self.try_inline(Piece::Window(source), to, attachment, remote).is_some()
     }
 
     #[inline(never)]
@@ -53,8 +45,8 @@ impl Queue {
 
     #[inline(always)]
     fn put_piece_inline(&mut self, source: Piece<'_>, to: Place<'_>) -> bool {
-        let Some((attachment, remote)) = by_nic(to) else { return false };
-        self.try_inline(source, to, attachment, remote).is_some() || declined()
+        let Some((attachment, remote)) = word_by_nic(to, source.len()) else { return false };
+        self.try_inline(source, to, attachment, remote).is_some()
     }
 
     /// The usual case on RDMA: the default worker, and a write that the transport takes with the least effort.
@@ -67,13 +59,13 @@ impl Queue {
         remote: &RemoteRegion,
     ) -> Option<()> {
         if self.own_worker.is_some() || !self.holds(to, source.len()) || self.owes_fence(to.handle.rank()) {
-            return None;
+            return rarely(None);
         }
         // In a child of fork, the lock may be held for ever.
-        let mut worker = self.runtime.progress.try_enter()?;
+        let Some(mut worker) = self.runtime.progress.try_enter() else { return rarely(None) };
         let outcome = worker.put_inline(self.flow.id(), source, attachment, remote, to.offset, Effort::Least);
         drop(worker);
-        let ShortPut::Started(number) = outcome else { return None };
+        let ShortPut::Started(number) = outcome else { return rarely(None) };
         self.record(to.handle.rank(), Via::DefaultWorker, number);
         Some(())
     }

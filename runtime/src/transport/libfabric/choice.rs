@@ -39,7 +39,7 @@ pub(super) fn choose(settings: &Settings, local_rank: usize) -> Result<Offer, St
     let library = Library::open().map_err(|error| error.to_string())?;
     let ask = |wishes| library.offers(wishes).map_err(|error| error.to_string());
     let mut offers = ask(Wishes { other_hosts: true, ..Wishes::default() })?;
-    if offers.is_empty() {
+    if offers.is_empty() || offers.iter().any(|offer| lacks_an_interface(&offer.terms)) {
         offers = ask(Wishes::default())?;
     }
     let (gpu, sysfs) = (gpu::locations(settings, local_rank).into_iter().flatten().next(), Sysfs::system());
@@ -63,9 +63,15 @@ pub(super) fn choose(settings: &Settings, local_rank: usize) -> Result<Offer, St
     Ok(plain)
 }
 
+/// `tcp` makes such an offer if it is asked for other hosts where there is only loopback.
+fn lacks_an_interface(terms: &Terms) -> bool {
+    terms.domain == "tcp"
+}
+
 /// `efa-direct` is EFA's device with none of the provider's protocols, which make up for what older devices lack.
 fn suits(terms: &Terms) -> bool {
-    terms.max_inject > HEADER_LEN && terms.max_transfer >= MESSAGE_LEN && terms.fabric != "efa-direct"
+    let takes_messages = terms.max_inject > HEADER_LEN && terms.max_transfer >= MESSAGE_LEN;
+    takes_messages && terms.fabric != "efa-direct" && !lacks_an_interface(terms)
 }
 
 /// Returns the index of the offer to take. The devices that are nearest the GPU are dealt out to a host's ranks in turn.
@@ -162,6 +168,11 @@ mod tests {
             assert_eq!(picked(&AWS[5..], &[("transport", transports)], 1, ""), Ok(0));
         }
         assert_eq!(picked(&[AWS[5], AWS[3]], &[("transport", "libfabric")], 0, ""), Ok(1));
+    }
+
+    #[test]
+    fn an_offer_with_no_interface_is_passed_over() {
+        assert_eq!(picked(&["tcp tcp tcp", AWS[6]], &[("transport", "libfabric")], 0, ""), Ok(1));
     }
 
     #[test]

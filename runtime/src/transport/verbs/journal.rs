@@ -44,9 +44,11 @@ pub(super) enum Entry {
 
 /// A write of one word, which is the put that must be cheapest. Addresses that no memory has stand for other requests.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub(super) struct Brief {
-    address: u64,
+    /// First, which saves an instruction when it is posted from here.
     value: [u8; 8],
+    address: u64,
 }
 
 impl Brief {
@@ -85,14 +87,16 @@ impl Journal {
         self.briefs[request as usize % MAX_DEPTH] = brief;
     }
 
+    /// Returns its copy.
     #[inline(always)]
-    pub(super) fn note_word(&mut self, request: u64, value: [u8; 8], to: Remote) {
+    pub(super) fn note_word(&mut self, request: u64, value: [u8; 8], to: Remote) -> &[u8] {
         self.note(request, Brief { address: to.address, value });
+        &self.briefs[request as usize % MAX_DEPTH].value
     }
 
     pub(super) fn note_inline(&mut self, request: u64, bytes: &[u8], to: Remote) {
-        if let Ok(word) = bytes.try_into() {
-            return self.note_word(request, word, to);
+        if let Ok(value) = bytes.try_into() {
+            return self.note(request, Brief { address: to.address, value });
         }
         self.note(request, Brief::OTHER);
         self.inline.extend(bytes);

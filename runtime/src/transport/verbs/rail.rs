@@ -12,6 +12,7 @@ use persica_kernel_shim::verbs::{self, Action, Atomics, Buffer, Remote};
 use super::send_queue::SendQueue;
 use super::{MESSAGE_LEN, Terms, WriteList};
 use crate::Update;
+use crate::base::hint::rarely;
 use crate::gpu::layout::NIC_WORD;
 use crate::memory::{Extent, Flush};
 use crate::transport::rma::RemoteMemory;
@@ -167,18 +168,18 @@ impl Rail {
 
     /// Notes the write before it is posted, so that nothing has to be kept across the call.
     #[inline(always)]
-    pub(super) fn write_plain(&mut self, bytes: Piece<'_>, to: RemoteAddress) -> verbs::Result<Inline> {
-        if !self.queue.takes_plain(bytes.len()) {
-            return Ok(Inline::Unsuited);
+    pub(super) fn write_plain(&mut self, word: [u8; 8], to: RemoteAddress) -> verbs::Result<Inline> {
+        if !self.queue.takes_plain() {
+            return rarely(Ok(Inline::Unsuited));
         }
         match to.memory {
             RemoteMemory::Host | RemoteMemory::GetBuffer => self.wrote_host = true,
             _ if self.wrote_gpu.is_some_and(|earlier| earlier.memory != to.memory) => {
-                return Ok(Inline::Unsuited);
+                return rarely(Ok(Inline::Unsuited));
             }
             RemoteMemory::Gpu(..) => (self.wrote_gpu, self.has_asked_for_flush) = (Some(to), false),
         }
-        self.queue.write_plain(bytes, to.into()).map(|()| Inline::Posted)
+        self.queue.write_plain(word, to.into()).map(|()| Inline::Posted)
     }
 
     pub(super) fn write_inline(&mut self, bytes: Piece<'_>, to: RemoteAddress) -> verbs::Result<Inline> {

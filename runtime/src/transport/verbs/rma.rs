@@ -10,6 +10,7 @@ use super::keys::Keys;
 use super::nic::MemoryRegions;
 use super::{VerbsPipe, WriteList};
 use crate::Update;
+use crate::base::hint::rarely;
 use crate::memory::{Cursor, Extent, Flush, Storage};
 use crate::transport::rma::RemoteMemory;
 use crate::transport::{Broken, Inline, Ordering, Release, RemoteAddress, RemoteKey, RemoteRegion, Rma};
@@ -26,17 +27,17 @@ struct PackedKey {
 }
 
 impl VerbsPipe {
-    /// An inline write that needs no completion, fence, poll or choice of key.
+    /// An inline write of one word that needs no completion, fence, poll or choice of key.
     #[inline(always)]
     pub(in crate::transport) fn write_plain(
         &mut self,
         bytes: Piece<'_>,
         to: RemoteAddress,
     ) -> Result<Inline, Broken> {
-        if !self.stripes.is_plain(bytes.len()) {
-            return Ok(Inline::Unsuited);
+        match bytes.to_array() {
+            Some(word) if self.stripes.is_plain(bytes.len()) => Ok(self.first.write_plain(word, to)?),
+            _ => rarely(Ok(Inline::Unsuited)),
         }
-        Ok(self.first.write_plain(bytes, to)?)
     }
 }
 

@@ -7,7 +7,7 @@ use persica::{Atomic, Error, Job, Queue, QueueOptions, Transport, Until, Update,
 
 use super::support::{
     KIB, MIB, PATIENCE, assert_fails, assert_holds, each_transport, main_paths, payload, promptly,
-    repeat_until_error,
+    repeat_until_error, sleep_until,
 };
 use crate::case;
 use crate::harness::doubles::nic_count;
@@ -68,21 +68,22 @@ fn threads_with_their_own_workers_keep_their_order(rank: &Rank) -> Outcome {
 fn each_worker_connects_once_and_on_its_own(rank: &Rank) -> Outcome {
     let (job, Shared { region: _region, handles, .. }) = (rank.job(), rank.share(8)?);
     let has_nic = rank.path.transport() == Transport::Verbs;
-    let held = || (usage::open_descriptors(), if has_nic { nic_count("live_queue_pairs") } else { 0 });
+    let pairs = || if has_nic { nic_count("live_queue_pairs") } else { 0 };
     let sent = || job.counters().iter().map(|count| count.operations).sum::<u64>();
     if rank.me == 0 {
         for new_links in [1, 0] {
             let mut queues = [own_queue(job)?, own_queue(job)?];
             for queue in &mut queues {
-                let (before, sent_before) = (held(), sent());
+                let (before, pairs_before, sent_before) = (usage::descriptors(), pairs(), sent());
                 queue.atomic(handles[1].at(0), Atomic::Add(1_u64))?;
                 queue.flush()?;
                 // A link on one RoCE port has two queue pairs.
                 let new_pairs = if has_nic { 2 * new_links as u64 } else { 0 };
-                let added = (held().0 - before.0, held().1 - before.1);
+                assert_eq!(pairs() - pairs_before, new_pairs);
                 // A provider opens descriptors of its own for an endpoint and for a peer.
-                let links = if rank.path.is_libfabric() { added.0.min(1) } else { added.0 };
-                assert_eq!((links, added.1), (new_links, new_pairs));
+                let most = if rank.path.is_libfabric() { 1 } else { usize::MAX };
+                // The call that lost the race for the pair's own link may come and go this late.
+                sleep_until(|| Ok(usage::descriptors().difference(&before).count().min(most) == new_links));
                 assert_eq!(sent(), sent_before + 1);
             }
         }

@@ -12,7 +12,7 @@ pub const CASES: &[Case] = &[
     case!(a_fence_keeps_a_write_from_passing_another).on(reorders),
     case!(a_chains_latest_start_wins).on(reorders),
     case!(a_fence_fails_on_a_fabric_that_is_wrongly_declared_strict).on(|path| path.name == "nic_reordering"),
-    case!(strict_ordering_makes_a_fence_free).on(host).alone(),
+    case!(strict_ordering_makes_a_fence_free).on(host).with(&[("SOFT_NIC_REORDER", "0")]).alone(),
     case!(a_local_flush_reads_nothing_and_needs_no_target).on(host).alone(),
     case!(the_target_flushes_its_gpu_once_for_a_batch_of_signals)
         .on(|path| path.is_on_software_nic() && path.is_one_of(&["nic_gpu_flushed", "nic_gpu_c2c"]))

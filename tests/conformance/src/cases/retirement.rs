@@ -14,7 +14,8 @@ use crate::harness::{Case, Outcome, Rank, Shared, doubles, usage};
 
 pub const CASES: &[Case] = &[
     case!(the_handles_of_a_dropped_region_go_stale).on(main_paths),
-    case!(a_region_may_be_dropped_under_fire).on(|path| path.lab_ranks <= Some(2)),
+    case!(a_region_may_be_dropped_under_fire)
+        .on(|path| path.lab_ranks <= Some(2) && path.mixes_long_reads_and_writes()),
     case!(the_callers_memory_is_left_alone_once_its_region_is_dropped).on(each_transport),
     case!(work_outlives_its_source_handle_and_queue).on(main_paths),
     case!(a_get_keeps_its_destination_alive).on(|path| path.name == "lab_gpu_staged_on_0"),

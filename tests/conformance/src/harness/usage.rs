@@ -7,6 +7,7 @@ use std::cell::Cell;
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs;
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
@@ -131,4 +132,11 @@ pub fn all_threads() -> usize {
 
 pub fn open_descriptors() -> usize {
     fs::read_dir("/proc/self/fd").expect("the descriptors of this process").count()
+}
+
+/// Each open descriptor, with what it is open to. A count would hide a new one behind another that has closed.
+pub fn descriptors() -> HashSet<(OsString, PathBuf)> {
+    let entries = fs::read_dir("/proc/self/fd").expect("the descriptors of this process").flatten();
+    let all = entries.filter_map(|entry| Some((entry.file_name(), fs::read_link(entry.path()).ok()?)));
+    all.filter(|(_, target)| !target.starts_with("/proc")).collect()
 }

@@ -54,6 +54,11 @@ impl Path {
         self.is_libfabric() && !self.uses_gpu()
     }
 
+    /// `ofi_rxd` stalls for good under those, also in a program that uses only libfabric.
+    pub fn mixes_long_reads_and_writes(&self) -> bool {
+        self.name != "libfabric_rxd"
+    }
+
     /// Whether the double is in between.
     pub fn is_unordered(&self) -> bool {
         self.variables.iter().any(|(name, _)| *name == PROFILE)

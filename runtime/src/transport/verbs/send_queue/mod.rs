@@ -50,7 +50,7 @@ pub(super) struct SendQueue {
     fence_next: bool,
     /// Whether the next write has yet to be put behind the earlier ones.
     owes_fence: bool,
-    /// While `posted` is below this, a request has a slot, needs no flag and would overtake no batch.
+    /// While `posted` is below this, an inline word has a slot, needs no flag and would overtake no batch.
     plain_until: u64,
     ending: Option<Ending>,
 }
@@ -108,10 +108,12 @@ impl SendQueue {
 
     #[inline]
     fn review_plain(&mut self) {
-        self.plain_until = match self.fence_next || self.owes_fence || self.pair.verbs.has_batch() {
-            true => 0,
-            false => (self.completed + self.capacity).min(self.last_signalled + self.signal_every - 1),
-        };
+        let takes_words = self.pair.verbs.max_inline() >= size_of::<u64>();
+        self.plain_until =
+            match self.fence_next || self.owes_fence || self.pair.verbs.has_batch() || !takes_words {
+                true => 0,
+                false => (self.completed + self.capacity).min(self.last_signalled + self.signal_every - 1),
+            };
     }
 
     pub(super) fn nic(&self) -> usize {
@@ -191,40 +193,22 @@ impl SendQueue {
         self.journal.note(self.posted, Brief::SIGNAL);
     }
 
-    #[inline(always)]
-    fn fits_one_write(&self, len: usize) -> bool {
-        len.wrapping_sub(1) < self.pair.verbs.max_inline()
-    }
-
     /// Whether [`Self::write_plain`] may be called.
     #[inline(always)]
-    pub(super) fn takes_plain(&self, len: usize) -> bool {
-        self.fits_one_write(len) && self.posted < self.plain_until
+    pub(super) fn takes_plain(&self) -> bool {
+        self.posted < self.plain_until
     }
 
     #[inline(always)]
-    pub(super) fn write_plain(&mut self, bytes: Piece<'_>, to: Remote) -> verbs::Result<()> {
+    pub(super) fn write_plain(&mut self, word: [u8; 8], to: Remote) -> verbs::Result<()> {
         self.posted += 1;
-        let Some(word) = bytes.to_array() else { return self.write_counted(bytes, to, false) };
-        self.journal.note_word(self.posted, word, to);
-        self.pair.verbs.write_at_once(self.posted, bytes, to, false).map_err(|error| self.take_back(error))
-    }
-
-    #[inline(never)]
-    fn write_counted(&mut self, bytes: Piece<'_>, to: Remote, signalled: bool) -> verbs::Result<()> {
-        let mut copy = [0; MAX_INLINE];
-        let len = gather(Window::from(&mut copy[..]), &[bytes], 0);
-        self.pair
-            .verbs
-            .write_at_once(self.posted, bytes, to, signalled)
-            .map_err(|error| self.take_back(error))?;
-        self.journal.note_inline(self.posted, &copy[..len], to);
-        Ok(())
+        let copy = Piece::Bytes(self.journal.note_word(self.posted, word, to));
+        self.pair.verbs.write_at_once(self.posted, copy, to, false).map_err(|error| self.take_back(error))
     }
 
     /// Hands the NIC an inline write, unless it has to wait or join a batch.
     pub(super) fn write_at_once(&mut self, bytes: Piece<'_>, to: Remote) -> verbs::Result<Inline> {
-        if !self.fits_one_write(bytes.len())
+        if !(1..=self.max_inline()).contains(&bytes.len())
             || self.fence_next
             || self.owes_fence
             || self.pair.verbs.has_batch()
@@ -236,7 +220,14 @@ impl SendQueue {
         }
         let signalled = self.count_request(Release::Eventually);
         self.review_plain();
-        self.write_counted(bytes, to, signalled).map(|()| Inline::Posted)
+        let mut copy = [0; MAX_INLINE];
+        let len = gather(Window::from(&mut copy[..]), &[bytes], 0);
+        self.pair
+            .verbs
+            .write_at_once(self.posted, bytes, to, signalled)
+            .map_err(|error| self.take_back(error))?;
+        self.journal.note_inline(self.posted, &copy[..len], to);
+        Ok(Inline::Posted)
     }
 
     /// Posts the writes from `next` on for which there is room, and returns how many.

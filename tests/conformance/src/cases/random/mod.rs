@@ -9,8 +9,10 @@ use super::support::{KIB, assert_holds, assert_same};
 use crate::case;
 use crate::harness::{Case, Outcome, Rank, Shared};
 use crate::paths::Kind;
+use crate::paths::Path;
 
-pub const CASES: &[Case] = &[case!(random_operations_agree_with_the_model).ranks(&[2, 3])];
+pub const CASES: &[Case] =
+    &[case!(random_operations_agree_with_the_model).ranks(&[2, 3]).on(Path::mixes_long_reads_and_writes)];
 
 /// Every rank runs every rank's model: its own to issue, and the others' to know what must arrive.
 fn random_operations_agree_with_the_model(rank: &Rank) -> Outcome {
