@@ -103,7 +103,8 @@ fn endurance_of_joining_and_leaving_leaks_nothing(rank: &Rank) -> Outcome {
         traffic.round()?;
         Ok(job.barrier()?)
     };
-    let (warm_up, rounds) = if is_at_length() { (20, 1000) } else { (4, 8) };
+    // The simulated GPU's memory takes some hundred jobs to level off.
+    let (warm_up, rounds) = if is_at_length() { (300, 1000) } else { (4, 8) };
     (0..warm_up).try_for_each(visit)?;
     let before = Holdings::now();
     (0..rounds).try_for_each(visit)?;
