@@ -31,7 +31,7 @@ demo: INSTALLED_PACKAGES := $(CORE_PACKAGES)
 demo: build
 	@scripts/demo "$(PERSICA)"
 
-# The simulated CUDA driver and the strict NIC, for tests/with-simulated-gpu.
+# Every stand-in that a test runs on. Whatever runs tests depends on this one list.
 doubles:
 	@scripts/install-packages doubles
 	@$(MAKE) --no-print-directory -j "$$(nproc)" cuda-double target/doubles/libstrict-nic.so $(UNORDERED_LIBFABRIC)
@@ -121,8 +121,8 @@ check-hosts: test-programs
 	@scripts/install-packages launchers
 	tests/scripts/hosts
 
-test: test-programs
-	@scripts/install-packages build doubles test launchers install
+test: doubles test-programs
+	@scripts/install-packages test launchers install
 	@$(MAKE) --no-print-directory -j "$$(nproc)" check-cuda-double check-nic-double check-lab-endings check-probes
 	$(CARGO) test --workspace --locked
 	@$(MAKE) --no-print-directory check-launchers check-hosts
