@@ -1,7 +1,7 @@
 // Persica from a running CUDA kernel. It needs sm_70 and C++14, and links with nothing.
 //
-// The host makes twins of a stream, regions, handles and chains, and passes them to the kernel. Each call takes
-// a scope: `Thread`, the default, or `Warp` or `Block`, where every thread of that group makes the same call.
+// The host makes twins of a stream, regions, handles, chains and teams, and passes them to the kernel. Each call
+// takes a scope: `Thread`, the default, or `Warp` or `Block`, where every thread of that group makes the same call.
 // Between GPUs of one host, the calling threads do the work themselves. All else goes to the host's proxy.
 //
 //     extern "C" __global__ void send(persica::Stream stream, persica::Local from, persica::Remote to,
@@ -20,7 +20,7 @@
 #define PERSICA_CUH
 
 #include "persica/chains.cuh"
-#include "persica/waits.cuh"
+#include "persica/teams.cuh"
 
 namespace persica {
 
@@ -28,6 +28,7 @@ using Stream = persica_stream_twin;
 using Local = persica_region_twin;
 using Remote = persica_handle_twin;
 using Chain = persica_chain_twin;
+using Team = persica_gpu_team_twin;
 
 enum class Status : unsigned {
     ok = 0,
@@ -141,7 +142,8 @@ template <class Scope = Thread> __device__ Status flush_local(Stream stream) {
 }
 
 // Waits until one of this rank's signals is as wanted, and gives its value unless `value` is null.
-template <class Scope = Thread> __device__ Status wait(Stream stream, Local word, Until until, uint64_t *value = nullptr) {
+template <class Scope = Thread>
+__device__ Status wait(Stream stream, Local word, Until until, uint64_t *value = nullptr) {
     return Status(detail::wait_for<Scope>(stream, word, until.how, until.value, value));
 }
 
@@ -150,6 +152,33 @@ template <class Scope = Thread> __device__ Status wait_next(Stream stream, Local
     detail::Call call(stream, detail::wait_next);
     call.request.local = signals;
     return Status(detail::wait_the_long_way<Scope>(call));
+}
+
+// Waits until `condition()` is true, which only the scope's first thread calls. It reads memory by volatile loads. A
+// loss or a time limit ends this wait as it does any other, and it carries out the work that its condition may depend
+// on.
+template <class Scope = Thread, class Condition> __device__ Status wait_for(Stream stream, Condition condition) {
+    return Status(detail::wait_for_condition<Scope>(stream, condition));
+}
+
+// Collective: waits until every member has come to it. One scope of each calls it. It completes no operation.
+template <class Scope = Thread> __device__ Status barrier(Team team) {
+    return Status(detail::call_in_one_lane<Scope>(team, detail::barrier_call, 0, 0, 0, detail::NoTerms{}));
+}
+
+// Collective: sets each of the `count` elements of `into` to the combination of that element of all members' `from`.
+// Both are in global memory, and are the same or apart. All members call it from a kernel. It suits up to some
+// kilobytes.
+template <class Scope = Thread, class T>
+__device__ Status allreduce(Team team, const T *from, T *into, size_t count, Operator op) {
+    using Element = detail::ElementOf<T>;
+    if (Element::family == detail::floating && op > Operator::max) return Status::failed;
+    const unsigned code = detail::code_of(sizeof(T), Element::family, op);
+    // The high bit of the detail tells it from the same call on a stream, which may have more lanes.
+    const detail::Word len = count * sizeof(T), what = detail::Word(code | 4096) << detail::detail_shift;
+    return Status(detail::call_in_one_lane<Scope>(team, detail::allreduce_call | detail::stamp_of_len(len) | what,
+                                                  detail::address_of(from), detail::address_of(into), len,
+                                                  detail::CombineAs<Scope, Element>{code}));
 }
 
 } // namespace persica

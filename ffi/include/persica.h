@@ -19,7 +19,8 @@
 // Threads. "Any" means from any thread, at the same time as other such calls. "Alone on x" means from any
 // thread, while no other call uses x. No call is safe in a signal handler.
 //
-// Fork. In a child, calls on its parent's objects give PERSICA_ERROR_INVALID or do nothing, and so does destroying them.
+// Fork. In a child, calls on its parent's objects give PERSICA_ERROR_INVALID or do nothing, and so does destroying
+// them.
 //
 // Growth. A struct that starts with `size` may gain fields, for which zero will mean what it does today. So a
 // program keeps working with later libraries, and its source with later headers if it starts such a struct from
@@ -43,6 +44,9 @@ struct CUstream_st;
 
 // The most entries in one chain.
 #define PERSICA_CHAIN_MAX_ENTRIES (1 << 20)
+
+// The most bytes in a message.
+#define PERSICA_MAX_MESSAGE_LEN 65536
 
 // How a call ended. A later release may add codes. `persica_error_message` has the details.
 enum persica_status
@@ -94,6 +98,8 @@ enum persica_status
     PERSICA_ERROR_MISMATCH = 20,
     // A heap has no room for an allocation.
     PERSICA_ERROR_HEAP_FULL = 21,
+    // A rank has ended the job. See `persica_error_rank` and `persica_error_end_status`.
+    PERSICA_ERROR_ENDED = 22,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -265,7 +271,7 @@ typedef int32_t persica_entry_kind;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
-// The types that an allreduce knows.
+// The types that a reduction knows.
 enum persica_element
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
   : int32_t
@@ -291,6 +297,10 @@ enum persica_element
     PERSICA_ELEMENT_FLOAT = 8,
     // `double`.
     PERSICA_ELEMENT_DOUBLE = 9,
+    // IEEE half precision. All members' are combined as `float`, and rounded once.
+    PERSICA_ELEMENT_FLOAT16 = 16,
+    // bfloat16, which is combined in the same way.
+    PERSICA_ELEMENT_BFLOAT16 = 17,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -300,7 +310,7 @@ typedef int32_t persica_element;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
-// What an allreduce computes. Integers wrap around, and a NaN makes a minimum or maximum NaN.
+// What a reduction computes. Integers wrap around, and a NaN makes a minimum or maximum NaN.
 enum persica_operator
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
   : int32_t
@@ -329,8 +339,45 @@ typedef int32_t persica_operator;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
+// The collective calls. A member's part has `count` elements, unless the call has lists.
+enum persica_collective_kind
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : int32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    // Ends once every member has come to it.
+    PERSICA_COLLECTIVE_BARRIER = 0,
+    // Copies the root's `into` to that of all others.
+    PERSICA_COLLECTIVE_BROADCAST = 1,
+    // Sets `into` to the combination of all members' `from`. The two may be the same.
+    PERSICA_COLLECTIVE_ALLREDUCE = 2,
+    // An allreduce whose result only the root gets.
+    PERSICA_COLLECTIVE_REDUCE = 3,
+    // Sets `into` to this member's part of the combination of all members' `from`, which has a part for each. `into`
+    // may be its own part of `from`. It takes `from_counts`, which all members give alike.
+    PERSICA_COLLECTIVE_REDUCE_SCATTER = 4,
+    // Fills `into` with every member's `from`, which may be its own part of `into`. It takes `into_counts`, which all
+    // members give alike.
+    PERSICA_COLLECTIVE_ALLGATHER = 5,
+    // Sends each member a part of `from`, and fills `into` with a part from each. It takes both lists or neither.
+    PERSICA_COLLECTIVE_ALL_TO_ALL = 6,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum persica_collective_kind persica_collective_kind;
+#else
+typedef int32_t persica_collective_kind;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
 // Puts, gets, signals and fences to any ranks, checked and planned once and started many times.
 typedef struct persica_chain persica_chain;
+
+// A team whose collective calls run on its members' GPUs: in stream order, in graphs, and from kernels.
+//
+// All members make its calls in the same order, and one ends on a GPU before the next begins there. A stream that
+// fails breaks every team that has been used on it, for all members.
+typedef struct persica_gpu_team persica_gpu_team;
 
 // A region of some rank, this one included, that operations can name.
 typedef struct persica_handle persica_handle;
@@ -346,6 +393,9 @@ typedef struct persica_heap persica_heap;
 
 // This process's place among a fixed set of ranks. A process may hold several.
 typedef struct persica_job persica_job;
+
+// A collective call that has been started.
+typedef struct persica_pending persica_pending;
 
 // Issues one-sided operations: they complete with no further call from either rank. An operation returns
 // before it is complete, and waits only when very many are under way or a handle is first used. Queues are
@@ -528,9 +578,10 @@ typedef struct {
     persica_update update;
 } persica_entry;
 
-// The start of a collective call's input or output, from `persica_bytes` or `persica_in_region`.
+// The start of a call's input or output, from `persica_bytes` or `persica_in_region`.
 //
-// Other members write long messages straight into a region. Into other memory they pass through a buffer.
+// In a collective call, other members write long messages straight into a region, and into other memory through a
+// buffer.
 typedef struct {
     // Any host memory, unless there is a region.
     const void *bytes;
@@ -543,6 +594,40 @@ typedef struct {
 // Combines each of the `count` elements at `these` with the same one at `those`, and leaves the results in
 // `these`. Both are host memory, aligned to 64 bytes. It does not use the team, throw or `longjmp`.
 typedef void (*persica_combine)(void *these, const void *those, size_t count, void *context);
+
+// One member's part in a collective call, from `persica_collective_of`. It may grow.
+typedef struct {
+    // `sizeof(persica_collective)`.
+    size_t size;
+    // Which call it is.
+    persica_collective_kind kind;
+    // The type of what is counted.
+    persica_element element;
+    // How a reduction combines them.
+    persica_operator operation;
+    // The member from which a broadcast comes, or to which a reduce goes.
+    int root;
+    // The input.
+    persica_buffer from;
+    // The output. Unless the kind says otherwise, it does not overlap the input.
+    persica_buffer into;
+    // The number of elements in each member's part.
+    size_t count;
+    // Null, or for each member the number of elements in its part of `from`. The parts have no gaps between them.
+    const size_t *from_counts;
+    // The same for `into`.
+    const size_t *into_counts;
+} persica_collective;
+
+// An axis along which items repeat. Its pitches are in bytes, and may have either sign.
+typedef struct {
+    // How many steps there are along it.
+    size_t count;
+    // From one step to the next in this rank's memory.
+    ptrdiff_t local;
+    // The same in the handle's region.
+    ptrdiff_t remote;
+} persica_axis;
 
 // This rank's traffic with one rank on one path. Only the library makes one, and may add fields at the end.
 typedef struct persica_counters {
@@ -601,6 +686,11 @@ int persica_error_os_code(void);
 //
 // Order: none. Threads: any.
 persica_status persica_error_cause(void);
+
+// The status that was given to `persica_job_end`, if that is the cause of this thread's last failure, or else 0.
+//
+// Order: none. Threads: any.
+int persica_error_end_status(void);
 
 // Makes settings that all have their defaults, whatever the environment says.
 //
@@ -720,6 +810,13 @@ persica_status persica_job_limit_waits(const persica_job *job,
 // Threads: alone on `job`.
 void persica_job_destroy(persica_job *job);
 
+// Ends the job for all ranks: their waits, and all later calls that need a rank, give `PERSICA_ERROR_ENDED`. It
+// returns once the news is on its way. No process exits because of it: that is for the caller, and for whoever gets
+// the error.
+//
+// Order: operations under way may never complete. Threads: any.
+persica_status persica_job_end(const persica_job *job, int status);
+
 // Allocates a region of `len` zeros. Allocated regions get the best paths.
 //
 // Order: on a GPU, CUDA may wait for running kernels. Threads: any.
@@ -823,6 +920,14 @@ bool persica_handle_is_read_only(const persica_handle *handle);
 // operations. Threads: any.
 persica_status persica_handle_data(const persica_handle *handle, void **data);
 
+// Gives the region's first byte for the kernels of the GPU with this CUDA ordinal, or null unless it is writable GPU
+// memory that is mapped there. It is valid while the handle and the region both live.
+//
+// Order: attaches the handle. Stores through it are not ordered with relayed operations. Threads: any.
+persica_status persica_handle_gpu_data(const persica_handle *handle,
+                                       int gpu,
+                                       void **data);
+
 // Frees a handle from `persica_handle_attach`. Chains keep their own hold on its region.
 //
 // Order: operations already issued on it go on to complete. Threads: alone on `handle`.
@@ -903,6 +1008,12 @@ persica_status persica_queue_get(persica_queue *queue, persica_remote from, pers
 // Order: unordered, and complete on return. Threads: alone on `queue`.
 persica_status persica_queue_get_bytes(persica_queue *queue, persica_remote from, void *into, size_t len);
 
+// Like `persica_queue_get_bytes`, but does not wait. The memory is in use until a flush of that rank, or a later
+// ticket, has ended with anything but a timeout.
+//
+// Order: as a get. Threads: alone on `queue`.
+persica_status persica_queue_start_get_bytes(persica_queue *queue, persica_remote from, void *into, size_t len);
+
 // Orders the queue's writes, without waiting.
 //
 // Order: later puts, atomics and signals to each rank land after the earlier ones to that rank.
@@ -915,6 +1026,11 @@ persica_status persica_queue_fence(persica_queue *queue);
 // Order: every earlier operation is complete: puts are in their targets' memory, and gets in ours.
 // Threads: alone on `queue`.
 persica_status persica_queue_flush(persica_queue *queue, const persica_limits *limits);
+
+// Like `persica_queue_flush`, for the operations on one rank. Those on others go on.
+//
+// Order: every earlier operation on `rank` is complete. Threads: alone on `queue`.
+persica_status persica_queue_flush_rank(persica_queue *queue, int rank);
 
 // Waits for less than `persica_queue_flush` does.
 //
@@ -1266,6 +1382,13 @@ persica_status persica_twin_of_signals(const persica_signals *signals, persica_r
 // Order: none. Threads: any.
 persica_status persica_twin_of_chain(const persica_chain *chain, persica_chain_twin *twin);
 
+// Gives the `persica::Team` with which kernels make a team's calls, as part of the stream's queue.
+//
+// Order: it has the limits on waits that the stream has now. Threads: any.
+persica_status persica_twin_of_gpu_team(const persica_gpu_team *team,
+                                        const persica_stream *stream,
+                                        persica_gpu_team_twin *twin);
+
 // The team of all ranks, which lives as long as `job`.
 //
 // Order: its calls are ordered among themselves, and not with the job's own. Threads: any.
@@ -1403,6 +1526,122 @@ persica_status persica_team_allreduce_custom(const persica_team *team,
                                              persica_combine combine,
                                              void *context);
 
+// Makes any collective call, and waits for its end.
+//
+// Order: collective on `team`. Threads: any.
+persica_status persica_team_call(const persica_team *team, const persica_collective *collective);
+
+// Starts a collective call, which a thread of the team's carries out. The team and the buffers are in use until it has
+// ended. Members may differ in whether they start a call or wait for it.
+//
+// Order: collective on `team`, in its place among the team's other calls. Threads: any.
+persica_status persica_team_start(const persica_team *team,
+                                  const persica_collective *collective,
+                                  persica_pending **pending);
+
+// Says whether the call has ended, or gives its failure.
+//
+// Order: if it has ended, its output is there. Threads: any.
+persica_status persica_pending_test(const persica_pending *pending, bool *done);
+
+// Waits for the call's end, within the team's limits.
+//
+// Order: its output is there. Threads: any.
+persica_status persica_pending_wait(const persica_pending *pending);
+
+// Waits for the call's end, and frees the object.
+//
+// Order: the buffers are free again. Threads: alone on `pending`.
+void persica_pending_destroy(persica_pending *pending);
+
+// Makes a team of the same members, each with its GPU of that CUDA ordinal. It may outlive `team`. Each member
+// allocates about `workspace_len` bytes there, or 64 MiB for 0, through which all data passes.
+//
+// Order: collective on `team`. Threads: any.
+persica_status persica_gpu_team_create(const persica_team *team,
+                                       int gpu,
+                                       size_t workspace_len,
+                                       persica_gpu_team **gpu_team);
+
+// Enqueues a call as one launch, which waits within the stream's limits. Its buffers are in regions of the team's GPU,
+// and the elements of a reduction are aligned.
+//
+// Order: collective on `team`, in stream order. Threads: any.
+persica_status persica_gpu_team_enqueue(const persica_gpu_team *team,
+                                        const persica_collective *collective,
+                                        const persica_stream *stream);
+
+// Frees the team.
+//
+// Order: its calls that have yet to run fail. Threads: alone on `team`.
+void persica_gpu_team_destroy(persica_gpu_team *team);
+
+// Puts items of `width` bytes that repeat along any number of `axes`. The first goes from `from` to `to`. Those that
+// are written do not overlap. Plain memory is free again on return.
+//
+// Order: as a put. Threads: alone on `queue`.
+persica_status persica_queue_put_strided(persica_queue *queue,
+                                         persica_buffer from,
+                                         persica_remote to,
+                                         size_t width,
+                                         const persica_axis *axes,
+                                         size_t axis_count);
+
+// The reverse of `persica_queue_put_strided`. Plain memory is filled on return, and a region after a flush.
+//
+// Order: as a get. Threads: alone on `queue`.
+persica_status persica_queue_get_strided(persica_queue *queue,
+                                         persica_remote from,
+                                         persica_buffer into,
+                                         size_t width,
+                                         const persica_axis *axes,
+                                         size_t axis_count);
+
+// Combines `count` elements with those at `to`, which are aligned: by a sum, a minimum or a maximum, of a type with 32
+// or 64 bits. Accumulates of one type are atomic with each other, element by element, but not with puts or atomics.
+//
+// Order: as a put. Threads: alone on `queue`.
+persica_status persica_queue_accumulate(persica_queue *queue,
+                                        persica_buffer from,
+                                        persica_remote to,
+                                        size_t count,
+                                        persica_element element,
+                                        persica_operator operation);
+
+// Like `persica_queue_accumulate`, for the items of `persica_queue_put_strided`, each of whole elements.
+//
+// Order: as a put. Threads: alone on `queue`.
+persica_status persica_queue_accumulate_strided(persica_queue *queue,
+                                                persica_buffer from,
+                                                persica_remote to,
+                                                size_t width,
+                                                const persica_axis *axes,
+                                                size_t axis_count,
+                                                persica_element element,
+                                                persica_operator operation);
+
+// Sends a copy of `len` bytes for `rank` to receive. It waits while that rank has 1 MiB from this one that it has not
+// received. After a timeout, nothing has been sent.
+//
+// Order: a queue's messages to one rank arrive once and in order, each after the queue's earlier puts to that rank.
+// Threads: alone on `queue`.
+persica_status persica_queue_send(persica_queue *queue,
+                                  int rank,
+                                  const void *data,
+                                  size_t len,
+                                  const persica_limits *limits);
+
+// Waits for the oldest message from any rank, or from the senders of `limits`, and copies it to `into`, which has room
+// for `PERSICA_MAX_MESSAGE_LEN` bytes. `sender` may be null. Once no such message is left, it fails as a wait for a
+// signal does.
+//
+// Order: the puts that the sender's queue made to this rank before the message have landed. Threads: any.
+persica_status persica_job_receive(const persica_job *job,
+                                   const persica_limits *limits,
+                                   void *into,
+                                   size_t *len,
+                                   int *sender);
+
 // Makes a heap of `len` zeros on every rank. All give the same length.
 //
 // Order: collective. Threads: any.
@@ -1417,7 +1656,7 @@ persica_status persica_team_heap(const persica_team *team,
                                  persica_memory memory,
                                  persica_heap **heap);
 
-// Like `persica_team_limit_waits`, for each meeting of the ranks. A call that clears or moves a block meets twice.
+// Like `persica_team_limit_waits`, for each meeting of the ranks. A call meets up to three times.
 //
 // Order: none. Threads: any.
 persica_status persica_heap_limit_waits(const persica_heap *heap, const persica_limits *limits);
@@ -1436,6 +1675,19 @@ const persica_handle *persica_heap_handle(const persica_heap *heap, int rank);
 //
 // Order: collective on `heap`. Threads: any.
 persica_status persica_heap_alloc(const persica_heap *heap, size_t len, size_t *offset);
+
+// Takes a block of `len` bytes, aligned to 64, in this rank's part alone. Other ranks reach it once they are told its
+// offset. Such blocks are taken from the end, and symmetric ones have to fit below those of every rank.
+//
+// Order: none. Threads: any.
+persica_status persica_heap_alloc_alone(const persica_heap *heap,
+                                        size_t len,
+                                        size_t *offset);
+
+// Gives back a block from `persica_heap_alloc_alone`, which no rank still uses.
+//
+// Order: none. Threads: any.
+persica_status persica_heap_free_alone(const persica_heap *heap, size_t offset);
 
 // Like `persica_heap_alloc`, with the block cleared on every rank before any returns.
 //
@@ -1514,7 +1766,7 @@ static inline persica_remote persica_handle_at(const persica_handle *handle, siz
     return place;
 }
 
-// The input or output of a collective call: in any host memory, or `offset` bytes into a region.
+// The input or output of a call: in any host memory, or `offset` bytes into a region.
 static inline persica_buffer persica_bytes(const void *start) {
     persica_buffer buffer = {start, NULL, 0};
     return buffer;
@@ -1587,6 +1839,14 @@ static inline persica_atomic persica_compare_swap32(uint32_t expected, uint32_t 
 static inline persica_atomic persica_compare_swap64(uint64_t expected, uint64_t value) {
     persica_atomic atomic = {PERSICA_ATOMIC_COMPARE_SWAP, 8, value, expected};
     return atomic;
+}
+
+// A collective call with parts of `count` elements. It is a sum, with member 0 as its root, until those fields are set.
+static inline persica_collective persica_collective_of(persica_collective_kind kind, persica_buffer from,
+                                                       persica_buffer into, size_t count, persica_element element) {
+    persica_collective collective = {sizeof(persica_collective), kind, element, PERSICA_OPERATOR_SUM, 0,
+                                     from, into, count, NULL, NULL};
+    return collective;
 }
 
 // Entries of a chain.

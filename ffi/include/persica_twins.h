@@ -27,4 +27,10 @@ typedef struct persica_chain_twin {
     uint64_t id;
 } persica_chain_twin;
 
+/* A team on GPUs, with the stream through which its calls go. Opaque. */
+typedef struct persica_gpu_team_twin {
+    persica_stream_twin stream;
+    uint64_t id, address;
+} persica_gpu_team_twin;
+
 #endif

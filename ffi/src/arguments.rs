@@ -62,7 +62,7 @@ pub(crate) fn int(number: usize) -> c_int {
 }
 
 #[inline(always)]
-fn array_start<T>(start: *mut T, count: usize, what: &'static str) -> Result<NonNull<T>> {
+pub(crate) fn array_start<T>(start: *mut T, count: usize, what: &'static str) -> Result<NonNull<T>> {
     match NonNull::new(start) {
         Some(start) if count <= isize::MAX as usize / size_of::<T>() => Ok(start),
         _ if count == 0 => Ok(NonNull::dangling()),

@@ -1,16 +1,18 @@
-//! The memory that a collective call works on.
+//! The memory that a collective call or a strided transfer works on.
 
 use std::ffi::c_void;
 
 use persica::{Input, Output, Span};
 
-use crate::arguments::{array, array_mut};
-use crate::error::{Result, invalid};
+use crate::arguments::array_start;
+use crate::error::persica_status::PERSICA_ERROR_OUT_OF_RANGE;
+use crate::error::{Result, fail};
 use crate::region::persica_region;
 
-/// The start of a collective call's input or output, from `persica_bytes` or `persica_in_region`.
+/// The start of a call's input or output, from `persica_bytes` or `persica_in_region`.
 ///
-/// Other members write long messages straight into a region. Into other memory they pass through a buffer.
+/// In a collective call, other members write long messages straight into a region, and into other memory through a
+/// buffer.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct persica_buffer {
@@ -32,44 +34,36 @@ impl persica_buffer {
         Some(region.0.span(self.offset..self.offset.wrapping_add(len)))
     }
 
-    /// Whether this is plain memory that starts `offset` bytes into `other`.
     #[inline]
-    pub(crate) fn lies_at(self, other: Self, offset: usize) -> bool {
-        self.region.is_null() && other.region.is_null() && self.bytes == other.bytes.wrapping_byte_add(offset)
-    }
-
-    /// The bytes of plain memory.
-    #[inline]
-    pub(crate) fn plain<'a>(self, len: usize) -> Result<&'a [u8]> {
+    pub(crate) fn input<'a>(self, len: usize) -> Result<Input<'a>> {
+        let start = || array_start(self.bytes.cast::<u8>().cast_mut(), len, "input bytes");
         // SAFETY: as above.
-        unsafe { array(self.bytes.cast(), len, "input bytes") }
+        self.span(len)
+            .map_or_else(|| Ok(unsafe { Input::from_raw(start()?.as_ptr(), len) }), |span| Ok(span.into()))
     }
 
     #[inline]
     pub(crate) fn output<'a>(self, len: usize) -> Result<Output<'a>> {
-        if let Some(span) = self.span(len) {
-            return Ok(span.into());
-        }
+        let start = || array_start(self.bytes.cast::<u8>().cast_mut(), len, "output bytes");
         // SAFETY: as above.
-        Ok(unsafe { array_mut(self.bytes.cast::<u8>().cast_mut(), len, "output bytes") }?.into())
+        self.span(len)
+            .map_or_else(|| Ok(unsafe { Output::from_raw(start()?.as_ptr(), len) }), |span| Ok(span.into()))
     }
 
-    /// The runtime checks regions for overlap. Slices must be known to be apart before they are made.
-    #[inline]
-    pub(crate) fn apart_from<'a>(
-        self,
-        len: usize,
-        into: Self,
-        into_len: usize,
-    ) -> Result<(Input<'a>, Output<'a>)> {
-        if let Some(span) = self.span(len) {
-            return Ok((span.into(), into.output(into_len)?));
+    /// The buffer that starts `len` bytes earlier.
+    pub(crate) fn back(self, len: usize) -> Result<Self> {
+        let too_far = || {
+            fail(PERSICA_ERROR_OUT_OF_RANGE, "negative pitches reach before the start of the local memory")
+        };
+        if !self.region.is_null() {
+            return Ok(Self { offset: self.offset.checked_sub(len).ok_or_else(too_far)?, ..self });
         }
-        let (from, to) = (self.bytes.addr(), into.bytes.addr());
-        let overlaps = from.max(to) < from.saturating_add(len).min(to.saturating_add(into_len));
-        if overlaps && into.region.is_null() && from != 0 && to != 0 {
-            return Err(invalid("the input of a collective call overlaps its output"));
+        if !self.bytes.is_null() && self.bytes.addr() <= len {
+            return Err(too_far());
         }
-        Ok((self.plain(len)?.into(), into.output(into_len)?))
+        Ok(Self {
+            bytes: if self.bytes.is_null() { self.bytes } else { self.bytes.wrapping_byte_sub(len) },
+            ..self
+        })
     }
 }

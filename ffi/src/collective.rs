@@ -2,8 +2,6 @@
 
 use std::ffi::c_int;
 
-use persica::{Input, Output};
-
 use crate::arguments::{self, array, given};
 use crate::boundary::call;
 use crate::buffer::persica_buffer;
@@ -15,18 +13,8 @@ pub(crate) fn total_len(len: Option<usize>) -> Result<usize> {
     len.ok_or_else(|| invalid("the length of the result overflows"))
 }
 
-/// Calls `gather` with the input of `len` bytes, which may be the part of the output that starts at `start`.
-fn with_part(
-    (from, start, len): (persica_buffer, usize, usize),
-    (into, total): (persica_buffer, usize),
-    gather: impl FnOnce(Input<'_>, Output<'_>) -> persica::Result<()>,
-) -> Result {
-    if from.lies_at(into, start) {
-        let copy = from.plain(len)?.to_vec();
-        return Ok(gather((&copy).into(), into.output(total)?)?);
-    }
-    let (from, into) = from.apart_from(len, into, total)?;
-    Ok(gather(from, into)?)
+pub(crate) fn sum_of(lens: &[usize]) -> Result<usize> {
+    total_len(lens.iter().try_fold(0_usize, |total, &len| total.checked_add(len)))
 }
 
 /// Waits until every member has called it.
@@ -65,7 +53,7 @@ pub unsafe extern "C" fn persica_team_allgather(
     call(|| {
         let team = &given(team, "team")?.0;
         let total = total_len(len.checked_mul(team.size()))?;
-        with_part((from, team.rank() * len, len), (into, total), |from, into| team.allgather(from, into))
+        Ok(team.allgather(from.input(len)?, into.output(total)?)?)
     })
 }
 
@@ -84,9 +72,7 @@ pub unsafe extern "C" fn persica_team_allgather_varying(
         let team = &given(team, "team")?.0;
         // SAFETY: the header's rule for pointers. They are copied, since they may lie in the output.
         let lens = unsafe { array(lens, team.size(), "lengths") }?.to_vec();
-        let total = total_len(lens.iter().try_fold(0_usize, |total, &len| total.checked_add(len)))?;
-        let own = (from, lens[..team.rank()].iter().sum(), lens[team.rank()]);
-        with_part(own, (into, total), |from, into| team.allgather_varying(from, into, &lens))
+        Ok(team.allgather_varying(from.input(lens[team.rank()])?, into.output(sum_of(&lens)?)?, &lens)?)
     })
 }
 
@@ -104,7 +90,6 @@ pub unsafe extern "C" fn persica_team_all_to_all(
     call(|| {
         let team = &given(team, "team")?.0;
         let len = total_len(part_len.checked_mul(team.size()))?;
-        let (from, into) = from.apart_from(len, into, len)?;
-        Ok(team.all_to_all(from, into)?)
+        Ok(team.all_to_all(from.input(len)?, into.output(len)?)?)
     })
 }

@@ -56,6 +56,8 @@ pub enum persica_status {
     PERSICA_ERROR_MISMATCH = 20,
     /// A heap has no room for an allocation.
     PERSICA_ERROR_HEAP_FULL = 21,
+    /// A rank has ended the job. See `persica_error_rank` and `persica_error_end_status`.
+    PERSICA_ERROR_ENDED = 22,
 }
 
 /// A failure that has been recorded for this thread. It is small, so the paths that succeed carry little.
@@ -74,6 +76,7 @@ thread_local! {
     static RANK: Cell<c_int> = const { Cell::new(NONE) };
     static ENTRY: Cell<c_int> = const { Cell::new(NONE) };
     static OS_CODE: Cell<c_int> = const { Cell::new(0) };
+    static END_STATUS: Cell<c_int> = const { Cell::new(0) };
 }
 
 #[cold]
@@ -135,10 +138,14 @@ impl From<Error> for Failed {
             Error::System { .. } => (PERSICA_ERROR_SYSTEM, None),
             Error::Mismatch { .. } => (PERSICA_ERROR_MISMATCH, None),
             Error::HeapFull { .. } => (PERSICA_ERROR_HEAP_FULL, None),
+            Error::Ended { rank, .. } => (PERSICA_ERROR_ENDED, Some(rank)),
             // tests/header.rs fails while a variant lacks its code.
             _ => (PERSICA_ERROR_INTERNAL, None),
         };
         let failed = fail(status, &error);
+        if let Error::Ended { status, .. } = error {
+            END_STATUS.set(status);
+        }
         OS_CODE.set(error.raw_os_error().unwrap_or(0));
         RANK.set(rank.and_then(|rank| rank.try_into().ok()).unwrap_or(NONE));
         failed
@@ -185,4 +192,12 @@ pub extern "C" fn persica_error_os_code() -> c_int {
 #[unsafe(no_mangle)]
 pub extern "C" fn persica_error_cause() -> persica_status {
     CAUSE.get()
+}
+
+/// The status that was given to `persica_job_end`, if that is the cause of this thread's last failure, or else 0.
+///
+/// Order: none. Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn persica_error_end_status() -> c_int {
+    if CAUSE.get() == PERSICA_ERROR_ENDED { END_STATUS.get() } else { 0 }
 }

@@ -153,6 +153,23 @@ pub extern "C" fn persica_handle_data(
     })
 }
 
+/// Gives the region's first byte for the kernels of the GPU with this CUDA ordinal, or null unless it is writable GPU
+/// memory that is mapped there. It is valid while the handle and the region both live.
+///
+/// Order: attaches the handle. Stores through it are not ordered with relayed operations. Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn persica_handle_gpu_data(
+    handle: Option<&persica_handle>,
+    gpu: c_int,
+    data: Option<&mut MaybeUninit<*mut c_void>>,
+) -> persica_status {
+    call(|| {
+        let (data, gpu) = (given(data, "output")?, crate::arguments::natural(gpu, "GPU's ordinal")?);
+        data.write(given(handle, "handle")?.0.as_gpu_ptr(gpu)?.unwrap_or_default().cast());
+        Ok(())
+    })
+}
+
 /// Frees a handle from `persica_handle_attach`. Chains keep their own hold on its region.
 ///
 /// Order: operations already issued on it go on to complete. Threads: alone on `handle`.

@@ -57,7 +57,7 @@ pub extern "C" fn persica_team_heap(
     create(heap, || Ok(persica_heap(given(team, "team")?.0.heap(len, memory.check()?)?)))
 }
 
-/// Like `persica_team_limit_waits`, for each meeting of the ranks. A call that clears or moves a block meets twice.
+/// Like `persica_team_limit_waits`, for each meeting of the ranks. A call meets up to three times.
 ///
 /// Order: none. Threads: any.
 #[unsafe(no_mangle)]
@@ -104,6 +104,27 @@ pub extern "C" fn persica_heap_alloc(
     offset: Option<&mut MaybeUninit<usize>>,
 ) -> persica_status {
     call(|| place(heap, offset, |heap| heap.alloc(len)))
+}
+
+/// Takes a block of `len` bytes, aligned to 64, in this rank's part alone. Other ranks reach it once they are told its
+/// offset. Such blocks are taken from the end, and symmetric ones have to fit below those of every rank.
+///
+/// Order: none. Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn persica_heap_alloc_alone(
+    heap: Option<&persica_heap>,
+    len: usize,
+    offset: Option<&mut MaybeUninit<usize>>,
+) -> persica_status {
+    call(|| place(heap, offset, |heap| heap.alloc_alone(len)))
+}
+
+/// Gives back a block from `persica_heap_alloc_alone`, which no rank still uses.
+///
+/// Order: none. Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn persica_heap_free_alone(heap: Option<&persica_heap>, offset: usize) -> persica_status {
+    call(|| Ok(given(heap, "heap")?.0.free_alone(offset)?))
 }
 
 /// Like `persica_heap_alloc`, with the block cleared on every rank before any returns.

@@ -191,3 +191,13 @@ pub unsafe extern "C" fn persica_job_limit_waits(
 pub extern "C" fn persica_job_destroy(job: Option<Box<persica_job>>) {
     destroy(job);
 }
+
+/// Ends the job for all ranks: their waits, and all later calls that need a rank, give `PERSICA_ERROR_ENDED`. It
+/// returns once the news is on its way. No process exits because of it: that is for the caller, and for whoever gets
+/// the error.
+///
+/// Order: operations under way may never complete. Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn persica_job_end(job: Option<&persica_job>, status: c_int) -> persica_status {
+    call(|| given(job, "job").map(|job| job.0.end(status)))
+}

@@ -58,6 +58,14 @@ pub mod collective;
 
 pub mod reduction;
 
+pub mod any_collective;
+
+pub mod gpu_team;
+
+pub mod strided;
+
+pub mod message;
+
 pub mod heap;
 
 pub mod counters;

@@ -1,12 +1,12 @@
 //! Puts, gets and signals from a thread. The shared-memory path of each is inlined here, whole.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
 use persica::{Queue, QueueOptions, Span};
 
-use crate::arguments::{Growing, array, array_mut, given};
+use crate::arguments::{self, Growing, array, array_mut, array_start, given};
 use crate::boundary::{call, create, destroy};
 use crate::error::persica_status;
 use crate::handle::persica_handle;
@@ -217,6 +217,24 @@ pub unsafe extern "C" fn persica_queue_get_bytes(
     })
 }
 
+/// Like `persica_queue_get_bytes`, but does not wait. The memory is in use until a flush of that rank, or a later
+/// ticket, has ended with anything but a timeout.
+///
+/// Order: as a get. Threads: alone on `queue`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn persica_queue_start_get_bytes(
+    queue: Option<&mut persica_queue>,
+    from: persica_remote,
+    into: *mut c_void,
+    len: usize,
+) -> persica_status {
+    call(|| {
+        let into = array_start(into.cast::<u8>(), len, "bytes")?.as_ptr();
+        // SAFETY: the caller keeps the memory for as long as is said above.
+        Ok(unsafe { given(queue, "queue")?.0.start_get_bytes(from.place()?, into, len) }?)
+    })
+}
+
 /// Orders the queue's writes, without waiting.
 ///
 /// Order: later puts, atomics and signals to each rank land after the earlier ones to that rank.
@@ -244,6 +262,14 @@ pub unsafe extern "C" fn persica_queue_flush(
             Some(timeout) => queue.flush_timeout(timeout),
         }?)
     })
+}
+
+/// Like `persica_queue_flush`, for the operations on one rank. Those on others go on.
+///
+/// Order: every earlier operation on `rank` is complete. Threads: alone on `queue`.
+#[unsafe(no_mangle)]
+pub extern "C" fn persica_queue_flush_rank(queue: Option<&mut persica_queue>, rank: c_int) -> persica_status {
+    call(|| Ok(given(queue, "queue")?.0.flush_rank(arguments::rank(rank)?)?))
 }
 
 /// Waits for less than `persica_queue_flush` does.

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use persica::{Element, Operator, Reduction};
+use persica::{Element, Operator, Reduction, bf16, f16};
 use zerocopy::TryFromBytes;
 
 use self::persica_element::*;
@@ -15,7 +15,7 @@ use crate::collective::total_len;
 use crate::error::{Result, persica_status};
 use crate::team::persica_team;
 
-/// The types that an allreduce knows.
+/// The types that a reduction knows.
 #[derive(Clone, Copy, TryFromBytes)]
 #[repr(i32)]
 pub enum persica_element {
@@ -39,9 +39,13 @@ pub enum persica_element {
     PERSICA_ELEMENT_FLOAT = 8,
     /// `double`.
     PERSICA_ELEMENT_DOUBLE = 9,
+    /// IEEE half precision. All members' are combined as `float`, and rounded once.
+    PERSICA_ELEMENT_FLOAT16 = 16,
+    /// bfloat16, which is combined in the same way.
+    PERSICA_ELEMENT_BFLOAT16 = 17,
 }
 
-/// What an allreduce computes. Integers wrap around, and a NaN makes a minimum or maximum NaN.
+/// What a reduction computes. Integers wrap around, and a NaN makes a minimum or maximum NaN.
 #[derive(Clone, Copy, TryFromBytes)]
 #[repr(i32)]
 pub enum persica_operator {
@@ -68,7 +72,7 @@ pub type persica_combine = Option<
 >;
 
 /// The reduction, and the length of its elements.
-fn reduction(element: persica_element, operator: persica_operator) -> (Reduction<'static>, usize) {
+pub(crate) fn reduction(element: persica_element, operator: persica_operator) -> (Reduction<'static>, usize) {
     fn of<T: Element>(operator: Operator) -> (Reduction<'static>, usize) {
         (Reduction::of::<T>(operator), size_of::<T>())
     }
@@ -92,6 +96,8 @@ fn reduction(element: persica_element, operator: persica_operator) -> (Reduction
         PERSICA_ELEMENT_UINT64 => of::<u64>(operator),
         PERSICA_ELEMENT_FLOAT => of::<f32>(operator),
         PERSICA_ELEMENT_DOUBLE => of::<f64>(operator),
+        PERSICA_ELEMENT_FLOAT16 => of::<f16>(operator),
+        PERSICA_ELEMENT_BFLOAT16 => of::<bf16>(operator),
     }
 }
 
@@ -103,11 +109,7 @@ fn allreduce(
     (reduction, element_len): (Reduction<'_>, usize),
 ) -> Result {
     let (team, len) = (&given(team, "team")?.0, total_len(count.checked_mul(element_len))?);
-    if from.lies_at(into, 0) {
-        return Ok(team.allreduce_in_place(into.output(len)?, reduction)?);
-    }
-    let (from, into) = from.apart_from(len, into, len)?;
-    Ok(team.allreduce(from, into, reduction)?)
+    Ok(team.allreduce(from.input(len)?, into.output(len)?, reduction)?)
 }
 
 /// Sets each of the `count` elements of `into` to the combination of that element of all members' `from`. The two

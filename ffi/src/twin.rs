@@ -4,13 +4,14 @@ use std::mem::MaybeUninit;
 
 use persica::twin::{
     Chain as persica_chain_twin, Handle as persica_handle_twin, Region as persica_region_twin,
-    Stream as persica_stream_twin,
+    Stream as persica_stream_twin, Team as persica_gpu_team_twin,
 };
 
 use crate::arguments::given;
 use crate::boundary::call;
 use crate::chain::persica_chain;
 use crate::error::{Result, persica_status};
+use crate::gpu_team::persica_gpu_team;
 use crate::place::{persica_local, persica_remote};
 use crate::signal::persica_signals;
 use crate::stream::persica_stream;
@@ -75,4 +76,16 @@ pub extern "C" fn persica_twin_of_chain(
     twin: Option<&mut MaybeUninit<persica_chain_twin>>,
 ) -> persica_status {
     make(twin, || Ok(given(chain, "chain")?.chain.twin()))
+}
+
+/// Gives the `persica::Team` with which kernels make a team's calls, as part of the stream's queue.
+///
+/// Order: it has the limits on waits that the stream has now. Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn persica_twin_of_gpu_team(
+    team: Option<&persica_gpu_team>,
+    stream: Option<&persica_stream>,
+    twin: Option<&mut MaybeUninit<persica_gpu_team_twin>>,
+) -> persica_status {
+    make(twin, || Ok(given(team, "team")?.0.twin(&given(stream, "stream")?.0)?))
 }

@@ -10,8 +10,8 @@ use crate::api::runtime::Runtime;
 use crate::collective::team::JobTeam;
 use crate::memory::Writers;
 use crate::{
-    Chain, ChainBuilder, Counters, CpuWork, Error, Handle, Heap, JobId, Memory, Queue, QueueOptions, Region,
-    Result, Settings, Signals, Stream, Team, Wait,
+    Chain, ChainBuilder, Counters, CpuWork, Error, Handle, Heap, JobId, Memory, Message, Queue, QueueOptions,
+    Region, Result, Settings, Signals, Stream, Team, Wait,
 };
 
 /// This process's place among a fixed set of ranks. A process may hold several.
@@ -265,6 +265,31 @@ impl Job {
         sender_error.map_or(Ok(()), Err)
     }
 
+    /// Waits for the oldest message that has been [sent](Queue::send) to this rank, by any rank or by the senders of
+    /// `wait`.
+    ///
+    /// It fails as [a wait for a signal](crate::Signal::wait_with) does, once no such message is left. A long wait
+    /// sleeps, and takes no CPU.
+    pub fn receive(&self, wait: Wait<'_>) -> Result<Message> {
+        Message::receive(&self.runtime, wait)
+    }
+
+    /// Ends the job for all ranks: their waits, and all later calls that need a rank, give [`Error::Ended`] with
+    /// `status`. Operations under way may never complete.
+    ///
+    /// It returns once the news is on its way, within about a second. No process exits because of it: that is for
+    /// the caller, and for whoever gets the error.
+    pub fn end(&self, status: i32) {
+        if !self.runtime.is_inherited() {
+            let progress = &self.runtime.progress;
+            progress.enter().end(status);
+            progress.wait_for(
+                || "the other ranks to hear of the end".into(),
+                |worker| worker.has_left().then_some(()),
+            );
+        }
+    }
+
     /// What this rank has sent so far: one entry for each rank and path that it has used, in the order of ranks.
     ///
     /// Loads and stores through [`Handle::as_ptr`] are not counted, nor what streams and kernels do by themselves.
@@ -280,8 +305,9 @@ impl Job {
         self.runtime.progress.peek().cpu_work()
     }
 
-    /// Sets the time limit of each later collective call, and of attaching a handle: by [`attach`](Self::attach) or at its
-    /// first use. A [team](Team::limit_waits) or heap may have its own. `Wait::new()` lifts it, and senders are ignored.
+    /// Sets the time limit of each later collective call, and of attaching a handle: by [`attach`](Self::attach) or at
+    /// its first use. A [team](Team::limit_waits) or heap may have its own. `Wait::new()` lifts it, and senders are
+    /// ignored.
     ///
     /// After [`Error::TimedOut`], attaching and the job's [`barrier`](Self::barrier) may be tried again. Any other
     /// collective call has failed for all ranks, and so do the later ones of that job, team or heap.

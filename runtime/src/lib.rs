@@ -45,14 +45,19 @@ mod transport;
 mod worker;
 
 pub use api::block::{Block, LocalBlock, RemoteBlock};
+pub use api::buffer::{Input, Output};
 pub use api::chain::{Chain, ChainBuilder};
 pub use api::handle::{Handle, Place};
+pub use api::message::Message;
 pub use api::queue::{Queue, QueueOptions, Ticket};
+pub use api::reduction::Reduction;
 pub use api::region::{Memory, Region, Span};
 pub use api::signal::{Signal, Signals, Wait};
 pub use api::stream::Stream;
+pub use api::strides::{Axis, Strides};
 pub use base::atomic::{Atomic, Word};
 pub use base::counters::{Counters, CpuWork};
+pub use base::element::{Element, Operator};
 pub use base::error::{Error, Result};
 pub use base::path::{Mechanism, Path};
 pub use base::settings::{Setting, Settings, Transport};
@@ -60,7 +65,8 @@ pub use base::signal::{Until, Update};
 pub use base::twin;
 pub use bootstrap::JobId;
 pub use collective::heap::Heap;
-pub use collective::team::{Element, Input, Operator, Output, Reduction, Team};
+pub use collective::team::{Collective, GpuTeam, Pending, Team};
+pub use half::{bf16, f16};
 pub use job::Job;
 
 #[cfg(doctest)]

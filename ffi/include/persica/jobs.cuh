@@ -1,10 +1,11 @@
-// The jobs that the runtime publishes for any kernel to claim: staged copies, atomics, and changes to the table of
-// twins. Part of persica.cuh.
+// The jobs that the runtime publishes for any kernel to claim: staged copies, atomics, accumulates, and changes to the
+// table of twins. Part of persica.cuh.
 //
 // Every loop that waits also carries out jobs. A kernel therefore never waits for work that is queued behind it.
 #ifndef PERSICA_JOBS_CUH
 #define PERSICA_JOBS_CUH
 
+#include "arithmetic.cuh"
 #include "call.cuh"
 
 namespace persica {
@@ -41,10 +42,21 @@ inline __device__ __noinline__ void mark_done(Mailbox &mailbox, Word number) {
     store(mailbox.jobs[number % job_count].done, number);
 }
 
+// The run is the thread's next element.
+template <class Scope, class GetJob> __device__ void accumulate_job(GetJob job, Run &run) {
+    const auto code = [&] { return unsigned(job().verb >> 8); };
+    for (run.done = Scope::index() * len_in(code()); run.done < job().len; run.done += Scope::size() * len_in(code())) {
+        run.to = locate(job().copy.to, run);
+        accumulate_element(code(), run.to, job().copy.from.origin + run.done);
+    }
+}
+
 // Carries out the call's `job`.
 template <class Scope> __device__ void carry_out(Call &call) {
     const auto job = [&]() -> const Job & { return mailbox_of(call.stream).jobs[call.job % job_count].job; };
-    if (job().verb != move_bytes) {
+    if (job().verb >= accumulate) {
+        accumulate_job<Scope>(job, call.run);
+    } else if (job().verb != move_bytes) {
         if (Scope::index() == 0) change_word(job());
     } else if (Scope::is_alone) {
         move_job_alone(job, call.run);
@@ -86,7 +98,8 @@ inline __device__ __noinline__ Word look_for_job(Call &call, bool is_alone) {
 template <class Scope, bool (*has_come)(Call &)> __device__ __noinline__ bool work_until(Call &call) {
     for (call.lookout = {0, 0};;) {
         Word event = 0;
-        while (Scope::index() == 0 && event == 0) event = has_come(call) ? is_ready : look_for_job(call, Scope::is_alone);
+        while (Scope::index() == 0 && event == 0)
+            event = has_come(call) ? is_ready : look_for_job(call, Scope::is_alone);
         call.job = Scope::share(event);
         if (call.job >= is_ready) return call.job == is_ready;
         carry_out<Scope>(call);

@@ -39,7 +39,9 @@ struct Side {
 // The atomics have the numbers of `Op`.
 enum Verb : Word {
     move_bytes, fetch, swap, compare_swap, add, bit_and, bit_or, bit_xor,
-    set_signal, add_signal, enter_twin, erase_twin, section
+    set_signal, add_signal, enter_twin, erase_twin, section,
+    // Above its low byte, a job with this verb has the code of a type and an operator.
+    accumulate
 };
 
 // Work for any kernel of this GPU, or a step of a chain. What `operands` holds is said where each is carried out.
@@ -61,7 +63,7 @@ struct JobEntry {
 // What a kernel asks of the proxy when it needs an answer. Each kind uses only some of the fields.
 enum Kind : Word {
     put = 1, get, signal, put_signal, start, fence, flush, flush_local, wait, wait_next, atomic, fetch_atomic,
-    settle, review, give_up
+    settle, review, give_up, enter, disagree
 };
 
 struct Request {

@@ -49,7 +49,7 @@ inline __device__ Word observe(const Word &flag) {
 // Puts this thread's earlier stores in place, and those that it has seen at a barrier.
 inline __device__ void complete_stores() { PERSICA_FENCE(sys, stores_complete); }
 
-// Keeps a get from reading what this multiprocessor has cached of another rank's memory.
+// Keeps later loads from reading what this multiprocessor has cached of memory that other ranks write.
 inline __device__ void refresh_sources() { PERSICA_FENCE(sys, fresh_sources); }
 
 inline __device__ Word nanoseconds() {

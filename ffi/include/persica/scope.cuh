@@ -13,6 +13,7 @@ struct Thread {
     static __device__ unsigned size() { return 1; }
     static __device__ void sync() {}
     static __device__ unsigned long long share(unsigned long long value) { return value; }
+    static __device__ bool all(bool holds) { return holds; }
 };
 
 // Every thread of the block makes the same call, which then acts once. They share the copying.
@@ -32,6 +33,9 @@ struct Block {
         sync();
         return value;
     }
+
+    // Whether it holds for every thread. Each then sees what the others have seen.
+    static __device__ bool all(bool holds) { return __syncthreads_and(holds); }
 };
 
 // The same for every thread of a warp. A block's last warp may have fewer than 32.
@@ -47,6 +51,11 @@ struct Warp {
         // A shuffle alone orders no memory.
         sync();
         return __shfl_sync(lanes(), value, 0);
+    }
+
+    static __device__ bool all(bool holds) {
+        sync();
+        return __all_sync(lanes(), holds);
     }
 };
 

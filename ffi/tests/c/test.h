@@ -71,14 +71,18 @@ static inline void meet(Rank me) {
 }
 
 // The job goes first, since objects may be destroyed in any order.
-static inline void tear_down(Rank me) {
-    meet(me);
+static inline void destroy_all(Rank me) {
     persica_job_destroy(me.job);
     persica_region_destroy(me.source);
     persica_region_destroy(me.target);
     persica_signals_destroy(me.signals);
     persica_handles_destroy(me.targets);
     persica_queue_destroy(me.queue);
+}
+
+static inline void tear_down(Rank me) {
+    meet(me);
+    destroy_all(me);
 }
 
 // Whether the `len` bytes at `offset` are those that the source of `rank` starts with at `source_offset`.

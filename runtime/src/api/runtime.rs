@@ -15,6 +15,7 @@ use crate::base::counters::Ledger;
 use crate::bootstrap::{
     self, Channel, ConnectionHandler, ConnectionManager, Directory, Listeners, NoLink, Replacement, Unreached,
 };
+use crate::protocol::Completion;
 use crate::transport::verbs::nic;
 use crate::transport::{Adapter, AnyPipe, Interface};
 use crate::worker::progress::{Progress, ProgressThread};
@@ -107,6 +108,15 @@ impl Runtime {
         if rank < size { Ok(()) } else { Err(Error::NoSuchRank { rank, size }) }
     }
 
+    /// Waits until all that the default worker has sent is in place. A loss is for a later call to report.
+    pub(crate) fn complete_all(&self) {
+        let sent = self.progress.enter().request_all_completions();
+        for (rank, last) in sent {
+            let awaited = || format!("rank {rank} to acknowledge the last messages");
+            let _ = self.progress.wait_for(awaited, |worker| worker.outcome(rank, last, Completion::Remote));
+        }
+    }
+
     pub(crate) fn counters(&self) -> Vec<Counters> {
         if self.is_inherited() {
             return Vec::new();
@@ -156,6 +166,10 @@ impl Drop for Runtime {
             self.progress.enter().abandon("it panicked".into(), error);
         } else {
             self.drain_dedicated_workers();
+            // A message names no region, so nothing else keeps this rank until it has arrived.
+            if self.progress.peek().has_had_messages() {
+                self.complete_all();
+            }
             self.give_back_gpu_memory();
             self.progress.enter().leave(self.collectives.load(Ordering::Relaxed));
             let awaited = || "the ranks that it has links to, to let it leave".into();

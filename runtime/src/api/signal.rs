@@ -84,7 +84,7 @@ impl<'a> Wait<'a> {
     }
 
     #[inline]
-    pub(super) fn limit(&self) -> Option<Duration> {
+    pub(crate) fn limit(&self) -> Option<Duration> {
         let until_deadline = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         [self.timeout, until_deadline].into_iter().flatten().min()
     }
@@ -177,12 +177,12 @@ impl std::fmt::Debug for Signal<'_> {
     }
 }
 
-/// Some signals on every rank, from [`Job::signals`](crate::Job::signals) or [`Job::signals_in`](crate::Job::signals_in),
-/// or on every member of a [team](crate::Team::signals).
+/// Some signals on every rank, from [`Job::signals`](crate::Job::signals) or
+/// [`Job::signals_in`](crate::Job::signals_in), or on every member of a [team](crate::Team::signals).
 #[derive(Debug)]
 pub struct Signals {
     handles: Vec<Handle>,
-    pub(super) region: Region,
+    pub(crate) region: Region,
 }
 
 impl Signals {

@@ -15,7 +15,7 @@ use crate::api::runtime::Runtime;
 use crate::api::transfer::{Direction, Method, Transfer};
 use crate::base::atomic::Change;
 use crate::base::twin::Tag;
-use crate::gpu::layout::{Request, kind};
+use crate::gpu::layout::{Numbered, Request, kind};
 use crate::gpu::{Device, StreamCall, Width};
 use crate::worker::StreamState;
 use crate::{Atomic, Error, Place, Region, Result, Span, Update, Wait, Word, twin};
@@ -39,6 +39,13 @@ impl Launch {
     pub(crate) fn new(request: Request, needs_proxy: bool) -> Self {
         Self { request, arrivals: None, blocks: 1, needs_proxy }
     }
+}
+
+/// What the runtime has to expect of a launch.
+struct Forecast {
+    may_wait: bool,
+    needs_proxy: bool,
+    is_captured: bool,
 }
 
 /// How long a thread that waits for the stream runs the worker, before it leaves that to the progress thread.
@@ -251,6 +258,42 @@ impl Stream {
         if is_captured && blocks > 1 {
             (count, blocks) = self.device.count_for_capture().map_or((count, 1), |count| (count, blocks));
         }
+        // A call that waits may have to carry out long copies meanwhile.
+        let width = if may_wait || request.len > BYTES_A_WARP { Width::Blocks(blocks) } else { Width::Warp };
+        self.launch(Forecast { may_wait, needs_proxy, is_captured }, |Numbered { number, ring }| {
+            request.launch = if needs_proxy { number } else { 0 };
+            let (stream, arrivals) = (self.twin, arrivals.unwrap_or_default());
+            self.device.enqueue(
+                &self.cuda,
+                &StreamCall { stream, request, arrivals, count, number, ring },
+                width,
+            )
+        })
+    }
+
+    /// Has `launch` enqueue a kernel that waits for other ranks.
+    pub(crate) fn enqueue_waiting(
+        &self,
+        needs_proxy: bool,
+        launch: impl FnOnce(&cuda::Stream, Numbered) -> Result<()>,
+    ) -> Result<()> {
+        self.check()?;
+        let is_captured = self.cuda.is_capturing() != Ok(false);
+        self.launch(Forecast { may_wait: true, needs_proxy, is_captured }, |numbered| {
+            launch(&self.cuda, numbered)
+        })
+    }
+
+    /// The twin, with no word to the proxy.
+    pub(crate) fn plain_twin(&self) -> twin::Stream {
+        self.twin
+    }
+
+    fn launch(
+        &self,
+        Forecast { may_wait, needs_proxy, is_captured }: Forecast,
+        launch: impl FnOnce(Numbered) -> Result<()>,
+    ) -> Result<()> {
         let number =
             if may_wait && !is_captured { self.launches.fetch_add(1, Ordering::Relaxed) + 1 } else { 0 };
         if may_wait {
@@ -261,19 +304,11 @@ impl Stream {
             wait_for_copy(&self.runtime, last_plain_copy);
         }
         if needs_proxy {
-            request.launch = number;
             self.has_used_proxy.store(true, Ordering::Relaxed);
             self.runtime.progress.wake_proxy();
         }
-        // A call that waits may have to carry out long copies meanwhile.
-        let width = if may_wait || request.len > BYTES_A_WARP { Width::Blocks(blocks) } else { Width::Warp };
-        let (stream, arrivals, ring) = (self.twin, arrivals.unwrap_or_default(), self.ring_address);
-        self.device.enqueue(
-            &self.cuda,
-            &StreamCall { stream, request, arrivals, count, number, ring },
-            width,
-        )?;
-        self.state.launched.fetch_max(request.launch, Ordering::Relaxed);
+        launch(Numbered { number, ring: self.ring_address })?;
+        self.state.launched.fetch_max(if needs_proxy { number } else { 0 }, Ordering::Relaxed);
         Ok(())
     }
 

@@ -13,7 +13,7 @@ use crate::{Block, Error, Handle, LocalBlock, Region, RemoteBlock, Result, Trans
 
 /// A NIC is given each row of at least this many bytes as a work request. At the 100 ns that a request costs
 /// a core, narrower rows would keep a link of 100 Gb/s less busy than packing them does.
-const NIC_ROW: usize = 1024;
+pub(crate) const NIC_ROW: usize = 1024;
 
 /// So few rows are given to the NIC however narrow they are, which keeps the peer's CPU out of it.
 const FEW_ROWS: usize = 16;

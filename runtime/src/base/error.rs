@@ -134,7 +134,7 @@ pub enum Error {
         problem: String,
     },
 
-    /// A heap has no room for a block. It is unchanged, and every rank gets this error.
+    /// A heap has no room for a block. It is unchanged, and in a collective call every rank gets this error.
     #[error("no room for {len} bytes in a heap of {heap_len} bytes, whose largest gap has {largest_gap}")]
     #[non_exhaustive]
     HeapFull {
@@ -226,6 +226,16 @@ pub enum Error {
         cause: String,
         #[doc(hidden)]
         source: Option<OsError>,
+    },
+
+    /// A rank has [ended](crate::Job::end) the job.
+    #[error("rank {rank} has ended the job with status {status}")]
+    #[non_exhaustive]
+    Ended {
+        /// The rank that ended it.
+        rank: usize,
+        /// The status that it gave.
+        status: i32,
     },
 }
 

@@ -20,6 +20,15 @@ pub(crate) const MAX_CHAIN_ENTRIES: usize = 1 << 20;
 /// The calls of one GPU that wait for the proxy's reply at once.
 pub(crate) const MAX_QUESTIONS: usize = 8192;
 
+/// The bytes of a message between ranks.
+pub(crate) const MAX_MESSAGE_LEN: usize = 64 << 10;
+
+/// What one rank's messages may weigh that another has not received yet.
+pub(crate) const MAX_UNRECEIVED: usize = 1 << 20;
+
+/// The members of a team on GPUs, in a call with varying lengths. Two lists of them fit a kernel's parameters.
+pub(crate) const MAX_VARYING_MEMBERS: usize = 192;
+
 /// The bytes that one frame carries, so that replies and heartbeats get a turn inside a long transfer.
 pub(crate) const MAX_PAYLOAD: usize = 1 << 20;
 
@@ -46,9 +55,11 @@ mod tests {
         let page =
             std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/limits.md")).unwrap();
         let rows = page.lines().filter_map(|line| line.split('|').nth(2)).skip(2);
-        let counts = [MAX_RANKS, MAX_REGIONS, MAX_CHAIN_ENTRIES, Tag::SLOTS - 1, MAX_QUESTIONS];
+        let counts =
+            [MAX_RANKS, MAX_REGIONS, MAX_CHAIN_ENTRIES, Tag::SLOTS - 1, MAX_QUESTIONS, MAX_VARYING_MEMBERS];
         let counts = counts.map(|count| count.to_string());
-        let sizes = [MAX_PAYLOAD, MAX_GET, MAX_MESSAGE].map(|bytes| Size(bytes as u64).to_string());
+        let sizes = [MAX_MESSAGE_LEN, MAX_UNRECEIVED, MAX_PAYLOAD, MAX_GET, MAX_MESSAGE]
+            .map(|bytes| Size(bytes as u64).to_string());
         assert_eq!(
             Vec::from_iter(rows.map(|cell| cell.trim().replace(',', ""))),
             [&counts[..], &sizes].concat()

@@ -3,6 +3,7 @@
 pub(crate) mod atomic;
 pub(crate) mod clock;
 pub(crate) mod counters;
+pub(crate) mod element;
 pub(crate) mod error;
 pub(crate) mod hint;
 pub(crate) mod limits;

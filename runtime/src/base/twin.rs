@@ -46,6 +46,16 @@ pub struct Chain {
     pub(crate) id: u64,
 }
 
+/// `persica::Team`, from [`GpuTeam::twin`](crate::GpuTeam::twin).
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Team {
+    pub(crate) stream: Stream,
+    /// Those of its workspace.
+    pub(crate) id: u64,
+    pub(crate) address: u64,
+}
+
 /// Sets the ids of one job apart from those of the process's other jobs, and from zeros.
 ///
 /// An id is a tag, the object's number in its job, and its slot in the GPUs' tables of twins. Slot 0 is none.

@@ -35,6 +35,10 @@ pub(crate) enum ControlMessage {
         region: u64,
     },
     Team(TeamId, TeamMessage),
+    /// The program has received messages of that weight, so as much more may be sent.
+    Received {
+        weight: usize,
+    },
 }
 
 /// The ways to a region that its owner offers on one link.

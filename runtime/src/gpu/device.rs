@@ -13,6 +13,7 @@ use persica_kernel_shim::cuda::{self, Gpu, Kernel, Module, Pointer, Properties, 
 use super::allocator::{self, Allocator};
 use super::copier::Copier;
 use super::layout::Request;
+use super::team::TeamKernels;
 use super::{Mailbox, Mapping, Staging, choice, sharing};
 use crate::base::notice;
 use crate::base::settings::GpuPath;
@@ -47,6 +48,7 @@ pub(crate) struct Device {
     stream_call: Kernel,
     /// How many launches of several blocks have been captured.
     captured: AtomicU64,
+    team_kernels: OnceLock<Result<TeamKernels>>,
     allocator: Allocator,
     /// Whether the NICs take memory from `cuMemMap` where they refuse that from `cuMemAlloc`, once that is known.
     nics_need_mapped: OnceLock<bool>,
@@ -94,6 +96,7 @@ impl Device {
             mailbox,
             stream_call,
             captured: AtomicU64::new(0),
+            team_kernels: OnceLock::new(),
             allocator: Allocator::default(),
             nics_need_mapped: OnceLock::new(),
         };
@@ -106,6 +109,15 @@ impl Device {
 
     pub(crate) fn ordinal(&self) -> usize {
         self.gpu.ordinal()
+    }
+
+    /// Loads them on first use, which may wait for running kernels.
+    pub(crate) fn team_kernels(&self) -> Result<TeamKernels> {
+        self.team_kernels.get_or_init(|| TeamKernels::load(&self.gpu)).clone()
+    }
+
+    pub(crate) fn multiprocessors(&self) -> usize {
+        self.gpu.properties().multiprocessors.max(1) as usize
     }
 
     /// Its calls get the next free place on the GPU, ahead of a compute kernel's pending blocks.
@@ -128,7 +140,7 @@ impl Device {
     }
 
     pub(crate) fn enqueue(&self, on: &Stream, call: &StreamCall, width: Width) -> Result<()> {
-        let most = BLOCKS_A_MULTIPROCESSOR * self.gpu.properties().multiprocessors.max(1) as usize;
+        let most = BLOCKS_A_MULTIPROCESSOR * self.multiprocessors();
         let (blocks, threads) = match width {
             Width::Warp => (1, 32),
             Width::Blocks(blocks) => (blocks.clamp(1, most) as u32, super::THREADS),

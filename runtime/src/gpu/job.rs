@@ -3,12 +3,13 @@
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::base::atomic::Change;
-use crate::memory::{Cursor, Extent};
+use crate::memory::{Accumulation, Cursor, Extent};
 
 const MOVE_BYTES: u64 = 0;
 const ENTER_TWIN: u64 = 10;
 const ERASE_TWIN: u64 = 11;
 const SECTION: u64 = 12;
+const ACCUMULATE: u64 = 13;
 
 /// Kernels divide in 32 bits, so a side has no more columns or rows than this, and a copy half as many bytes.
 const MOST: usize = 1 << 31;
@@ -28,12 +29,23 @@ impl Job {
         Self(words)
     }
 
+    pub(super) fn len(self) -> usize {
+        self.0[1] as usize
+    }
+
     /// The shorter side has at most [`Self::LONGEST_COPY`] bytes.
     pub(crate) fn copy(to: &Extent, from: &Extent) -> Self {
         let len = to.len().min(from.len());
         let sides =
             [to, from].map(|side| Side::new(side.storage().address(), side.cursor(), len, MOST).words());
         Self::new(MOVE_BYTES, len, sides.as_flattened())
+    }
+
+    /// A copy that combines. The verb's higher bits say how.
+    pub(super) fn accumulate(to: &Extent, from: &Extent, accumulation: Accumulation) -> Self {
+        let Self(mut words) = Self::copy(to, from);
+        words[0] = ACCUMULATE | accumulation.code() << 8;
+        Self(words)
     }
 
     /// An atomic or a signal. It leaves the word's old value at `old`, unless that is 0.

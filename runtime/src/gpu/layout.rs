@@ -40,6 +40,14 @@ pub(crate) struct Request {
     pub(crate) expected: u64,
 }
 
+/// Unless the number is 0, a launch leaves it in the stream's ring as it ends.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Numbered {
+    pub(crate) number: u64,
+    pub(crate) ring: u64,
+}
+
 /// A request that awaits a reply, with the limits of its stream's twin.
 #[derive(Clone, Copy, FromBytes)]
 #[repr(C)]
@@ -70,8 +78,12 @@ pub(crate) mod kind {
     pub(crate) const REVIEW: u64 = 14;
     /// Ends such a wait.
     pub(crate) const GIVE_UP: u64 = 15;
+    /// Asks for a region's or a handle's twin to be entered in the table.
+    pub(crate) const ENTER: u64 = 16;
+    /// Says that the rank `len` has made the call `value`, and this one the call `expected`.
+    pub(crate) const DISAGREE: u64 = 17;
     /// Starts the part of a chain that the GPU does not run. Only units ask for this.
-    pub(crate) const START_REST: u64 = 16;
+    pub(crate) const START_REST: u64 = 18;
 }
 
 /// The first four are those of `Status` in `persica.cuh`.

@@ -13,6 +13,7 @@ mod ring;
 mod sharing;
 mod staging;
 mod table;
+pub(crate) mod team;
 mod units;
 
 pub(crate) use choice::{local_ordinal, locations};

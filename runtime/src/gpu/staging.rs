@@ -12,7 +12,7 @@ use super::Job;
 use super::copier::{Copier, Lane, Receipt};
 use super::mailbox::JOB_COUNT;
 use crate::base::atomic::Change;
-use crate::memory::{Extent, Registrar, Storage, Usage};
+use crate::memory::{Accumulation, Extent, Registrar, Storage, Usage};
 use crate::{Error, Result};
 
 /// A pool has a few slots for long transfers, and many for the faces of a halo or the pages of a cache.
@@ -229,11 +229,17 @@ impl Staging {
         self.start(word.storage().gpu().unwrap_or_default(), job, [Some(word), old])
     }
 
+    /// Starts to combine the elements in `slot` with those of `to`. It counts as a copy.
+    pub(crate) fn accumulate(&mut self, to: Extent, slot: Extent, accumulation: Accumulation) -> u64 {
+        let job = Job::accumulate(&to, &slot, accumulation);
+        self.start(to.storage().gpu().unwrap_or_default(), job, [Some(to), Some(slot)])
+    }
+
     /// Starts a job that names nothing but `memory` and the GPU's own state. It counts as a copy.
     pub(super) fn start(&mut self, gpu: usize, job: Job, memory: [Option<Extent>; 2]) -> u64 {
         // SAFETY: the memory is held until the job is done, and the state outlives the copier.
-        let receipt =
-            copier_of(&mut self.copiers, gpu).map(|copier| unsafe { copier.give_to_kernels(job, true) });
+        let receipt = copier_of(&mut self.copiers, gpu)
+            .map(|copier| unsafe { copier.give_to_kernels(job, job.len() <= AWAITED_LEN) });
         self.hold(UnderWay { gpu, receipt, memory })
     }
 

@@ -21,7 +21,7 @@ pub(crate) struct Ledger {
 }
 
 /// Even an empty block has an offset of its own.
-fn footprint(len: usize) -> Option<usize> {
+pub(crate) fn footprint(len: usize) -> Option<usize> {
     len.max(1).checked_next_multiple_of(GRAIN)
 }
 
@@ -54,6 +54,31 @@ impl Ledger {
                     .filter(|offset| offset - start <= len - needed)
             })?;
         self.take_at(offset, block).then_some(offset)
+    }
+
+    /// The offset at which the last block ends.
+    pub(crate) fn top(&self) -> usize {
+        self.taken
+            .last_key_value()
+            .and_then(|(offset, block)| Some(offset + footprint(block.len)?))
+            .unwrap_or(0)
+    }
+
+    /// The offset of the block that ends at `end`.
+    pub(crate) fn ending_at(&self, end: usize) -> Option<usize> {
+        let (&offset, block) = self.taken.range(..end).next_back()?;
+        (offset + footprint(block.len)? == end).then_some(offset)
+    }
+
+    /// Runs `change` as if the heap ended at `limit`, which no block passes.
+    pub(crate) fn below<T>(&mut self, limit: usize, change: impl FnOnce(&mut Self) -> T) -> T {
+        let end = self.gaps.last_key_value().map_or(0, |(start, len)| start + len);
+        let is_cut = limit < end && self.take_at(limit, Taken { len: end - limit, alignment: 1 });
+        let outcome = change(self);
+        if is_cut {
+            self.release(limit);
+        }
+        outcome
     }
 
     /// Says whether those bytes were free.

@@ -1,5 +1,6 @@
 //! The memory behind regions and staging slots, and its lifetime.
 
+mod accumulation;
 pub(crate) mod cursor;
 mod extent;
 mod generation;
@@ -10,6 +11,7 @@ mod registry;
 mod shared;
 mod storage;
 
+pub(crate) use accumulation::{Accumulation, RegionLock};
 pub(crate) use cursor::{Cursor, Pattern};
 pub(crate) use extent::Extent;
 pub(crate) use gpu_facts::{Export, Flush, GpuFacts, Sharing};

@@ -10,7 +10,11 @@ use persica_kernel_shim::Window;
 use persica_kernel_shim::limits;
 use persica_kernel_shim::memory::{Alignment, HUGE_PAGE, Mapping, Need, SharedFile, page_size};
 
+use super::RegionLock;
 use super::generation::Generation;
+
+/// In the header, away from the generation, which every store reads.
+const LOCK_AT: usize = 128;
 
 /// Only one page of the header is ever touched. In a large region, the rest aligns the bytes for huge pages.
 fn header_len(len: usize) -> usize {
@@ -42,6 +46,7 @@ pub(crate) struct SharedView {
     // Worked out once, since every small put reads both. They are lent for no longer than `self`.
     bytes: Window<'static>,
     generation: &'static AtomicU64,
+    lock: &'static AtomicU64,
     _mapping: Mapping,
 }
 
@@ -57,7 +62,8 @@ impl SharedView {
         // SAFETY: the pages stay where they are until `_mapping` is dropped, with the views of them.
         let whole = unsafe { Window::from_raw(mapping.window().as_ptr(), mapping.window().len()) };
         let generation = whole.word(0).ok_or(io::ErrorKind::InvalidData)?;
-        Ok(Self { bytes: whole.skip(header_len(len)).take(len), generation, _mapping: mapping })
+        let lock = whole.word(LOCK_AT).ok_or(io::ErrorKind::InvalidData)?;
+        Ok(Self { bytes: whole.skip(header_len(len)).take(len), generation, lock, _mapping: mapping })
     }
 
     #[inline]
@@ -68,6 +74,10 @@ impl SharedView {
     #[inline]
     pub(crate) fn generation(&self) -> Generation<'_> {
         Generation(self.generation)
+    }
+
+    pub(crate) fn lock(&self) -> RegionLock<'_> {
+        RegionLock(self.lock)
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU64;
 use persica_kernel_shim::Window;
 use persica_kernel_shim::cuda::{DeviceMemory, PinnedMemory};
 
-use super::{Export, GpuFacts, Registration, SharedPages, Sharing};
+use super::{Export, GpuFacts, RegionLock, Registration, SharedPages, Sharing};
 
 /// Keeps memory allocated or mapped. Dropping the last one may call CUDA.
 pub(crate) type Owner = Arc<dyn Any + Send + Sync>;
@@ -157,6 +157,11 @@ impl Storage {
 
     pub(crate) fn pages(&self) -> Option<&SharedPages> {
         self.shared.as_ref()
+    }
+
+    /// Only memory that others map has one. All else is combined by the worker alone.
+    pub(crate) fn lock(&self) -> Option<RegionLock<'_>> {
+        Some(self.pages()?.view().lock())
     }
 
     #[inline]

@@ -60,14 +60,21 @@ impl Link {
             if let Some(payload) = &mut self.payload {
                 while !payload.is_complete() {
                     self.stalled = !payload.has_room(staging);
-                    if self.stalled || self.inbox.unread().is_empty() {
+                    if self.stalled || self.inbox.unread().len() < payload.grain() {
+                        if !self.stalled {
+                            self.inbox.make_room();
+                        }
                         return Ok(());
                     }
                     let count = payload.take_from(self.inbox.unread_window(), staging)?;
+                    self.stalled = count == 0;
+                    if self.stalled {
+                        return Ok(());
+                    }
                     self.inbox.consume(count);
                 }
                 match payload.purpose() {
-                    Purpose::Put => self.responder.count_put(payload.last_copy()),
+                    Purpose::Put | Purpose::Accumulate(_) => self.responder.count_put(payload.last_copy()),
                     Purpose::Reply => self.initiator.issuer().count_reply_copy(payload.last_copy()),
                 }
                 self.payload = None;
@@ -78,6 +85,16 @@ impl Link {
             };
             match frame {
                 Frame::Control { .. } => self.control_messages.push_back(body.to_vec()),
+                Frame::Message { .. } => {
+                    self.responder.check_credit()?;
+                    self.responder.finish(&mut self.outbox, staging);
+                    self.stalled = self.responder.is_writing();
+                    if self.stalled {
+                        return Ok(());
+                    }
+                    self.messages.push_back(body.to_vec());
+                    self.responder.count_put(0);
+                }
                 Frame::Handover if self.is_bridge => {
                     self.has_handed_over = true;
                     self.inbox.consume(frame_len);
@@ -140,8 +157,21 @@ impl Link {
         let read_only = |region| Broken::protocol(format!("it writes region {region}, which is read-only"));
         let is_read_only = |region| regions.get(region).is_some_and(|storage| storage.is_read_only());
         match frame {
-            Frame::Put { region, .. } if is_read_only(region) => return Err(read_only(region)),
-            Frame::Change { region, .. } if is_read_only(region) => return Err(read_only(region)),
+            Frame::Put { region, .. } | Frame::Accumulate { region, .. } | Frame::Change { region, .. }
+                if is_read_only(region) =>
+            {
+                return Err(read_only(region));
+            }
+            Frame::Accumulate { region, at, len, accumulation } => {
+                self.responder.check_credit()?;
+                let target = find(region, at, len)?;
+                if !accumulation.suits(target.storage().address(), at, len) {
+                    return Err(Broken::protocol(
+                        "it accumulates elements that are not whole or not aligned",
+                    ));
+                }
+                self.expect(target, Purpose::Accumulate(accumulation));
+            }
             Frame::Put { region, at, len } => {
                 self.responder.check_credit()?;
                 self.expect(find(region, at, len)?, Purpose::Put);
@@ -171,7 +201,7 @@ impl Link {
             Frame::Ack { requests } => self.initiator.issuer().acknowledged(requests)?,
             Frame::Received { bytes } => self.outbox.take_confirmation(bytes)?,
             Frame::Handover => return Err(Broken::protocol("it ends a failover that has not begun")),
-            Frame::Control { .. } => {}
+            Frame::Control { .. } | Frame::Message { .. } => {}
         }
         Ok(true)
     }

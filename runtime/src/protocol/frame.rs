@@ -9,10 +9,10 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::base::atomic::{Change, Verb};
 pub(super) use crate::base::limits::{MAX_GET, MAX_PAYLOAD};
-use crate::memory::{Cursor, Pattern};
+use crate::memory::{Accumulation, Cursor, Pattern};
 use crate::transport::{Broken, RemoteAddress};
 
-/// The most that a frame takes, apart from a control message's body and any payload.
+/// The most that a frame takes, apart from a message's body and any payload.
 pub(super) const MAX_FRAME: usize = size_of::<Header>() + size_of::<Gaps>() + size_of::<U64>();
 
 /// A payload this short is handled only once it is all there, so that a scalar is stored in one access.
@@ -22,6 +22,10 @@ const SCALAR: usize = size_of::<u64>();
 pub(super) enum Frame {
     /// A request, with a payload of `len` bytes.
     Put { region: u64, at: Cursor, len: usize },
+    /// The same, with a payload that is combined with what is there.
+    Accumulate { region: u64, at: Cursor, len: usize, accumulation: Accumulation },
+    /// A request that carries the program's message, as a body of `len` bytes. It follows every earlier put.
+    Message { len: usize },
     /// A request, answered by replies or, given `into`, by RDMA writes to that address.
     Get { region: u64, at: Cursor, len: usize, into: Option<RemoteAddress> },
     /// A request for a signal or an atomic. On host memory it follows every earlier put.
@@ -58,6 +62,8 @@ mod kind {
     pub(super) const CONTROL: u8 = 11;
     pub(super) const RECEIVED: u8 = 12;
     pub(super) const HANDOVER: u8 = 13;
+    pub(super) const ACCUMULATE: u8 = 14;
+    pub(super) const MESSAGE: u8 = 15;
 }
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -81,7 +87,7 @@ fn size(value: U64) -> usize {
     usize::try_from(value.get()).unwrap_or(usize::MAX)
 }
 
-/// A frame, its length without any payload, and a control message's body.
+/// A frame, its length without any payload, and a message's body.
 pub(super) type Parsed<'a> = (Frame, usize, &'a [u8]);
 
 impl Frame {
@@ -91,6 +97,10 @@ impl Frame {
         let (nowhere, mut verb, mut last_word) = (Cursor::dense(0), 0, None);
         let (kind, region, at, len, value) = match self {
             Self::Put { region, at, len } => (kind::PUT, region, at, len, 0),
+            Self::Accumulate { region, at, len, accumulation } => {
+                (kind::ACCUMULATE, region, at, len, accumulation.number().into())
+            }
+            Self::Message { len } => (kind::MESSAGE, 0, nowhere, len, 0),
             Self::Get { region, at, len, into: None } => (kind::GET, region, at, len, 0),
             Self::Get { region, at, len, into: Some(into) } => {
                 let [first, last] = into.to_words();
@@ -162,6 +172,11 @@ impl Frame {
         let frame = match kind {
             kind::PUT | kind::REPLY | kind::FETCHED if len <= SCALAR && rest.len() < len => return Ok(None),
             kind::PUT => Self::Put { region, at, len },
+            kind::ACCUMULATE => {
+                let accumulation = u8::try_from(value).ok().and_then(Accumulation::numbered);
+                let unknown = || Broken::protocol(format!("there is no accumulation {value}"));
+                Self::Accumulate { region, at, len, accumulation: accumulation.ok_or_else(unknown)? }
+            }
             kind::GET => Self::Get { region, at, len, into: None },
             kind::GET_INTO => {
                 let into = RemoteAddress::from_words([value, last_word]);
@@ -185,10 +200,10 @@ impl Frame {
             kind::ACK => Self::Ack { requests: value },
             kind::RECEIVED => Self::Received { bytes: value },
             kind::HANDOVER => Self::Handover,
-            kind::CONTROL => {
+            kind::CONTROL | kind::MESSAGE => {
                 let Some(message) = rest.split_off(..len) else { return Ok(None) };
                 body = message;
-                Self::Control { len }
+                if kind == kind::CONTROL { Self::Control { len } } else { Self::Message { len } }
             }
             _ => return Err(Broken::protocol(format!("there is no frame of kind {kind}"))),
         };

@@ -9,7 +9,7 @@ use super::{FlowId, Link, Operation, Reach, Step, Target};
 use crate::base::atomic::{Change, Verb};
 use crate::fuzzing::{Guarded, Input, Script};
 use crate::gpu::Staging;
-use crate::memory::{Cursor, Extent, Pattern, Registry};
+use crate::memory::{Accumulation, Cursor, Extent, Pattern, Registry};
 use crate::transport::{AnyPipe, Broken, RemoteAddress};
 use crate::{Transport, Update};
 
@@ -59,7 +59,19 @@ fn frame(input: &mut Input<'_>) -> Vec<u8> {
     let edge = LENS[region as usize % LENS.len()];
     let len = input.size(edge);
     let frame = match input.below(32) {
-        ..12 => Frame::Put { region, at: cursor(input, edge), len },
+        ..9 => Frame::Put { region, at: cursor(input, edge), len },
+        9..12 => match Accumulation::numbered(input.pick(&[0x48, 0x92, 0x5b, 0])) {
+            Some(accumulation) if input.one_in(4) => {
+                Frame::Accumulate { region, at: cursor(input, edge), len, accumulation }
+            }
+            Some(accumulation) => Frame::Accumulate {
+                region,
+                at: Cursor::dense(input.size(edge) & !7),
+                len: len & !7,
+                accumulation,
+            },
+            None => Frame::Message { len },
+        },
         12..18 => {
             let into = RemoteAddress::from_words([0, 0]).filter(|_| input.one_in(16));
             Frame::Get { region, at: cursor(input, edge), len, into }
@@ -79,7 +91,13 @@ fn frame(input: &mut Input<'_>) -> Vec<u8> {
     };
     let mut bytes = Vec::new();
     frame.encode(&mut bytes);
-    if let Frame::Put { .. } | Frame::Reply { .. } | Frame::Fetched { .. } | Frame::Control { .. } = frame {
+    if let Frame::Put { len, .. }
+    | Frame::Accumulate { len, .. }
+    | Frame::Reply { len }
+    | Frame::Fetched { len }
+    | Frame::Control { len }
+    | Frame::Message { len } = frame
+    {
         let first = input.byte();
         bytes.extend((first..=u8::MAX).chain(0..first).cycle().take(len.min(2 * edge)));
     }
@@ -103,7 +121,8 @@ fn serve(stream: &[u8], peer: &Script, guard: u8) -> Outcome {
 
     // Requests of its own, so that replies have somewhere to go.
     let all = |memory: &Guarded| Extent::front_of(&memory.storage, usize::MAX);
-    let from = Target { region: 0, on_gpu: false, at: Cursor::dense(0), reach: Reach::Relay };
+    let from =
+        Target { region: 0, on_gpu: false, at: Cursor::dense(0), reach: Reach::Relay, accumulation: None };
     let change = Update::Add(1).into();
     link.submit(FlowId::SHARED, Cow::Owned(Operation::Other(Step::Get { from, into: all(got) })), staging);
     let fetch = Step::Change { region: 0, offset: 0, change, fetch_into: Some(all(fetched)) };

@@ -136,6 +136,7 @@ fn way_of(operation: &Operation, outbox: &mut Outbox, staging: &Staging) -> Opti
         Work::Other(Step::Change { change, .. }) => {
             return Some((Mechanism::Relayed, (1, change.len() as u64)));
         }
+        Work::Other(Step::Message(bytes)) => return Some((Mechanism::Relayed, (1, bytes.len() as u64))),
         Work::Other(Step::NicSignal { .. }) => return Some((Mechanism::Rdma, (1, size_of::<u64>() as u64))),
         Work::Other(Step::Writes { list, .. }) => {
             return Some((Mechanism::Rdma, list.writes.puts_and_bytes()));

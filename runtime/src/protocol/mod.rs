@@ -60,7 +60,9 @@ pub(crate) struct Link {
     initiator: Initiator,
     responder: Responder,
     control_messages: VecDeque<Vec<u8>>,
-    /// Reading waits for this rank's own GPU, so the peer's silence means nothing.
+    /// The program's.
+    messages: VecDeque<Vec<u8>>,
+    /// Reading waits for this rank's own GPU or a region's lock, so the peer's silence means nothing.
     stalled: bool,
     heard: bool,
     /// A failure to send that the next turn has to report.
@@ -82,6 +84,7 @@ impl Link {
             initiator: Initiator::default(),
             responder: Responder::default(),
             control_messages: VecDeque::new(),
+            messages: VecDeque::new(),
             stalled: false,
             heard: false,
             broken: None,
@@ -231,8 +234,13 @@ impl Link {
         }
     }
 
-    pub(crate) fn has_control(&self) -> bool {
-        !self.control_messages.is_empty()
+    /// Whether a message of either kind has arrived.
+    pub(crate) fn has_mail(&self) -> bool {
+        !self.control_messages.is_empty() || !self.messages.is_empty()
+    }
+
+    pub(crate) fn next_message(&mut self) -> Option<Vec<u8>> {
+        self.messages.pop_front()
     }
 
     pub(crate) fn next_control(&mut self) -> Option<Vec<u8>> {

@@ -3,7 +3,7 @@
 use persica_kernel_shim::Window;
 
 use crate::gpu::{Pool, Staging};
-use crate::memory::{Cursor, Extent};
+use crate::memory::{Accumulation, Cursor, Extent};
 use crate::transport::Broken;
 
 /// From this size on, a read of its own is cheaper than a copy out of the inbox.
@@ -15,6 +15,7 @@ const LARGE_ROW: usize = 32 << 10;
 #[derive(Clone, Copy)]
 pub(super) enum Purpose {
     Put,
+    Accumulate(Accumulation),
     Reply,
 }
 
@@ -40,12 +41,26 @@ impl Payload {
         self.rest.is_empty()
     }
 
+    /// How it is combined with host memory, if it is. It then cannot be read straight into place.
+    fn host_accumulation(&self) -> Option<Accumulation> {
+        let Purpose::Accumulate(accumulation) = self.purpose else { return None };
+        (!self.rest.storage().on_gpu()).then_some(accumulation)
+    }
+
+    /// The fewest bytes that it can take.
+    pub(super) fn grain(&self) -> usize {
+        self.host_accumulation().map_or(1, Accumulation::element_len)
+    }
+
     pub(super) fn is_large(&self) -> bool {
+        if self.host_accumulation().is_some() {
+            return false;
+        }
         if self.needs_unpacking() { self.rest.run() >= LARGE_ROW } else { self.rest.len() >= LARGE }
     }
 
     pub(super) fn needs_unpacking(&self) -> bool {
-        self.rest.has_gaps() && !self.rest.storage().on_gpu()
+        (self.rest.has_gaps() && !self.rest.storage().on_gpu()) || self.host_accumulation().is_some()
     }
 
     /// The GPU copy after which all of it is in place; 0 if it needed none.
@@ -62,14 +77,28 @@ impl Payload {
         true
     }
 
-    /// Takes the next bytes from `arrived`, and returns how many.
+    /// Takes the next bytes from `arrived`, and returns how many: none while another holds the region's lock.
     pub(super) fn take_from(&mut self, arrived: Window<'_>, staging: &mut Staging) -> Result<usize, Broken> {
+        if let Some(accumulation) = self.host_accumulation() {
+            let count = self.rest.len().min(arrived.len() - arrived.len() % accumulation.element_len());
+            let count = if self.accumulate(accumulation, arrived.take(count)) { count } else { 0 };
+            self.rest.advance(count);
+            return Ok(count);
+        }
         if !self.needs_unpacking() {
             return Ok(self.fill(staging, |room| Ok(room.copy_from(arrived)))?.0);
         }
         let count = self.rest.copy_from((arrived, Cursor::dense(0)), arrived.len());
         self.rest.advance(count);
         Ok(count)
+    }
+
+    fn accumulate(&self, accumulation: Accumulation, elements: Window<'_>) -> bool {
+        let storage = self.rest.storage();
+        let held = storage.lock().map(|lock| lock.try_take(None));
+        let Some(memory) = storage.window().filter(|_| !matches!(held, Some(None))) else { return false };
+        accumulation.apply((memory, self.rest.cursor()), (elements, Cursor::dense(0)), elements.len());
+        true
     }
 
     /// Lets `source` write the next bytes, and returns how many it wrote and how many it could have.
@@ -84,7 +113,13 @@ impl Payload {
         match self.slot.take() {
             None => self.rest.advance(count),
             Some((slot, _)) if count < asked => self.slot = Some((slot, filled + count)),
-            Some((slot, _)) => self.last_copy = staging.copy(self.rest.split_front(slot.len()), slot),
+            Some((slot, _)) => {
+                let part = self.rest.split_front(slot.len());
+                self.last_copy = match self.purpose {
+                    Purpose::Accumulate(accumulation) => staging.accumulate(part, slot, accumulation),
+                    Purpose::Put | Purpose::Reply => staging.copy(part, slot),
+                };
+            }
         }
         Ok((count, asked))
     }

@@ -37,7 +37,8 @@ pub(super) struct Responder {
     deferred: VecDeque<(u64, Deferred)>,
     unanswered: VecDeque<u64>,
     replies: Backlog<Answered>,
-    /// The gets among so many requests that want RDMA writes name keys of an earlier pipe. The peer has done them again.
+    /// The gets among so many requests that want RDMA writes name keys of an earlier pipe. The peer has done them
+    /// again.
     redone: u64,
 }
 
@@ -92,7 +93,7 @@ impl Responder {
             return Err(Broken::protocol("a get is empty, or wants RDMA where there is none"));
         }
         let reach = into.map_or(Reach::Relay, Reach::Nic);
-        let to = Target { region: 0, on_gpu: false, at: Cursor::dense(0), reach };
+        let to = Target { region: 0, on_gpu: false, at: Cursor::dense(0), reach, accumulation: None };
         self.replies.push(Work::Bytes { from, to });
         self.replies.push(Work::Other(Answered));
         self.unanswered.push_back(self.received);

@@ -15,7 +15,7 @@ use crate::base::signal::SPACING;
 use crate::control::RegionName;
 use crate::control::message::Way;
 use crate::gpu::{Device, Rights, STAGED_BY_SETTING};
-use crate::memory::{Cursor, Export, Extent, SharedView, Storage};
+use crate::memory::{Accumulation, Cursor, Export, Extent, SharedView, Storage};
 use crate::protocol::{Operation, Reach, SHORT_PUT, Step, Target};
 use crate::transport::RemoteRegion;
 use crate::{Error, Result, Transport, Update};
@@ -249,7 +249,13 @@ impl Attachment {
     #[inline(always)]
     pub(crate) fn target(&self, offset: usize, local_gpu: Option<usize>) -> Target {
         let RegionName { number: region, on_gpu, .. } = self.name;
-        Target { region, on_gpu, at: Cursor::dense(offset), reach: self.reach(local_gpu) }
+        Target { region, on_gpu, at: Cursor::dense(offset), reach: self.reach(local_gpu), accumulation: None }
+    }
+
+    /// Bytes that the owner's worker moves, whatever else could reach them.
+    #[inline]
+    pub(crate) fn relayed_target(&self, at: Cursor, accumulation: Option<Accumulation>) -> Target {
+        Target { region: self.name.number, on_gpu: self.name.on_gpu, at, reach: Reach::Relay, accumulation }
     }
 
     /// The same for a put of `len` bytes.
@@ -259,8 +265,9 @@ impl Attachment {
         if self.relays_put(len, local_gpu) { Target { reach: Reach::Relay, ..target } } else { target }
     }
 
-    /// Whether a put goes as a frame although the NIC reaches the region. On libfabric each write is acknowledged, and a
-    /// signal may have to wait for that. A short put between host memories shares one message with its signal instead.
+    /// Whether a put goes as a frame although the NIC reaches the region. On libfabric each write is acknowledged, and
+    /// a signal may have to wait for that. A short put between host memories shares one message with its signal
+    /// instead.
     #[inline(always)]
     pub(crate) fn relays_put(&self, len: usize, local_gpu: Option<usize>) -> bool {
         self.transport == Transport::Libfabric && len <= SHORT_PUT && local_gpu.is_none() && !self.name.on_gpu

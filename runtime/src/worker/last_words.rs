@@ -71,6 +71,7 @@ impl Worker {
         if reads.count() > 0 {
             // This takes in the last acknowledgements.
             let _ = link.transmit(&mut self.staging);
+            let _ = self.collect_messages(index);
         }
     }
 

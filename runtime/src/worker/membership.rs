@@ -18,7 +18,12 @@ impl Worker {
     /// Why nothing more can be done with `rank`.
     pub(crate) fn error_for(&self, rank: usize) -> Option<Error> {
         let told = || self.peers.get(&rank)?.error.clone();
-        self.failure.clone().or_else(|| self.control.view().error_for(rank)).or_else(told)
+        // A rank that has heard of the job's end closes its links, perhaps before this one is ready to.
+        let has_closed = |_: &Error| {
+            self.peers.get(&rank).is_some_and(|peer| matches!(peer.connection, Connection::Closed(_)))
+        };
+        let ended = || self.control.ending_error().filter(has_closed);
+        self.failure.clone().or_else(|| self.control.view().error_for(rank)).or_else(told).or_else(ended)
     }
 
     /// The same for a rank that a thread is waiting for, whose link is then pinged.
@@ -133,6 +138,10 @@ impl Worker {
         self.tell_control(Event::Abandon { cause, error });
     }
 
+    pub(crate) fn end(&mut self, status: i32) {
+        self.tell_control(Event::End { status });
+    }
+
     /// Starts to leave. Every region has been retired, and every import released.
     pub(crate) fn leave(&mut self, collectives: u64) {
         self.tell_control(Event::Leave { collectives });
@@ -228,6 +237,9 @@ impl Worker {
 
     /// Forgets what the two ranks have attached of each other.
     fn release(&mut self, rank: usize) {
+        for lock in self.regions.imported_by(rank).filter_map(|(_, storage)| storage.lock()) {
+            lock.take_back_from(rank);
+        }
         self.regions.cut_off(rank);
         self.drop_imports(rank);
     }
@@ -252,8 +264,9 @@ impl Worker {
         let link = self.remove_link(rank);
         let peer = self.peers.meet(rank);
         if let Some(mut link) = link {
-            // A peer of this host takes a close with no last message for the end of this process, and frees what that had
-            // mapped. So if the message is stuck behind a full ring, the socket stays open for as long as the process.
+            // A peer of this host takes a close with no last message for the end of this process, and frees what that
+            // had mapped. So if the message is stuck behind a full ring, the socket stays open for as long as the
+            // process.
             if peer.was_mapped && !has_ended && link.has_unsent_frames() {
                 std::mem::forget(
                     link.pipe().socket().map(|socket| private_socket(|| socket.try_clone_to_owned())),

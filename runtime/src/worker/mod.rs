@@ -1,7 +1,8 @@
 //! The data path: a worker has links, and runs under its own lock on whichever thread polls it.
 //!
 //! A rank has a default worker, which also serves other ranks, runs chains and the GPU proxy, and drives the control
-//! plane. A queue may have a [`dedicated`] one. A worker never blocks or calls CUDA, and [defers](deferred) what is long.
+//! plane. A queue may have a [`dedicated`] one. A worker never blocks or calls CUDA, and [defers](deferred) what is
+//! long.
 
 mod active;
 mod attachment;
@@ -19,6 +20,7 @@ mod last_words;
 mod leftovers;
 mod mapped_copy;
 mod membership;
+mod messages;
 mod operations;
 mod pace;
 mod peer;
@@ -49,6 +51,7 @@ use self::inbox::Inbox;
 use self::last_words::LastWords;
 use self::leftovers::Leftovers;
 pub(crate) use self::mapped_copy::{Direction, MappedCopy};
+use self::messages::Messages;
 use self::pace::Pace;
 use self::peer::{Connection, Peer};
 use self::peers::Peers;
@@ -102,6 +105,7 @@ pub(crate) struct Worker {
     /// Retired regions that their drop did not wait for.
     overdue: VecDeque<u64>,
     teams: Teams,
+    messages: Messages,
     control: Control,
     /// Set once this rank can no longer take part.
     failure: Option<Error>,
@@ -148,6 +152,7 @@ impl Worker {
             regions: Registry::new(),
             overdue: VecDeque::new(),
             teams: Teams::new(me),
+            messages: Messages::default(),
             control: Control::new(me, directory.size(), settings.timeout, now),
             failure: None,
             connection_manager: None,
@@ -364,7 +369,7 @@ impl Worker {
             outcome = again.find(|read| *read != Ok(true)).unwrap_or(Ok(true)).map(|_| true);
         }
         // Control messages come first even from a broken link: its last one may say that the peer has left.
-        if link.has_control() {
+        if link.has_mail() {
             outcome = self.read_control(rank).and(outcome);
         }
         let outcome = outcome.and_then(|received| match self.peers.get_mut(&rank).and_then(Peer::link) {
@@ -382,6 +387,8 @@ impl Worker {
     }
 
     fn read_control(&mut self, rank: usize) -> Result<(), Broken> {
+        // First, since a control message may say that their sender has gone.
+        self.collect_messages(rank)?;
         while let Some(bytes) = self.peers.get_mut(&rank).and_then(Peer::link).and_then(Link::next_control) {
             let unreadable = || Broken::protocol("a control message cannot be read");
             match ControlMessage::decode(&bytes).ok_or_else(unreadable)? {
@@ -396,6 +403,7 @@ impl Worker {
                 ControlMessage::Retire { region } => self.close_imports_of(rank, region),
                 ControlMessage::Unmapped { region } => self.leftovers.take_unmapped(rank, region),
                 ControlMessage::Detach { region, is_mapped } => self.take_detach(rank, region, is_mapped),
+                ControlMessage::Received { weight } => self.take_credit(rank, weight),
                 ControlMessage::Team(team, message) => {
                     self.with_teams(|teams| teams.receive(rank, team, message))
                 }

@@ -10,7 +10,7 @@ struct Ends {
     uint64_t len;
 };
 
-// registers: at most 32
+// registers: at most 34
 extern "C" __global__ void put_once(Ends ends) { put(ends.stream, ends.from, ends.to, ends.len); }
 
 // registers: at most 34

@@ -15,7 +15,17 @@ const ONLY: &[(&str, &[&str])] = &[
         &["a_low_locked_memory_limit_is_explained_and_leaves_nothing_behind", "each_rail_in_turn_*"],
     ),
     // Soft-RoCE's atomics on GPU memory, and the programs that need two host names.
-    ("lab_gpu_dmabuf", &[PUTS, GETS, "stream_and_kernel_adds_*", "the_doctor_*", "the_tomography_*"]),
+    (
+        "lab_gpu_dmabuf",
+        &[
+            PUTS,
+            GETS,
+            "stream_and_kernel_adds_*",
+            "gpu_collectives_match_*",
+            "the_doctor_*",
+            "the_tomography_*",
+        ],
+    ),
     // Only here are the ranks that share no memory on different hosts.
     ("lab_three_transports", &["every_rank_reaches_every_other", "collectives_move_data_on_any_path"]),
     // The paths on this host run the same code, but over a link that never fails.

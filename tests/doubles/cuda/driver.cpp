@@ -185,6 +185,7 @@ uint64_t simulated_gpu_count(const char *name) {
         {"live_ipc_mappings", counters.live_ipc_mappings},
         {"launches", counters.launches},
         {"graph_launches", counters.graph_launches},
+        {"synchronizations", counters.synchronizations},
         {"instructions", counters.instructions},
         {"system_fences", counters.system_fences},
         {"host_accesses", counters.host_accesses},

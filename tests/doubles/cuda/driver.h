@@ -51,7 +51,8 @@ extern Settings settings;
 
 struct Counters {
     std::atomic<uint64_t> bytes_to_device, bytes_to_host, bytes_on_device, copies, queued_copies, flushes, ipc_opens,
-        dmabuf_exports, live_allocations, live_ipc_mappings, launches, graph_launches, instructions, system_fences,
+        dmabuf_exports, live_allocations, live_ipc_mappings, launches, graph_launches, synchronizations,
+        instructions, system_fences,
         host_accesses, initialisations, live_chunks, chunk_imports, dmabuf_pcie_exports,
         ipc_bytes_shared_by_accident;
 };

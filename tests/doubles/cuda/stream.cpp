@@ -175,6 +175,7 @@ void wait(Lock &lock, const Marks &marks) {
 }
 
 void synchronize(Lock &lock, Context &context, const Marks &marks) {
+    counters.synchronizations++;
     wait(lock, marks);
     context.require_healthy();
 }

@@ -100,6 +100,19 @@ impl Handle {
         Ok(self.attachment()?.view().filter(|_| !self.is_read_only()).map(|view| view.window().as_ptr()))
     }
 
+    /// The region's first byte for the kernels of the GPU with this CUDA ordinal, if it is GPU memory that is mapped
+    /// there and not read-only. It attaches the handle.
+    ///
+    /// The pointer is valid while the handle and the region both live. Stores through it are not ordered with relayed
+    /// operations.
+    pub fn as_gpu_ptr(&self, gpu: usize) -> Result<Option<*mut u8>> {
+        let attachment = self.attachment()?;
+        self.runtime.gpu(gpu)?;
+        self.runtime.map_for(attachment, gpu);
+        let mapping = attachment.mapping(gpu).filter(|_| !self.is_read_only());
+        Ok(mapping.map(|(storage, _)| std::ptr::with_exposed_provenance_mut(storage.address() as usize)))
+    }
+
     /// How bytes travel between `local` and this region, and why.
     pub fn path(&self, local: &Region) -> Result<Path> {
         local.check_job(&self.runtime)?;

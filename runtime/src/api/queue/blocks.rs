@@ -108,7 +108,7 @@ impl Queue {
     }
 
     /// Moves checked transfers that take the same way as `sample`, with as few doorbells as there is room for.
-    fn move_alike<'a>(
+    pub(super) fn move_alike<'a>(
         &mut self,
         sample: Transfer<'a>,
         transfers: impl Iterator<Item = Transfer<'a>>,

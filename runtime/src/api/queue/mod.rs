@@ -6,11 +6,14 @@
 mod atomics;
 mod blocks;
 mod completion;
+mod messages;
 mod options;
 mod own_worker;
+mod plain;
 mod room;
 mod short;
 mod slow_path;
+mod strided;
 mod ticket;
 
 use std::sync::Arc;
@@ -23,6 +26,7 @@ pub use self::options::QueueOptions;
 use self::own_worker::Via;
 pub use self::ticket::Ticket;
 pub(crate) use self::ticket::wait_for_points;
+use crate::api::buffer::Scratch;
 use crate::api::runtime::Runtime;
 use crate::api::workers::DedicatedWorker;
 use crate::base::clock::Deadline;
@@ -47,6 +51,8 @@ pub struct Queue {
     scratch: Option<Region>,
     /// Where a plain slice waits for its turn.
     spare: Option<Arc<Storage>>,
+    /// Where bytes with gaps are packed.
+    packing: Scratch,
     /// That of the collective call which uses the queue.
     pub(crate) deadline: Option<Deadline>,
     stores: Stores,
@@ -96,6 +102,7 @@ impl Queue {
             pending: Vec::new(),
             scratch: None,
             spare: None,
+            packing: Scratch::default(),
             deadline: None,
             stores: Stores::default(),
             flow,
@@ -231,6 +238,16 @@ impl Queue {
         self.complete(Completion::Remote, Some(timeout))
     }
 
+    /// Like [`flush`](Self::flush), for the operations on one rank. Those on others go on.
+    pub fn flush_rank(&mut self, rank: usize) -> Result<()> {
+        self.runtime.check_process()?;
+        self.runtime.check_rank(rank)?;
+        fence(Ordering::SeqCst);
+        let Ok(index) = self.find(rank) else { return Ok(()) };
+        let pending = self.pending.remove(index);
+        self.wait_for_operation(pending, pending.last)
+    }
+
     /// Waits only until the sources of earlier puts may be written again.
     #[inline]
     pub fn flush_local(&mut self) -> Result<()> {
@@ -335,6 +352,15 @@ impl Queue {
         ledger.close(&self.stores);
         self.stores = ledger.open(rank);
         self.stores.try_add(rank, len);
+    }
+
+    /// Notes a rank's entry where [`Self::find`] has said.
+    #[inline(always)]
+    fn keep(&mut self, index: Result<usize, usize>, pending: Pending) {
+        match index {
+            Ok(index) => self.pending[index] = pending,
+            Err(index) => self.pending.insert(index, pending),
+        }
     }
 
     #[inline(always)]

@@ -5,18 +5,14 @@ use super::{Pending, Queue, Via};
 use crate::api::transfer::{Direction, Transfer};
 use crate::protocol::{Across, Completion, FlowId, Operation, Step};
 use crate::worker::{Attachment, Worker};
-use crate::{Handle, Place, Region, Result, Span, Update};
-
-/// A queue that fetches only words and short values pins no more than the first of these.
-const SHORT_SCRATCH_LEN: usize = 2 << 10;
-const SCRATCH_LEN: usize = 256 << 10;
+use crate::{Handle, Place, Result, Span, Update};
 
 impl Pending {
     pub(super) fn new(rank: usize, via: Via, last: u64) -> Self {
         Self { rank, via, last, fenced: 0, fence_due: false, last_change: 0, requested: false }
     }
 
-    fn announce_fence(&mut self, worker: &mut Worker, flow: FlowId) {
+    pub(super) fn announce_fence(&mut self, worker: &mut Worker, flow: FlowId) {
         if std::mem::take(&mut self.fence_due) {
             worker.submit(self.rank, flow, Operation::Other(Step::Fence(Across::AllDomains)));
         }
@@ -46,7 +42,7 @@ impl Queue {
     }
 
     /// The same, with `fill` also told whether it has waited its turn.
-    fn submit_in_turn(
+    pub(super) fn submit_in_turn(
         &mut self,
         handles: [&Handle; 2],
         local: Local<'_>,
@@ -68,10 +64,7 @@ impl Queue {
             }
             Ok(Some(flow.narrow(worker.dispatch(rank, urgent)?)))
         })?;
-        match index {
-            Ok(index) => self.pending[index] = pending,
-            Err(index) => self.pending.insert(index, pending),
-        }
+        self.keep(index, pending);
         Ok(())
     }
 
@@ -101,41 +94,6 @@ impl Queue {
             });
         }
         signal.map_or(Ok(()), |(place, update)| self.issue_signal(place, update))
-    }
-
-    #[inline(never)]
-    pub(super) fn issue_bytes(&mut self, mut bytes: &[u8], mut to: Place<'_>) -> Result<()> {
-        to.handle.name().check_writable(to.handle.rank())?;
-        let attachment = to.check(&self.runtime, bytes.len())?;
-        if let Some(view) = attachment.view() {
-            self.prepare_store([attachment; 2])?;
-            view.window().skip(to.offset).write(bytes);
-            self.count_store(to, bytes.len());
-            return Ok(());
-        }
-        while !bytes.is_empty() {
-            let mut count = 0;
-            self.submit_in_turn(
-                [to.handle; 2],
-                Local::Host,
-                false,
-                |worker, flow, [attachment, _], has_turn| {
-                    count = worker.put_bytes(
-                        to.handle.rank(),
-                        flow,
-                        bytes,
-                        &attachment.put_target(to.offset, bytes.len(), None),
-                    );
-                    Ok(count > 0 || has_turn)
-                },
-            )?;
-            if count == 0 {
-                count = self.put_copy(bytes, to)?;
-            }
-            bytes = &bytes[count..];
-            to.offset += count;
-        }
-        Ok(())
     }
 
     /// A store cannot be held back, so it waits here for what a fence has put before it.
@@ -234,46 +192,5 @@ impl Queue {
                 Ok(true)
             },
         )
-    }
-
-    #[inline(never)]
-    pub(super) fn fetch(&mut self, from: Place<'_>, into: &mut [u8]) -> Result<()> {
-        from.check(&self.runtime, into.len())?;
-        if let Some((view, source)) = self.mapped(from, into.len()) {
-            source.read(into);
-            return self.confirm_read(view, from, into.len());
-        }
-        self.through_scratch(from.handle.rank(), into, |queue, part, before| {
-            queue.issue_get(from.handle.at(from.offset + before), part)
-        })
-    }
-
-    /// Fills `into` in parts, each of which `issue` fetches from `rank`, given how many bytes precede it.
-    pub(super) fn through_scratch(
-        &mut self,
-        rank: usize,
-        into: &mut [u8],
-        issue: impl Fn(&mut Self, Span<'_>, usize) -> Result<()>,
-    ) -> Result<()> {
-        // After a failure it is dropped, since the operation may still be writing it.
-        let needed = into.len().min(SCRATCH_LEN);
-        let scratch = match self.scratch.take().filter(|scratch| scratch.len() >= needed) {
-            Some(scratch) => scratch,
-            None => {
-                let len = if needed <= SHORT_SCRATCH_LEN { SHORT_SCRATCH_LEN } else { SCRATCH_LEN };
-                // Nobody maps it, so it needs no descriptor.
-                Region::adopt(&self.runtime, vec![0; len])?
-            }
-        };
-        for (number, part) in into.chunks_mut(SCRATCH_LEN).enumerate() {
-            issue(self, scratch.span(..part.len()), number * SCRATCH_LEN)?;
-            if let Ok(index) = self.find(rank) {
-                self.wait_for_operation(self.pending[index], self.pending[index].last)?;
-                self.pending.remove(index);
-            }
-            scratch.read(0, part)?;
-        }
-        self.scratch = Some(scratch);
-        Ok(())
     }
 }

@@ -4,7 +4,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::collective::team::Kind;
 use crate::memory::Writers;
-use crate::memory::ledger::{GRAIN, Ledger, Taken};
+use crate::memory::ledger::{GRAIN, Ledger, Taken, footprint};
 use crate::{Error, Handle, Memory, Operator, Place, Reduction, Region, Result, Team, Wait};
 
 /// Aligning a heap takes as much address space again, so it stops at the size of the largest pages.
@@ -44,8 +44,14 @@ pub struct Heap {
     /// What the first byte's address is a multiple of on every rank.
     alignment: usize,
     /// Held for the whole of a call, so that the books change in the order of the team's calls.
-    ledger: Mutex<Ledger>,
+    books: Mutex<Books>,
     team: Team,
+}
+
+struct Books {
+    symmetric: Ledger,
+    /// This rank's own blocks, which are counted from the heap's end.
+    own: Ledger,
 }
 
 impl Heap {
@@ -70,8 +76,8 @@ impl Heap {
             return Err(Error::mismatch(format!("they ask for heaps of {shortest} to {longest} bytes")));
         }
         region.senders = team.senders();
-        let (handles, ledger) = (team.exchange(&region)?, Mutex::new(Ledger::new(len)));
-        Ok(Self { handles, region, alignment: 1 << zeros, ledger, team })
+        let books = Mutex::new(Books { symmetric: Ledger::new(len), own: Ledger::new(len) });
+        Ok(Self { handles: team.exchange(&region)?, region, alignment: 1 << zeros, books, team })
     }
 
     /// This rank's part of the heap.
@@ -103,8 +109,8 @@ impl Heap {
 
     /// Collective: like [`alloc`](Self::alloc), with the block cleared on every rank before any returns.
     pub fn alloc_zeroed(&self, len: usize) -> Result<usize> {
-        let mut ledger = self.lock_ledger()?;
-        let offset = self.take(&mut ledger, len, 1)?;
+        let mut books = self.lock_books()?;
+        let offset = self.take(&mut books, len, 1)?;
         let zeros = vec![0; len.min(PART_LEN)];
         let cleared =
             parts(len).try_for_each(|(start, len)| self.region.write(offset + start, &zeros[..len]));
@@ -115,17 +121,17 @@ impl Heap {
     ///
     /// That is a power of two, up to the length of a host heap or 1 GiB. On a GPU, up to 256 always works.
     pub fn alloc_aligned(&self, len: usize, alignment: usize) -> Result<usize> {
-        self.take(&mut *self.lock_ledger()?, len, alignment)
+        self.take(&mut *self.lock_books()?, len, alignment)
     }
 
     /// Collective: gives the block at `offset` the length `len`, and returns its offset, which may be new.
     ///
     /// It keeps its alignment, and as many of its bytes as fit. With no room, it is left as it was.
     pub fn resize(&self, offset: usize, len: usize) -> Result<usize> {
-        let mut ledger = self.lock_ledger()?;
+        let mut books = self.lock_books()?;
         self.team.agree((Kind::HeapResize, len, offset as u64))?;
-        let kept = ledger.get(offset).ok_or_else(|| no_block(offset))?.len.min(len);
-        let moved = ledger.resize(offset, len).ok_or_else(|| self.full(&ledger, len))?;
+        let kept = books.symmetric.get(offset).ok_or_else(|| no_block(offset))?.len.min(len);
+        let moved = self.below_all_own_blocks(&mut books, len, |ledger| ledger.resize(offset, len))?;
         if moved != offset {
             // Where the two overlap, the block moves towards the start.
             let mut buffer = vec![0; kept.min(PART_LEN)];
@@ -140,23 +146,47 @@ impl Heap {
 
     /// Collective: gives back the block at `offset`, once every rank has called this.
     pub fn free(&self, offset: usize) -> Result<()> {
-        let mut ledger = self.lock_ledger()?;
+        let mut books = self.lock_books()?;
         self.team.agree((Kind::HeapFree, 0, offset as u64))?;
-        ledger.release(offset).map(drop).ok_or_else(|| no_block(offset))
+        books.symmetric.release(offset).map(drop).ok_or_else(|| no_block(offset))
     }
 
-    /// Sets the time limit of each later meeting of the ranks, as [`Team::limit_waits`] does. A call that clears or moves
-    /// a block meets twice.
+    /// Takes a block of `len` bytes, aligned to 64, in this rank's part alone, and returns its offset. Other ranks
+    /// reach it once they are told that.
+    ///
+    /// It sends nothing. Such blocks are taken from the end, and symmetric ones have to fit below those of every rank.
+    pub fn alloc_alone(&self, len: usize) -> Result<usize> {
+        let Books { symmetric, own } = &mut *self.lock_books()?;
+        own.below(self.end() - symmetric.top(), |own| {
+            let from_end = footprint(len).zip(own.take(Taken { len, alignment: 1 }));
+            from_end.map(|(len, start)| self.end() - start - len).ok_or_else(|| self.full(own, len))
+        })
+    }
+
+    /// Gives back the block at `offset`, from [`alloc_alone`](Self::alloc_alone). No rank may still be using it.
+    pub fn free_alone(&self, offset: usize) -> Result<()> {
+        let own = &mut self.lock_books()?.own;
+        let start = self.end().checked_sub(offset).and_then(|end| own.ending_at(end));
+        start.and_then(|start| own.release(start)).map(drop).ok_or_else(|| no_block(offset))
+    }
+
+    /// Where the last block can end.
+    fn end(&self) -> usize {
+        self.region.len() - self.region.len() % GRAIN
+    }
+
+    /// Sets the time limit of each later meeting of the ranks, as [`Team::limit_waits`] does. A call meets up to three
+    /// times.
     pub fn limit_waits(&self, wait: Wait<'_>) {
         self.team.limit_waits(wait);
     }
 
-    fn lock_ledger(&self) -> Result<MutexGuard<'_, Ledger>> {
-        self.region.runtime().check_process().map(|()| self.ledger.lock())
+    fn lock_books(&self) -> Result<MutexGuard<'_, Books>> {
+        self.region.runtime().check_process().map(|()| self.books.lock())
     }
 
     /// The ranks agree before they check, so that all refuse a call or none does.
-    fn take(&self, ledger: &mut Ledger, len: usize, alignment: usize) -> Result<usize> {
+    fn take(&self, books: &mut Books, len: usize, alignment: usize) -> Result<usize> {
         self.team.agree((Kind::HeapAlloc, len, alignment as u64))?;
         let largest = self.alignment;
         if !alignment.is_power_of_two() || alignment > largest {
@@ -164,7 +194,18 @@ impl Heap {
                 format!("the alignment is {alignment}, and this heap has the powers of two up to {largest}");
             return Err(Error::invalid(problem));
         }
-        ledger.take(Taken { len, alignment }).ok_or_else(|| self.full(ledger, len))
+        self.below_all_own_blocks(books, len, |ledger| ledger.take(Taken { len, alignment }))
+    }
+
+    /// Collective: has `place` find room for a symmetric block of `len` bytes.
+    fn below_all_own_blocks(
+        &self,
+        books: &mut Books,
+        len: usize,
+        place: impl FnOnce(&mut Ledger) -> Option<usize>,
+    ) -> Result<usize> {
+        let limit = self.end() - self.team.allreduce_one(books.own.top(), Operator::Max)?;
+        books.symmetric.below(limit, |ledger| place(ledger).ok_or_else(|| self.full(ledger, len)))
     }
 
     fn full(&self, ledger: &Ledger, len: usize) -> Error {

@@ -3,10 +3,10 @@
 //! A span that is only to be filled is granted whole, so its bytes move once, by the best path between the
 //! two regions. Anything else passes through a landing, whose parts are granted again as they are emptied.
 
-use super::buffer::Buffer;
 use super::channel::Grant;
 use super::inbox::{GRANTS, SLOT_CAPACITY};
 use super::session::{Receipt, Session, State};
+use crate::api::buffer::Buffer;
 use crate::{Error, Region, Result};
 
 /// Small enough to be still in the cache when it is emptied, and large enough to be worth a grant.

@@ -1,10 +1,28 @@
-//! The collective calls as callers see them: what each promises, and the checks of its arguments.
+//! The collective calls that a thread makes and waits for.
 
 use super::algorithms::{self, Blocks};
-use super::{Buffer, Element, Input, Kind, Operator, Output, Reduction, Team};
-use crate::{Error, Result};
+use super::collective::{Shape, blocks_of};
+use super::session::Session;
+use super::{Buffer, Collective, Kind, Team};
+use crate::{Element, Input, Operator, Output, Reduction, Result};
 
 impl Team {
+    /// Collective: makes any call, and returns when it has ended. The methods below are short for the usual ones.
+    pub fn call(&self, collective: Collective<'_>) -> Result<()> {
+        self.make(collective)
+    }
+
+    /// Inlined, so that a caller that knows the kind of call keeps only its code.
+    #[inline(always)]
+    fn make(&self, mut collective: Collective<'_>) -> Result<()> {
+        let call = collective.check(self.runtime(), (self.rank, self.size()))?;
+        self.run(
+            call,
+            #[inline(always)]
+            |session| collective.run(session),
+        )
+    }
+
     /// Collective: returns once every member has called it.
     ///
     /// It completes no operation. What a member has [flushed](crate::Queue::flush) before it, all see after it.
@@ -19,12 +37,7 @@ impl Team {
 
     /// Collective: copies the `data` of member `root`, which is only read, to that of all others.
     pub fn broadcast<'a>(&self, root: usize, data: impl Into<Output<'a>>) -> Result<()> {
-        let Output(data) = data.into();
-        let data = if root == self.rank { self.checked(data) } else { self.checked_output(data) }?;
-        self.members.check(root)?;
-        self.run((Kind::Broadcast, data.len(), root as u64), |session| {
-            algorithms::broadcast(session, root, data)
-        })
+        self.call(Collective::broadcast(root, data))
     }
 
     /// Collective: sets each element of `into` to the combination of that element of all members' `from`.
@@ -39,7 +52,7 @@ impl Team {
         into: impl Into<Output<'a>>,
         reduction: Reduction<'_>,
     ) -> Result<()> {
-        self.reduce(from.into().0, into.into().0, &reduction)
+        self.combine_everywhere(from.into().0, into.into().0, &reduction)
     }
 
     /// Collective: an [`allreduce`](Self::allreduce) whose result replaces its input.
@@ -50,7 +63,7 @@ impl Team {
         reduction: Reduction<'_>,
     ) -> Result<()> {
         let Output(data) = data.into();
-        self.reduce(data, data, &reduction)
+        self.combine_everywhere(data, data, &reduction)
     }
 
     /// Collective: an [`allreduce`](Self::allreduce) of one value.
@@ -61,27 +74,20 @@ impl Team {
         Ok(values[0])
     }
 
-    fn reduce(&self, from: Buffer<'_>, into: Buffer<'_>, reduction: &Reduction<'_>) -> Result<()> {
-        let (from, into) = (self.checked(from)?, self.checked_output(into)?);
-        check_len(into, Some(from.len()))?;
-        check_apart(from, into, into)?;
-        reduction.check(from.len())?;
-        let call = (Kind::Allreduce, from.len(), reduction.code);
-        self.run(call, |session| algorithms::allreduce(session, from, into, reduction))
+    fn combine_everywhere(
+        &self,
+        from: Buffer<'_>,
+        into: Buffer<'_>,
+        reduction: &Reduction<'_>,
+    ) -> Result<()> {
+        self.make(Collective { shape: Shape::Allreduce(*reduction), from, into })
     }
 
     /// Collective: fills `into` with every member's `from`, in the order of their ranks.
     ///
     /// All give the same length. A span `from` is this member's own part of `into`, or does not overlap it.
     pub fn allgather<'a>(&self, from: impl Into<Input<'a>>, into: impl Into<Output<'a>>) -> Result<()> {
-        let (from, into) = (self.checked(from.into().0)?, self.checked_output(into.into().0)?);
-        check_len(into, from.len().checked_mul(self.size()))?;
-        self.gather(
-            from,
-            into,
-            Blocks::even(self.size(), self.size(), from.len()),
-            (Kind::Allgather, into.len(), 0),
-        )
+        self.call(Collective::allgather(from, into))
     }
 
     /// Collective: an [`allgather`](Self::allgather) to which member `rank` gives `lens[rank]` bytes.
@@ -93,32 +99,10 @@ impl Team {
         into: impl Into<Output<'a>>,
         lens: &[usize],
     ) -> Result<()> {
-        let (from, into) = (self.checked(from.into().0)?, self.checked_output(into.into().0)?);
-        let (count, size) = (lens.len(), self.size());
-        if count != size {
-            return Err(Error::invalid(format!("there are {count} lengths for a team of {size}")));
-        }
-        let (given, listed) = (from.len(), lens[self.rank]);
-        if given != listed {
-            return Err(Error::invalid(format!("the input has {given} bytes, and is listed with {listed}")));
-        }
-        check_len(into, lens.iter().try_fold(0_usize, |total, &len| total.checked_add(len)))?;
-        let digest = lens.iter().fold(1_u64, |digest, &len| digest.wrapping_mul(31).wrapping_add(len as u64));
-        self.gather(from, into, Blocks::Listed(lens), (Kind::Allgather, into.len(), digest))
-    }
-
-    pub(super) fn gather(
-        &self,
-        from: Buffer<'_>,
-        into: Buffer<'_>,
-        blocks: Blocks<'_>,
-        call: (Kind, usize, u64),
-    ) -> Result<()> {
-        let own = into.part(blocks.bytes(self.rank..self.rank + 1));
-        check_apart(from, into, own)?;
-        self.run(call, |session| {
-            own.copy_from(from)?;
-            algorithms::allgather(session, into, blocks)
+        self.call(Collective {
+            shape: Shape::Allgather(Some(lens.into())),
+            from: from.into().0,
+            into: into.into().0,
         })
     }
 
@@ -127,47 +111,43 @@ impl Team {
     /// Both consist of one part for each member, in the order of their ranks and all of one length. They do
     /// not overlap.
     pub fn all_to_all<'a>(&self, from: impl Into<Input<'a>>, into: impl Into<Output<'a>>) -> Result<()> {
-        let (from, into) = (self.checked(from.into().0)?, self.checked_output(into.into().0)?);
-        let (len, size) = (from.len(), self.size());
-        if !len.is_multiple_of(size) {
-            return Err(Error::invalid(format!("{len} bytes cannot be shared evenly among {size} members")));
-        }
-        check_len(into, Some(len))?;
-        check_apart(from, into, Buffer::empty())?;
-        self.run((Kind::AllToAll, len, 0), |session| algorithms::all_to_all(session, from, into))
-    }
-
-    #[inline]
-    fn checked<'a>(&self, buffer: Buffer<'a>) -> Result<Buffer<'a>> {
-        buffer.check(&self.pool.runtime)
-    }
-
-    /// Other members write an output through a handle.
-    #[inline]
-    fn checked_output<'a>(&self, buffer: Buffer<'a>) -> Result<Buffer<'a>> {
-        if let Buffer::Region(span) = buffer {
-            span.region.name().check_writable(self.pool.runtime.directory.rank())?;
-        }
-        self.checked(buffer)
+        self.call(Collective::all_to_all(from, into))
     }
 }
 
-/// `needed` is `None` if it overflows.
-#[inline]
-fn check_len(output: Buffer<'_>, needed: Option<usize>) -> Result<()> {
-    match (output.len(), needed) {
-        (len, Some(needed)) if len == needed => Ok(()),
-        (len, Some(needed)) => {
-            Err(Error::invalid(format!("the output has {len} bytes, and the result {needed}")))
+impl Collective<'_> {
+    /// It has been checked.
+    #[inline(always)]
+    pub(super) fn run(&self, session: &mut Session<'_>) -> Result<()> {
+        let (from, into, (_, size)) = (self.from, self.into, session.place());
+        match &self.shape {
+            Shape::Barrier => algorithms::barrier(session),
+            &Shape::Broadcast { root } => algorithms::broadcast(session, root, from),
+            Shape::Allreduce(reduction) => algorithms::allreduce(session, from, into, reduction),
+            &Shape::Reduce { root, ref reduction } => {
+                algorithms::reduce(session, root, from, into, reduction)
+            }
+            Shape::ReduceScatter(reduction, lens) => {
+                algorithms::reduce_scatter(session, from, into, lens.as_deref(), reduction)
+            }
+            Shape::Allgather(lens) => {
+                gather(session, from, into, blocks_of(lens.as_deref(), size, from.len()))
+            }
+            Shape::AllToAll(None) => algorithms::all_to_all(session, from, into),
+            Shape::AllToAll(Some([from_lens, into_lens])) => {
+                algorithms::all_to_all_varying(session, (from, from_lens), (into, into_lens))
+            }
         }
-        (_, None) => Err(Error::invalid("the length of the result overflows")),
     }
 }
 
-#[inline]
-fn check_apart(input: Buffer<'_>, output: Buffer<'_>, allowed: Buffer<'_>) -> Result<()> {
-    if input.overlaps(output) && !input.is(allowed) {
-        return Err(Error::invalid("the input of a collective call overlaps its output"));
-    }
-    Ok(())
+pub(super) fn gather(
+    session: &mut Session<'_>,
+    from: Buffer<'_>,
+    into: Buffer<'_>,
+    blocks: Blocks<'_>,
+) -> Result<()> {
+    let (me, _) = session.place();
+    into.part(blocks.bytes(me..me + 1)).copy_from(from)?;
+    algorithms::allgather(session, into, blocks)
 }

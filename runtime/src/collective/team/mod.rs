@@ -5,16 +5,17 @@
 //! [`inbox`] on either side, into which the other writes. Long messages bypass the inbox ([`bulk`]).
 
 mod algorithms;
-mod buffer;
 mod bulk;
 mod channel;
+mod collective;
 mod collectives;
+mod gpu;
 mod inbox;
 mod members;
 mod of_job;
 mod opening;
+mod pending;
 mod pool;
-mod reduction;
 mod session;
 mod sharing;
 mod watch;
@@ -25,19 +26,20 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 
 use self::algorithms::Hosts;
-use self::buffer::Buffer;
-pub use self::buffer::{Input, Output};
+pub use self::collective::Collective;
+pub use self::gpu::GpuTeam;
 use self::members::Members;
 pub(crate) use self::of_job::JobTeam;
+use self::pending::Background;
+pub use self::pending::Pending;
 use self::pool::Pool;
-pub use self::reduction::{Element, Operator, Reduction};
 use self::session::State;
+use crate::api::buffer::Buffer;
 use crate::api::runtime::Runtime;
 use crate::api::standing_limit::StandingLimit;
 pub(crate) use crate::control::teams::Kind;
 use crate::control::teams::{Call, TeamId};
-use crate::protocol::Completion;
-use crate::{Error, Result, Wait};
+use crate::{Error, Reduction, Result, Wait};
 
 /// Some of a job's ranks, numbered from 0, that make collective calls together.
 ///
@@ -73,6 +75,7 @@ pub struct Team {
     /// How many times it has been divided.
     divisions: AtomicU64,
     limit: StandingLimit,
+    background: Background,
     state: Mutex<State>,
     pool: Arc<Pool>,
 }
@@ -92,6 +95,7 @@ impl Team {
             is_the_jobs: false,
             divisions: AtomicU64::new(0),
             limit: StandingLimit::default(),
+            background: Background::default(),
             state,
             pool: Arc::clone(pool),
         }
@@ -164,14 +168,8 @@ impl Team {
         if self.pool.runtime.is_inherited() {
             return;
         }
-        let progress = &self.pool.runtime.progress;
-        let sent = progress.enter().request_all_completions();
-        for (rank, last) in sent {
-            // A loss is for the next call to report.
-            let awaited = || format!("rank {rank} to acknowledge the last messages");
-            let _ = progress.wait_for(awaited, |worker| worker.outcome(rank, last, Completion::Remote));
-        }
-        progress.enter().with_teams(|teams| teams.keep_only(self.id));
+        self.pool.runtime.complete_all();
+        self.pool.runtime.progress.enter().with_teams(|teams| teams.keep_only(self.id));
     }
 
     /// Sets the time limit of each later collective call, in place of [the job's](crate::Job::limit_waits).
@@ -189,8 +187,9 @@ impl Team {
 impl Drop for Team {
     fn drop(&mut self) {
         if self.is_the_jobs || self.pool.runtime.is_inherited() {
-            return;
+            return std::mem::forget(std::mem::take(&mut self.background));
         }
+        self.background.stop();
         self.state.get_mut().close(&self.pool);
         let (runtime, flow) = (&self.pool.runtime, self.state.get_mut().queue.flow());
         let mut worker = runtime.progress.enter();

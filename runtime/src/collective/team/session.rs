@@ -7,14 +7,17 @@ use std::sync::Arc;
 use persica_kernel_shim::Window;
 use zerocopy::IntoBytes;
 
-use super::buffer::{Buffer, Scratch};
 use super::channel::Channel;
 use super::inbox::{CELL_CAPACITY, Closure, SLOT_CAPACITY};
-use super::{Pool, Reduction, Team};
+use super::{Pool, Team};
+use crate::api::buffer::{Buffer, Scratch};
 use crate::api::runtime::Runtime;
 use crate::base::clock::Deadline;
 use crate::control::teams::{Call, Kind, Stamp};
-use crate::{Error, Queue, Result};
+use crate::{Error, Queue, Reduction, Result};
+
+/// A larger workspace is given back after its call.
+const KEPT_WORKSPACE: usize = 8 << 20;
 
 /// What a team keeps between calls.
 pub(super) struct State {
@@ -123,6 +126,17 @@ impl Team {
         call: (Kind, usize, u64),
         algorithm: impl FnOnce(&mut Session<'_>) -> Result<()>,
     ) -> Result<()> {
+        self.wait_for_started_calls();
+        self.run_now(call, algorithm)
+    }
+
+    /// The same, ahead of any call that has been started.
+    #[inline(always)]
+    pub(super) fn run_now(
+        &self,
+        call: (Kind, usize, u64),
+        algorithm: impl FnOnce(&mut Session<'_>) -> Result<()>,
+    ) -> Result<()> {
         self.run_within(self.limit.begin().or_else(|| self.pool.runtime.limit.begin()), call, algorithm)
     }
 
@@ -170,7 +184,9 @@ impl Session<'_> {
     ) -> Result<()> {
         let mut workspace = std::mem::take(&mut self.state.workspace);
         let outcome = work(self, workspace.take(len));
-        self.state.workspace = workspace;
+        if workspace.len() <= KEPT_WORKSPACE {
+            self.state.workspace = workspace;
+        }
         outcome
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use zerocopy::IntoBytes;
 
 use super::algorithms::Blocks;
+use super::collectives::gather;
 use super::{Kind, Team};
 use crate::api::runtime::Runtime;
 use crate::control::RegionName;
@@ -37,8 +38,8 @@ impl Team {
         Ok(Signals::new(region, self.handles_of(names)))
     }
 
-    /// Collective: like [`Job::heap`](crate::Job::heap), among the members and by their ranks in the team. Signals in it
-    /// are expected from the members. It may outlive the team.
+    /// Collective: like [`Job::heap`](crate::Job::heap), among the members and by their ranks in the team. Signals in
+    /// it are expected from the members. It may outlive the team.
     pub fn heap(&self, len: usize, memory: Memory) -> Result<Heap> {
         Heap::new(self.for_heap()?, len, memory)
     }
@@ -65,7 +66,9 @@ impl Team {
     fn gather_names(&self, kind: Kind, mut own: [u64; 3]) -> Result<Vec<[u64; 3]>> {
         let mut names = vec![[0; 3]; self.size()];
         let blocks = Blocks::even(self.size(), self.size(), size_of_val(&own));
-        self.gather(own.as_mut_bytes().into(), names.as_mut_bytes().into(), blocks, (kind, 0, 0))?;
+        self.run((kind, 0, 0), |session| {
+            gather(session, own.as_mut_bytes().into(), names.as_mut_bytes().into(), blocks)
+        })?;
         Ok(names)
     }
 

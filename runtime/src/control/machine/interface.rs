@@ -26,6 +26,11 @@ pub(crate) enum Message {
     YourTurn,
     /// The receiver is known to have left, and may close the link.
     Goodbye,
+    /// That rank has ended the job.
+    Ended {
+        rank: usize,
+        status: i32,
+    },
 }
 
 #[derive(Debug)]
@@ -76,6 +81,10 @@ pub(crate) enum Event {
     Abandon {
         cause: String,
         error: Error,
+    },
+    /// The program ends the job for all ranks.
+    End {
+        status: i32,
     },
 }
 

@@ -4,6 +4,7 @@
 //! same, in virtual time. Each file has one part of the protocol, and begins with the rule that it keeps.
 
 mod connecting;
+mod ending;
 mod interface;
 mod leaving;
 mod liveness;
@@ -13,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use self::connecting::Dial;
+use self::ending::Ending;
 pub(crate) use self::interface::{Action, Event, Message};
 use self::leaving::Turn;
 pub(crate) use self::liveness::LinkWatch;
@@ -61,6 +63,7 @@ pub(crate) struct Control {
     timeout: Duration,
     now: Instant,
     stage: Stage,
+    ending: Option<Ending>,
     view: View,
     links: BTreeMap<usize, Link>,
     /// The ranks to which a link is wanted or has failed, until one is open.
@@ -92,6 +95,7 @@ impl Control {
             timeout,
             now,
             stage: Stage::Starting,
+            ending: None,
             view: View::new(me, size),
             links: BTreeMap::new(),
             dials: BTreeMap::new(),
@@ -128,9 +132,10 @@ impl Control {
             Event::Leave { collectives } => self.leave(collectives),
             Event::Settled => self.settle(),
             Event::Abandon { cause, error } => self.abandon(cause, error),
+            Event::End { status } => self.end(self.me, status),
         }
         self.has_joined = self.has_joined || (self.stage != Stage::Starting && self.tree_stands());
-        self.go_on_leaving();
+        if self.ending.is_some() { self.go_on_ending() } else { self.go_on_leaving() }
     }
 
     pub(crate) fn next_action(&mut self) -> Option<Action> {
@@ -173,7 +178,7 @@ impl Control {
 
     /// Whether this rank still watches others and passes news on.
     fn takes_part(&self) -> bool {
-        !matches!(self.stage, Stage::Parting { .. } | Stage::Over)
+        !matches!(self.stage, Stage::Parting { .. } | Stage::Over) && self.ending.is_none()
     }
 
     fn receive(&mut self, rank: usize, message: Message) {
@@ -184,6 +189,7 @@ impl Control {
         }
         if !std::mem::replace(&mut link.is_open, true) {
             self.open(rank);
+            self.tell_of_ending(rank);
         }
         match message {
             Message::Heartbeat | Message::Pong => {}
@@ -194,6 +200,7 @@ impl Control {
             Message::Missing(missing) => self.answer_missing(rank, missing),
             Message::WantTurn => self.offer_turn(rank),
             Message::YourTurn => self.take_turn(rank),
+            Message::Ended { rank, status } => self.end(rank, status),
             Message::Goodbye => self.link_ended(rank, Cause::LinkFailed("it has said goodbye".into())),
         }
     }

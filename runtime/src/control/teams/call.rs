@@ -17,12 +17,15 @@ pub(crate) enum Kind {
     Exchange,
     MakeSignals,
     MakeHeap,
+    Reduce,
+    ReduceScatter,
+    MakeGpuTeam,
 }
 
 const ORDER: &str = "place in the order of calls";
 
 /// For each kind, its name and what its detail stands for.
-const KINDS: [(&str, &str); 11] = [
+const KINDS: [(&str, &str); 14] = [
     ("barrier", ORDER),
     ("broadcast", "root"),
     ("allreduce", "operator or type"),
@@ -34,6 +37,9 @@ const KINDS: [(&str, &str); 11] = [
     ("exchange of handles", ORDER),
     ("creation of signals", ORDER),
     ("creation of a heap", ORDER),
+    ("reduce", "root, operator or type"),
+    ("reduce-scatter", "operator, type or list of lengths"),
+    ("creation of a team on GPUs", ORDER),
 ];
 
 impl Kind {
@@ -54,7 +60,7 @@ pub(crate) struct Call {
     pub(crate) detail: u64,
 }
 
-/// A call in 48 bits: 4 of its kind, 31 of its length, and 13 that depend on the rest.
+/// A call in 48 bits: 4 of its kind, 31 of its length, and 13 that depend on the rest. Kernels make theirs alike.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Stamp(pub(crate) u64);
 
@@ -65,6 +71,13 @@ const LONG_PRIME: u64 = LONG - 35;
 impl Stamp {
     pub(crate) fn is_of(self, kind: Kind) -> bool {
         self.0 & 15 == kind as u64
+    }
+
+    /// The error of rank `me`, whose call has this stamp, if only that is known of either call.
+    #[cold]
+    pub(crate) fn mismatch(self, me: usize, other: usize, theirs: Self) -> Error {
+        let detail = KINDS.get(self.0 as usize & 15).map_or(ORDER, |(_, detail)| detail);
+        mismatch([(me, &self.describe()), (other, &theirs.describe())], detail)
     }
 
     fn describe(self) -> String {
@@ -118,13 +131,16 @@ impl Call {
     }
 
     fn mismatch_with(self, me: usize, other: usize, theirs: &str) -> Error {
-        let ours = self.describe();
-        Error::mismatch(if ours == theirs {
-            format!("ranks {me} and {other} called {ours} with a different {}", KINDS[self.kind as usize].1)
-        } else {
-            format!("rank {me} called {ours}, and rank {other} {theirs}")
-        })
+        mismatch([(me, &self.describe()), (other, theirs)], KINDS[self.kind as usize].1)
     }
+}
+
+fn mismatch([(me, ours), (other, theirs)]: [(usize, &str); 2], detail: &str) -> Error {
+    Error::mismatch(if ours == theirs {
+        format!("ranks {me} and {other} called {ours} with a different {detail}")
+    } else {
+        format!("rank {me} called {ours}, and rank {other} {theirs}")
+    })
 }
 
 #[cfg(test)]

@@ -142,6 +142,12 @@ impl Teams {
         })
     }
 
+    /// Why some member has given up, this one before all others.
+    pub(crate) fn any_failure(&self, team: TeamId) -> Option<Error> {
+        let first = *self.mail.get(&team)?.failures.first_key_value()?.0;
+        self.failure_of(team, self.me).or_else(|| self.failure_of(team, first))
+    }
+
     /// A team that failed here is remembered, for the members that have yet to make an offer.
     pub(crate) fn forget(&mut self, team: TeamId, flow: FlowId) {
         if self.failure_of(team, self.me).is_some() {

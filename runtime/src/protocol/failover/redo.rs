@@ -103,7 +103,13 @@ impl Redo {
     ) -> bool {
         let Entry { ref transfer, region, offset, .. } = self.entries[number];
         let reach = keys.present(region).map_or(Reach::Relay, |region| Reach::Nic(region.start));
-        let mut place = Target { region, on_gpu: false, at: Cursor::dense(offset + self.issued), reach };
+        let mut place = Target {
+            region,
+            on_gpu: false,
+            at: Cursor::dense(offset + self.issued),
+            reach,
+            accumulation: None,
+        };
         let operation = match transfer {
             Transfer::Put(from) => Some(Operation::Bytes { from: from.clone(), to: place }),
             Transfer::Get(into) => Some(Operation::Other(Step::Get { from: place, into: into.clone() })),

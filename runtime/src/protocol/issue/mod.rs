@@ -53,6 +53,8 @@ pub(crate) enum Step {
         update: Update,
         signal: RemoteAddress,
     },
+    /// The program's message, which also does.
+    Message(Arc<[u8]>),
     /// A chain's puts by the NIC, of which those before `next` are posted.
     Writes {
         list: Arc<Listed>,
@@ -193,6 +195,7 @@ impl Issuer {
                 let frame = Frame::Change { region, offset, change, fetches: fetch_into.is_some() };
                 return self.change(frame, fetch_into, order, outbox, staging);
             }
+            Work::Other(Step::Message(bytes)) => return self.message(bytes, order, outbox, staging),
             &mut Work::Other(Step::NicSignal { region, offset, update, signal }) => {
                 let change = Change::of_gpu_signal(update);
                 let frame = Frame::Change { region, offset, change, fetches: false };
@@ -233,13 +236,13 @@ impl Issuer {
         staging: &Staging,
     ) -> bool {
         match *operation {
-            Work::Bytes { ref from, to: ref to @ Target { region, at, reach: Reach::Relay, .. } } => {
+            Work::Bytes { ref from, to: ref to @ Target { reach: Reach::Relay, .. } } => {
                 let can_go = !from.is_empty()
                     && outbox.copies_whole(from)
                     && self.may_write(to, order, outbox, staging);
                 if can_go {
                     self.count_relayed_write(order);
-                    outbox.push_copy(Frame::Put { region, at, len: from.len() }, from, from.len());
+                    outbox.push_copy(to.put_frame(from.len()), from, from.len());
                 }
                 can_go
             }

@@ -1,4 +1,4 @@
-//! Signals, atomics, fences and flush points: the operations that follow earlier ones.
+//! Signals, atomics, messages, fences and flush points: the operations that follow earlier ones.
 
 use super::{Across, HeldSignal, Issued, Issuer, MAX_HELD, Order, Position, Step};
 use crate::Update;
@@ -17,7 +17,7 @@ pub(super) fn may_follow_rma(step: &Step, order: &mut Order, outbox: &mut Outbox
     }
     let ordering = rma.ordering();
     let keeps_order = match step {
-        Step::Change { .. } => ordering.frame_after_write,
+        Step::Change { .. } | Step::Message(_) => ordering.frame_after_write,
         // Either a write or a frame may come next.
         Step::Fence(_) | Step::NicSignal { .. } => ordering.write_after_write && ordering.frame_after_write,
         Step::FlushPoint { .. } | Step::Get { .. } | Step::Writes { .. } => true,
@@ -82,6 +82,24 @@ impl Issuer {
         outbox.push(frame);
         self.count_relayed_write(order);
         self.awaited_values.extend(fetch_into.take());
+        Issued::All
+    }
+
+    pub(super) fn message(
+        &mut self,
+        bytes: &[u8],
+        order: &mut Order,
+        outbox: &mut Outbox,
+        staging: &Staging,
+    ) -> Issued {
+        if self.holds_signals() || !staging.has_done(order.written.copy) || !self.has_credit(outbox) {
+            return Issued::Nothing;
+        }
+        if let Some(rma) = outbox.rma() {
+            rma.fence_frames();
+        }
+        outbox.push_bytes(Frame::Message { len: bytes.len() }, bytes);
+        self.count_relayed_write(order);
         Issued::All
     }
 

@@ -34,7 +34,7 @@ impl Issuer {
         }
         self.count_relayed_write(order);
         outbox.traffic.by(to.mechanism(false)).add(bytes.len());
-        outbox.push_piece(Frame::Put { region: to.region, at: to.at, len: bytes.len() }, bytes);
+        outbox.push_piece(to.put_frame(bytes.len()), bytes);
         true
     }
 
@@ -77,7 +77,7 @@ impl Issuer {
             return count;
         }
         self.count_relayed_write(order);
-        outbox.push_front_of(from, staging, |len| Frame::Put { region: to.region, at: to.at, len })
+        outbox.push_front_of(from, staging, |len| to.put_frame(len))
     }
 
     pub(in crate::protocol) fn put_bytes(
@@ -96,7 +96,7 @@ impl Issuer {
         }
         let len = bytes.len().min(BYTES_AT_ONCE);
         self.count_relayed_write(order);
-        outbox.push_bytes(Frame::Put { region: to.region, at: to.at, len }, &bytes[..len]);
+        outbox.push_bytes(to.put_frame(len), &bytes[..len]);
         len
     }
 

@@ -16,7 +16,7 @@ use super::frame::{Frame, MAX_FRAME, MAX_PAYLOAD};
 use super::keys::Keys;
 use crate::base::counters::Traffic;
 use crate::gpu::Staging;
-use crate::memory::{Cursor, Extent, Pattern, Storage};
+use crate::memory::{Accumulation, Cursor, Extent, Pattern, Storage};
 use crate::transport::{AnyPipe, Broken, Grade, Pipe, RemoteAddress, Rma};
 use crate::{Mechanism, Transport};
 
@@ -42,6 +42,8 @@ pub(crate) struct Target {
     pub(crate) on_gpu: bool,
     pub(crate) at: Cursor,
     pub(crate) reach: Reach,
+    /// How a put combines its elements with those that are there. It is then relayed.
+    pub(crate) accumulation: Option<Accumulation>,
 }
 
 /// What can move bytes to and from a peer's region.
@@ -56,6 +58,16 @@ pub(crate) enum Reach {
 }
 
 impl Target {
+    /// The frame that puts `len` bytes there.
+    #[inline(always)]
+    pub(super) fn put_frame(&self, len: usize) -> Frame {
+        let Self { region, at, .. } = *self;
+        match self.accumulation {
+            None => Frame::Put { region, at, len },
+            Some(accumulation) => Frame::Accumulate { region, at, len, accumulation },
+        }
+    }
+
     /// The address for the NIC, if that can reach the place.
     #[inline(always)]
     pub(super) fn remote(&self) -> Option<RemoteAddress> {

@@ -118,7 +118,7 @@ fn random_bytes(len: usize, rng: &mut Rng) -> Vec<u8> {
 }
 
 fn target(region: u64, at: Cursor) -> Target {
-    Target { region, on_gpu: false, at, reach: Reach::Relay }
+    Target { region, on_gpu: false, at, reach: Reach::Relay, accumulation: None }
 }
 
 impl End {

@@ -8,6 +8,7 @@ mod calls;
 mod gpu_words;
 mod questions;
 mod streams;
+mod teams;
 mod timeline;
 mod twins;
 mod waits;

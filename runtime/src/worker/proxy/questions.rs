@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::twins::size;
 use super::waits::HostWait;
 use super::{Queue, Streams, Timeline};
+use crate::control::teams::Stamp;
 use crate::gpu::layout::{Question, Request, Status, kind};
 use crate::memory::{Extent, Storage};
 use crate::protocol::Completion;
@@ -54,7 +55,7 @@ enum Next {
 
 fn status_of(error: Option<&Error>) -> Status {
     match error {
-        Some(Error::PeerLost { .. } | Error::PeerLeft { .. }) => Status::PeerGone,
+        Some(Error::PeerLost { .. } | Error::PeerLeft { .. } | Error::Ended { .. }) => Status::PeerGone,
         Some(Error::TimedOut { .. }) => Status::TimedOut,
         _ => Status::Failed,
     }
@@ -164,6 +165,16 @@ impl Worker {
                     }
                     kind::REVIEW | kind::GIVE_UP => {
                         Next::Reply(Status::Ok, self.review_wait(question, queue, timeline)?)
+                    }
+                    kind::ENTER => {
+                        self.enter_one(asker.gpu, request).map(|()| Next::For(Awaited::Entries))?
+                    }
+                    kind::DISAGREE => {
+                        return Err(Stamp(request.expected).mismatch(
+                            self.me,
+                            size(request.len),
+                            Stamp(request.value),
+                        ));
                     }
                     _ if request.is_retry != 0 => Next::For(Awaited::Turn),
                     _ => self.enter_twins(asker.gpu, request).map(|()| Next::For(Awaited::Entries))?,

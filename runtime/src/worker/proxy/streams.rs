@@ -7,10 +7,14 @@ use std::time::{Duration, Instant};
 
 use super::{Streams, Timeline};
 use crate::base::twin::Tag;
+use crate::control::teams::TeamId;
 use crate::gpu::StreamRing;
 use crate::gpu::layout::{PROTOCOL, Unit};
 use crate::worker::Worker;
 use crate::{Error, Result, twin};
+
+/// A twin's word of senders, if it names no set.
+const ALL_RANKS: u64 = (PROTOCOL as u64) << 32;
 
 /// What a stream's host calls share with the proxy.
 #[derive(Default)]
@@ -20,6 +24,12 @@ pub(crate) struct StreamState {
     pub(crate) launched: AtomicU64,
     /// That of the latest that may wait. Once one has been captured, it is the largest there is.
     pub(crate) may_wait_until: AtomicU64,
+}
+
+pub(super) struct Senders {
+    pub(super) ranks: Vec<usize>,
+    /// The team on GPUs whose other members they are, if they are.
+    pub(super) team: Option<TeamId>,
 }
 
 pub(super) struct Queue {
@@ -41,7 +51,7 @@ pub(super) struct Queue {
     /// Whether a get may be among those.
     pub(super) has_gets: bool,
     /// The sets of senders that its twins name.
-    pub(super) senders: Vec<Vec<usize>>,
+    pub(super) senders: Vec<Senders>,
     /// Set as the stream is dropped.
     pub(super) waits_end: bool,
 }
@@ -73,12 +83,29 @@ impl Queue {
 
     /// The ranks of a set that a twin names, or `None` for all.
     pub(super) fn senders(&self, set: u64) -> Option<&[usize]> {
-        self.senders.get((set as u32 as usize).checked_sub(1)?).map(Vec::as_slice)
+        Some(&self.set(set)?.ranks)
+    }
+
+    pub(super) fn set(&self, set: u64) -> Option<&Senders> {
+        self.senders.get((set as u32 as usize).checked_sub(1)?)
+    }
+
+    /// The word of a twin that names a set that `is_it`, which `make` adds if there is none.
+    pub(super) fn name_senders(
+        &mut self,
+        is_it: impl Fn(&Senders) -> bool,
+        make: impl FnOnce() -> Senders,
+    ) -> u64 {
+        let index = self.senders.iter().position(is_it).unwrap_or_else(|| {
+            self.senders.push(make());
+            self.senders.len() - 1
+        });
+        ALL_RANKS | (index as u64 + 1)
     }
 }
 
 impl Worker {
-    fn queue(&mut self, stream: u64) -> Option<&mut Queue> {
+    pub(super) fn queue(&mut self, stream: u64) -> Option<&mut Queue> {
         self.proxy.streams.as_mut()?.queues.get_mut(&self.tag.number(stream)?)
     }
 
@@ -118,8 +145,7 @@ impl Worker {
             })
         };
         self.proxy.streams.get_or_insert_with(empty).queues.insert(self.next_token, queue);
-        let senders = u64::from(PROTOCOL) << 32;
-        let twin = twin::Stream { addresses, id, senders, timeout: u64::MAX, deadline: u64::MAX };
+        let twin = twin::Stream { addresses, id, senders: ALL_RANKS, timeout: u64::MAX, deadline: u64::MAX };
         Ok((twin, self.staging.add_stream(gpu)))
     }
 
@@ -176,17 +202,15 @@ impl Worker {
         let Some(epoch) = self.proxy.streams.as_ref().map(|streams| streams.timeline.epoch) else {
             return twin;
         };
-        let set = senders.zip(self.queue(twin.id)).map_or(0, |(ranks, Queue { senders, .. })| {
-            1 + senders.iter().position(|known| known == ranks).unwrap_or_else(|| {
-                senders.push(ranks.to_vec());
-                senders.len() - 1
-            })
+        let senders = senders.zip(self.queue(twin.id)).map_or(ALL_RANKS, |(ranks, queue)| {
+            let is_it = |known: &Senders| known.team.is_none() && known.ranks == ranks;
+            queue.name_senders(is_it, || Senders { ranks: ranks.to_vec(), team: None })
         });
         let nanoseconds = |limit: Option<Duration>| {
             limit.and_then(|limit| limit.as_nanos().try_into().ok()).unwrap_or(u64::MAX)
         };
         twin::Stream {
-            senders: u64::from(PROTOCOL) << 32 | set as u64,
+            senders,
             timeout: nanoseconds(timeout),
             deadline: nanoseconds(deadline.map(|deadline| deadline.saturating_duration_since(epoch))),
             ..twin

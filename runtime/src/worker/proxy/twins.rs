@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Proxy;
 use crate::base::twin::Tag;
-use crate::gpu::layout::fact;
+use crate::gpu::layout::{Request, fact};
 use crate::gpu::{Description, Job, Room};
 use crate::memory::{Cursor, Extent, Owner, Storage};
 use crate::worker::{Attachment, Worker};
@@ -150,6 +150,12 @@ impl Worker {
         let owner = (attachment.id.rank, attachment.is_gpu_signals());
         self.proxy.enter(gpu, twin.id, Description::new(twin.id, owner, attachment.name.len, facts, mapped));
         Ok(())
+    }
+
+    /// Enters the region that `request` names, or else its handle, for a kernel that cannot do without.
+    pub(super) fn enter_one(&mut self, gpu: usize, Request { local, remote, .. }: &Request) -> Result<()> {
+        if local.id != 0 { self.enter_region(gpu, *local) } else { self.enter_handle(gpu, *remote) }?;
+        if Tag::slot(local.id | remote.id) == 0 { Err(Error::too_many_twins()) } else { Ok(()) }
     }
 
     pub(super) fn enter_chain(&mut self, gpu: usize, id: u64) -> Result<()> {

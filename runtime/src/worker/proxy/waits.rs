@@ -95,10 +95,16 @@ impl Worker {
     ) -> Result<u64> {
         let (request, waited) = (&question.request, Duration::from_nanos(question.request.len));
         let until = Until::decode(request.how, request.value)?;
-        let what = || format!("a signal to be {until:?} on the GPU; it is {}", request.expected);
-        let left = timeline.time_left(question.timeout, question.deadline, waited);
         let sender_error = self.sender_error(queue.senders(question.senders));
+        let team = queue.set(question.senders).and_then(|senders| senders.team);
+        let what = || match self.remote_of(request.remote, 0) {
+            Ok(member) => format!("rank {} to take part in a collective call on the GPU", member.id.rank),
+            Err(_) if request.local.id == 0 => "a kernel's condition to hold".into(),
+            Err(_) => format!("a signal to be {until:?} on the GPU; it is {}", request.expected),
+        };
+        let left = timeline.time_left(question.timeout, question.deadline, waited);
         match sender_error
+            .or_else(|| self.why_team_waits_in_vain(team.filter(|_| request.remote.id != 0)?, request))
             .or_else(|| self.why_else_it_ends(question, queue, what, left.is_zero().then_some(waited)))
         {
             Some(error) if request.kind == kind::GIVE_UP => Err(error),
@@ -116,7 +122,8 @@ impl Worker {
         overdue: Option<Duration>,
     ) -> Option<Error> {
         let dropped = || Error::invalid(format!("the stream was dropped while it waited for {}", what()));
-        (self.local_of(question.request.local, Some(0)).err())
+        let signals = Some(question.request.local).filter(|twin| twin.id != 0);
+        (signals.and_then(|twin| self.local_of(twin, Some(0)).err()))
             .or_else(|| overdue.map(|waited| Error::TimedOut { what: what(), waited }))
             .or_else(|| queue.waits_end.then(dropped))
     }
@@ -124,6 +131,7 @@ impl Worker {
     /// Has the kernels that watch signals in GPU memory ask, if their wait may have to end.
     pub(super) fn alert_waits(&mut self, queue: &mut Queue) {
         if queue.failure().is_some() {
+            self.break_teams(queue);
             if let Some(gpu) = self.proxy.gpus.get_mut(&queue.ring.gpu()) {
                 gpu.table.erase(queue.id);
             }

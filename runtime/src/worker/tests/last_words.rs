@@ -61,7 +61,7 @@ fn linked() -> (Worker, [(Script, UnixStream); 2]) {
 fn put(region: u64, bytes: &[u8]) -> Vec<u8> {
     let (pipe, staging) = (Script::new(Transport::Tcp, usize::MAX), &mut Staging::default());
     let mut link = Link::new(AnyPipe::new(pipe.clone()));
-    let to = Target { region, on_gpu: false, at: Cursor::dense(0), reach: Reach::Relay };
+    let to = Target { region, on_gpu: false, at: Cursor::dense(0), reach: Reach::Relay, accumulation: None };
     assert_eq!(link.put_bytes(FlowId::SHARED, bytes, &to, staging), bytes.len());
     link.dispatch(true, staging).unwrap();
     pipe.sent()

@@ -21,6 +21,7 @@ mod gpu;
 mod gpu_hosts;
 mod insight;
 pub mod libfabric;
+mod messages;
 mod nics;
 mod ordering;
 mod own_workers;
@@ -32,6 +33,7 @@ mod reordering;
 mod retirement;
 mod scale;
 mod streams;
+mod strides;
 mod support;
 mod suspension;
 mod teams;
@@ -45,6 +47,8 @@ pub static CASES: &[&[Case]] = &[
     transfers::CASES,
     ordering::CASES,
     words::CASES,
+    strides::CASES,
+    messages::CASES,
     progress::CASES,
     threads::CASES,
     fairness::CASES,
@@ -88,6 +92,8 @@ pub static CASES: &[&[Case]] = &[
     streams::independence::CASES,
     teams::moves::CASES,
     teams::reductions::CASES,
+    teams::any_call::CASES,
+    teams::on_gpus::CASES,
     teams::members::CASES,
     teams::hosts::CASES,
     teams::failures::CASES,

@@ -1,4 +1,5 @@
 // Instructions on floats. The approximate ones are as exact as the C library.
+#include <bit>
 #include <cfenv>
 #include <cmath>
 #include <limits>
@@ -47,6 +48,12 @@ template <class To, class From> Handler decode_conversion(Statement &s, bool to_
         return lanewise(s, [](From a) { return To(a); });
     }
     return nullptr;
+}
+
+// Half floats are only converted, from and to single ones.
+Handler decode_half_conversion(Statement &s, int mode, bool to_half) {
+    if (!to_half) return lanewise(s, [](uint16_t a) { return float(std::bit_cast<_Float16>(a)); });
+    return mode == 0 ? lanewise(s, [](float a) { return std::bit_cast<uint16_t>(_Float16(a)); }) : nullptr;
 }
 
 template <class Make> Handler for_number(Type type, Make make) {
@@ -103,7 +110,10 @@ Handler decode_float(Statement &s) {
     s.take("ftz");
     s.take_one({"approx", "full"});
     const int mode = s.take_one({"rn", "rz", "rm", "rp"});
+    const bool to_half = !s.modifiers.empty() && s.modifiers.front() == "f16";
     const Type type = s.take_type();
+    if (s.take("f16"))
+        return s.opcode == "cvt" && type == Type::f32 ? decode_half_conversion(s, mode, to_half) : nullptr;
     if (s.opcode != "cvt") return rounded(s, mode, for_float(type, [&]<class T>(T) { return decode_typed<T>(s); }));
 
     const int whole_mode = s.take_one({"rni", "rzi", "rmi", "rpi"});

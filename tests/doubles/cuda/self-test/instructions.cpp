@@ -62,6 +62,8 @@ const Case cases[] = {
     {"bfi.b32 d32, a32, b32, 8, c32;", 0x12345F78, 0xFF, 0x12345678, 4},
     {"prmt.b32 d32, a32, b32, c32;", 0xFF881155, 0x44332211, 0x88776655, 0xF704},
     {"lop3.b32 d32, a32, b32, c32, 0x1A;", 0x1A, 0xF0, 0xCC, 0xAA},
+    {"{ .reg .b16 h; cvt.u16.u32 h, a32; cvt.f32.f16 d32, h; }", 0xC0002000, 0xC001},
+    {"{ .reg .b16 h; cvt.rn.f16.f32 h, a32; cvt.u32.u16 d32, h; }", 0x3C02, 0x3F803000},
     {"popc.b64 d32, a;", 33, 0xFFFFFFFF00000001},
     {"clz.b32 d32, a32;", 32, 1ull << 32},
     {"brev.b32 d32, a32;", 0x60000000, 6},

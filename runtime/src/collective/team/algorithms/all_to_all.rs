@@ -1,9 +1,11 @@
 //! All-to-all: Bruck's for short parts, and one step for each other member for long ones.
 
+use zerocopy::IntoBytes;
+
 use super::{around, distances};
-use crate::Result;
 use crate::collective::team::Buffer;
 use crate::collective::team::session::Session;
+use crate::{Error, Result};
 
 /// Parts up to this length are worth forwarding, to save messages.
 const FORWARDED: usize = 256;
@@ -27,6 +29,39 @@ pub(in crate::collective::team) fn all_to_all(
         let (below, above) = around(me, distance, size);
         session.step(Some((below, from.part(part(below)))), Some((above, into.part(part(above)).into())))
     })
+}
+
+/// The members first compare their lengths, and then only those that have something for each other meet.
+pub(in crate::collective::team) fn all_to_all_varying(
+    session: &mut Session<'_>,
+    (from, from_lens): (Buffer<'_>, &[usize]),
+    (into, into_lens): (Buffer<'_>, &[usize]),
+) -> Result<()> {
+    let (me, size) = session.place();
+    let (mut sent, mut coming) = (from_lens.to_vec(), vec![0_usize; size]);
+    all_to_all(session, sent.as_mut_bytes().into(), coming.as_mut_bytes().into())?;
+    if let Some(member) = (0..size).find(|&member| coming[member] != into_lens[member]) {
+        let (sender, receiver) = (session.team.members.at(member), session.job_rank());
+        let (len, expected) = (coming[member], into_lens[member]);
+        return Err(Error::mismatch(format!(
+            "rank {sender} sends {len} bytes to rank {receiver}, which expects {expected}"
+        )));
+    }
+    let (outgoing, incoming) = (parts(from, from_lens), parts(into, into_lens));
+    incoming[me].copy_from(outgoing[me])?;
+    (1..size).try_for_each(|distance| {
+        let (below, above) = around(me, distance, size);
+        let send = (from_lens[below] > 0).then(|| (below, outgoing[below]));
+        session.step(send, (into_lens[above] > 0).then(|| (above, incoming[above].into())))
+    })
+}
+
+fn parts<'a>(buffer: Buffer<'a>, lens: &[usize]) -> Vec<Buffer<'a>> {
+    let next = |start: &mut usize, &len: &usize| {
+        *start += len;
+        Some(buffer.part(*start - len..*start))
+    };
+    lens.iter().scan(0, next).collect()
 }
 
 /// A part that is bound for the member `way` places below makes one hop for each bit of `way`, and is kept at

@@ -4,9 +4,10 @@
 
 use super::allgather::spread;
 use super::broadcast::broadcast_in;
-use super::{Blocks, Circle, Hosts, around, distances};
+use super::reduce::{merging_step, reduce_blocks};
+use super::widening::in_f32;
+use super::{Blocks, Circle, Hosts, distances};
 use crate::Result;
-use crate::collective::team::bulk::PART_LEN;
 use crate::collective::team::inbox::{CELL_CAPACITY, SLOT_CAPACITY};
 use crate::collective::team::session::{Merge, Receipt, Session};
 use crate::collective::team::{Buffer, Reduction};
@@ -43,6 +44,8 @@ fn allreduce_any(
     let (_, size) = session.place();
     if size == 1 {
         into.copy_from(from)
+    } else if let Some((widening, wide)) = reduction.widened() {
+        in_f32(from, into, widening, |from, into| allreduce_any(session, from, into, &wide))
     } else if from.len() > SLOT_CAPACITY {
         halve(session, 1, from, into, reduction)
     } else if from.window().is_some() && into.window().is_some() {
@@ -146,7 +149,7 @@ fn halve(
     let cut = |count| Blocks::even(count, from.len() / reduction.element_len, reduction.element_len);
     if !size.is_multiple_of(2 * distance) {
         let circle = Circle::spaced((me, size), distance);
-        reduce_scatter(session, circle, from, into, cut(circle.size), reduction)?;
+        reduce_blocks(session, circle, from, into, cut(circle.size), reduction)?;
         return spread(session, circle, into, cut(circle.size), None);
     }
     let other = me ^ distance;
@@ -158,51 +161,4 @@ fn halve(
     merging_step(session, send, Some((other, Receipt { into: result, merge })), reduction)?;
     halve(session, 2 * distance, result, result, reduction)?;
     session.step(Some((other, result)), Some((other, into.part(given).into())))
-}
-
-/// The allgather run backwards, which leaves each member with the result for its own block. A member looks
-/// after a run of blocks that starts with its own, and hands on the far part of it in each round.
-#[inline(never)]
-fn reduce_scatter(
-    session: &mut Session<'_>,
-    circle: Circle<'_>,
-    from: Buffer<'_>,
-    into: Buffer<'_>,
-    blocks: Blocks<'_>,
-    reduction: &Reduction<'_>,
-) -> Result<()> {
-    let (Circle { me, size, .. }, mut own) = (circle, from);
-    for distance in distances(size).rev() {
-        let (below, above) = circle.partners(distance);
-        let ((_, far_block), count) = (around(me, distance, size), distance.min(size - distance));
-        for (given, kept) in blocks.run(far_block, count).into_iter().zip(blocks.run(me, count)) {
-            let receipt = kept.map(|range| {
-                let merge = Merge { reduction, own: own.part(range.clone()), own_is_left: true };
-                (below, Receipt { into: into.part(range), merge: Some(merge) })
-            });
-            merging_step(session, given.map(|range| (above, own.part(range))), receipt, reduction)?;
-        }
-        // In the first round, some of the blocks that are kept may have had nothing added.
-        for range in blocks.run((me + count) % size, distance - count).into_iter().flatten() {
-            into.part(range.clone()).copy_from(own.part(range))?;
-        }
-        own = into;
-    }
-    Ok(())
-}
-
-/// Elements too large to be combined as they land are first received whole.
-fn merging_step(
-    session: &mut Session<'_>,
-    send: Option<(usize, Buffer<'_>)>,
-    receive: Option<(usize, Receipt<'_>)>,
-    reduction: &Reduction<'_>,
-) -> Result<()> {
-    let Some((from, receipt)) = receive.filter(|_| reduction.element_len > PART_LEN) else {
-        return session.step(send, receive);
-    };
-    let mut whole = vec![0; receipt.into.len()];
-    let whole = Buffer::from(&mut whole[..]);
-    session.step(send, Some((from, whole.into())))?;
-    receipt.accept(0, whole, &mut Default::default())
 }

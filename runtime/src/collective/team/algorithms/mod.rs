@@ -11,14 +11,17 @@ mod barrier;
 mod blocks;
 mod broadcast;
 mod circle;
+mod reduce;
+mod widening;
 
-pub(super) use self::all_to_all::all_to_all;
+pub(super) use self::all_to_all::{all_to_all, all_to_all_varying};
 pub(super) use self::allgather::allgather;
 pub(super) use self::allreduce::allreduce;
 pub(super) use self::barrier::barrier;
 pub(super) use self::blocks::Blocks;
 pub(super) use self::broadcast::broadcast;
 pub(super) use self::circle::{Circle, Hosts};
+pub(super) use self::reduce::{reduce, reduce_scatter};
 
 /// The powers of two below `size`.
 pub(super) fn distances(size: usize) -> impl DoubleEndedIterator<Item = usize> {

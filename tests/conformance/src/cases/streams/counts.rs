@@ -24,13 +24,13 @@ pub const CASES: &[Case] = &[
 ];
 
 /// How much each of the simulated GPU's counters grows during `work`.
-fn counted<const N: usize>(counters: [&str; N], work: impl FnOnce() -> Outcome) -> Outcome<[u64; N]> {
+pub fn counted<const N: usize>(counters: [&str; N], work: impl FnOnce() -> Outcome) -> Outcome<[u64; N]> {
     let before = counters.map(doubles::gpu_count);
     work()?;
     Ok(std::array::from_fn(|index| doubles::gpu_count(counters[index]) - before[index]))
 }
 
-fn wait_for_all_kernels(gpu: &Gpu) -> Outcome {
+pub fn wait_for_all_kernels(gpu: &Gpu) -> Outcome {
     // SAFETY: the call has no arguments.
     Ok(gpu.in_context(|| unsafe { cuda::call!(cuCtxSynchronize()) })?)
 }

@@ -21,13 +21,13 @@ use crate::harness::{Outcome, Rank};
 use crate::paths::{Kind, Path};
 
 /// The main paths on which kernels can touch every rank's region, and the other kinds of GPU that a NIC meets.
-fn gpu_paths(path: &Path) -> bool {
+pub fn gpu_paths(path: &Path) -> bool {
     let has_other_rules = path.is_one_of(&["nic_gpu_flushed", "nic_gpu_c2c", "nic_gpu_no_atomics"]);
     (main_paths(path) && path.kinds == [Kind::Gpu] && path.name != "gpu_ipc_refused") || has_other_rules
 }
 
 /// The paths on which kernels do all the work themselves.
-fn within_a_host(path: &Path) -> bool {
+pub fn within_a_host(path: &Path) -> bool {
     path.is_one_of(&["gpu_ipc", "gpu_peers"])
 }
 
@@ -41,6 +41,6 @@ fn signal_memories(rank: &Rank) -> Outcome<[Memory; 2]> {
 }
 
 /// One direct and one staged path, for cases in which the transport plays no part.
-fn direct_and_staged(path: &Path) -> bool {
+pub fn direct_and_staged(path: &Path) -> bool {
     path.is_one_of(&["gpu_ipc", "gpu_staged_tcp"])
 }

@@ -9,6 +9,8 @@ use crate::harness::{Case, Outcome, Rank};
 use crate::paths::Kind;
 
 pub const CASES: &[Case] = &[
+    case!(one_rank_allocates_alone_and_symmetric_blocks_keep_clear)
+        .on(|path| path.is_one_of(&["shm", "tcp"])),
     case!(a_block_has_the_same_offset_on_every_rank)
         .ranks(RANK_COUNTS)
         .on(|path| plain_paths(path) || path.name == "lab_gpu_dmabuf"),
@@ -108,4 +110,22 @@ fn a_heap_on_the_same_host_can_be_reached_by_a_pointer(rank: &Rank) -> Outcome {
         assert_holds(heap.region(), 4 * MIB - 1, &[1 + rank.previous() as u8]);
     }
     Ok(rank.job().barrier()?)
+}
+
+fn one_rank_allocates_alone_and_symmetric_blocks_keep_clear(rank: &Rank) -> Outcome {
+    let heap = rank.job().heap(64 * KIB, persica::Memory::Host)?;
+    let low = heap.alloc(16 * KIB)?;
+    let own = (rank.me == 1).then(|| heap.alloc_alone(32 * KIB)).transpose()?;
+    if let Some(own) = own {
+        assert!(own >= low + 16 * KIB && own + 32 * KIB <= 64 * KIB && own % 64 == 0, "{own}");
+        assert_fails!(heap.alloc_alone(32 * KIB), Error::HeapFull { .. });
+        assert_fails!(heap.free_alone(low), Error::Invalid { .. });
+    }
+    // On the rank that has room too.
+    assert_fails!(heap.alloc(32 * KIB), Error::HeapFull { .. });
+    own.into_iter().try_for_each(|own| heap.free_alone(own))?;
+    let high = heap.alloc(32 * KIB)?;
+    assert_eq!(rank.gather(&high.to_le_bytes()), [high.to_le_bytes(); 2]);
+    assert_fails!(heap.alloc_alone(32 * KIB), Error::HeapFull { .. });
+    Ok(())
 }

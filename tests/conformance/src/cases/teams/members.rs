@@ -104,7 +104,7 @@ fn refused_arguments_leave_the_team_usable(rank: &Rank) -> Outcome {
             (world.allreduce_in_place(span(0..12), sum), "whole number of elements"),
             (world.allreduce_in_place(span(0..8), Reduction::custom(0, &nothing)), "elements of 0 bytes"),
             (world.allreduce_one(1.0, Operator::Xor).map(drop), "not defined for floating-point"),
-            (world.allgather(span(0..8), span(8..16)), "the result 16"),
+            (world.allgather(span(0..8), span(8..16)), "the members' parts 16"),
             (world.allgather(span(8..16), span(0..16)), "overlaps"),
             (world.allgather_varying(span(0..8), span(8..16), &[8]), "1 lengths for a team of 2"),
             (world.allgather_varying(span(0..8), span(8..16), &[4, 4]), "listed with 4"),

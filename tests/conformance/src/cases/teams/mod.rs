@@ -1,5 +1,6 @@
 //! Teams, their collective calls, and the symmetric heap.
 
+pub mod any_call;
 mod buffers;
 pub mod costs;
 pub mod disagreements;
@@ -9,7 +10,9 @@ pub mod hosts;
 pub mod limits;
 pub mod members;
 pub mod moves;
+pub mod on_gpus;
 pub mod reductions;
+mod reference;
 
 use crate::paths::Path;
 

@@ -1,4 +1,4 @@
-//! The memory that a collective call works on: a plain slice, or a span of a host or GPU region.
+//! The memory that a collective call or a strided transfer works on: a plain slice, or a span of a host or GPU region.
 
 #![allow(unsafe_code)]
 
@@ -8,19 +8,43 @@ use std::sync::Arc;
 use persica_kernel_shim::Window;
 use zerocopy::IntoBytes;
 
-use super::Element;
 use crate::api::runtime::Runtime;
-use crate::{Result, Span};
+use crate::{Element, Result, Span};
 
-/// What a collective call reads: made from a slice, array or vector of [`Element`]s, or from a [`Span`].
+/// What a call reads: made from a slice, array or vector of [`Element`]s, or from a [`Span`].
 #[derive(Clone, Copy, Debug)]
-pub struct Input<'a>(pub(super) Buffer<'a>);
+pub struct Input<'a>(pub(crate) Buffer<'a>);
 
-/// What a collective call writes: made from a mutable slice, array or vector of [`Element`]s, or a [`Span`].
+/// What a call writes: made from a mutable slice, array or vector of [`Element`]s, or a [`Span`].
 ///
-/// Other members write long messages straight into a span. For a slice they pass through a buffer.
+/// In a collective call, other members write long messages straight into a span. For a slice they pass through a
+/// buffer.
 #[derive(Debug)]
-pub struct Output<'a>(pub(super) Buffer<'a>);
+pub struct Output<'a>(pub(crate) Buffer<'a>);
+
+impl Input<'_> {
+    /// The `len` bytes of host memory at `start`. Unlike a slice, they may overlap an [`Output`].
+    ///
+    /// # Safety
+    /// `start` is not null. The bytes that the call reads are valid, and nothing but the call writes them meanwhile.
+    #[inline]
+    pub unsafe fn from_raw(start: *const u8, len: usize) -> Self {
+        // SAFETY: the caller's promise, and the buffer of an input is only ever read.
+        Self(Buffer::Plain(unsafe { Window::from_raw(start.cast_mut(), len) }))
+    }
+}
+
+impl Output<'_> {
+    /// The `len` bytes of host memory at `start`.
+    ///
+    /// # Safety
+    /// `start` is not null. The bytes that the call writes are valid, and nothing but the call uses them meanwhile.
+    #[inline]
+    pub unsafe fn from_raw(start: *mut u8, len: usize) -> Self {
+        // SAFETY: the caller's promise.
+        Self(Buffer::Plain(unsafe { Window::from_raw(start, len) }))
+    }
+}
 
 impl<'a, T: Element> From<&'a [T]> for Input<'a> {
     #[inline]
@@ -81,7 +105,7 @@ impl<'a> From<Span<'a>> for Output<'a> {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Buffer<'a> {
+pub(crate) enum Buffer<'a> {
     /// Host memory that nobody else writes meanwhile.
     Plain(Window<'a>),
     Region(Span<'a>),
@@ -96,12 +120,12 @@ impl<'a> From<&'a mut [u8]> for Buffer<'a> {
 
 impl<'a> Buffer<'a> {
     #[inline]
-    pub(super) fn empty() -> Self {
+    pub(crate) fn empty() -> Self {
         Self::from(&mut [][..])
     }
 
     #[inline]
-    pub(super) fn check(self, runtime: &Arc<Runtime>) -> Result<Self> {
+    pub(crate) fn check(self, runtime: &Arc<Runtime>) -> Result<Self> {
         if let Self::Region(span) = self {
             span.region.check_job(runtime)?;
             span.window()?;
@@ -110,7 +134,7 @@ impl<'a> Buffer<'a> {
     }
 
     #[inline]
-    pub(super) fn len(self) -> usize {
+    pub(crate) fn len(self) -> usize {
         match self {
             Self::Plain(window) => window.len(),
             Self::Region(span) => span.len,
@@ -119,7 +143,7 @@ impl<'a> Buffer<'a> {
 
     /// As much of `range` as lies inside.
     #[inline]
-    pub(super) fn part(self, range: Range<usize>) -> Self {
+    pub(crate) fn part(self, range: Range<usize>) -> Self {
         let start = range.start.min(self.len());
         let len = range.len().min(self.len() - start);
         match self {
@@ -130,7 +154,7 @@ impl<'a> Buffer<'a> {
 
     /// The bytes, unless they are on a GPU.
     #[inline]
-    pub(super) fn window(self) -> Option<Window<'a>> {
+    pub(crate) fn window(self) -> Option<Window<'a>> {
         match self {
             Self::Plain(window) => Some(window),
             Self::Region(span) => Some(span.region.storage().window()?.skip(span.offset).take(span.len)),
@@ -139,7 +163,7 @@ impl<'a> Buffer<'a> {
 
     /// Host and GPU memory share one space of addresses.
     #[inline]
-    fn address(self) -> u64 {
+    pub(crate) fn address(self) -> u64 {
         match self {
             Self::Plain(window) => window.address(),
             Self::Region(span) => span.region.storage().address() + span.offset as u64,
@@ -147,19 +171,19 @@ impl<'a> Buffer<'a> {
     }
 
     #[inline]
-    pub(super) fn is(self, other: Buffer<'_>) -> bool {
+    pub(crate) fn is(self, other: Buffer<'_>) -> bool {
         (self.address(), self.len()) == (other.address(), other.len())
     }
 
     #[inline]
-    pub(super) fn overlaps(self, other: Buffer<'_>) -> bool {
+    pub(crate) fn overlaps(self, other: Buffer<'_>) -> bool {
         let end = |buffer: Buffer<'_>| buffer.address() + buffer.len() as u64;
         self.address().max(other.address()) < end(self).min(end(other))
     }
 
     /// Copies as many bytes as both hold from `source`, which is these very bytes or apart from them.
     #[inline]
-    pub(super) fn copy_from(self, source: Buffer<'_>) -> Result<()> {
+    pub(crate) fn copy_from(self, source: Buffer<'_>) -> Result<()> {
         match (self.window(), source.window()) {
             _ if self.address() == source.address() => {}
             (Some(target), Some(source)) => _ = target.copy_from(source),
@@ -187,7 +211,7 @@ impl<'a> Buffer<'a> {
 
     /// Lends the bytes to `read`, which writes no buffer. Those of a region are first copied to `scratch`.
     #[inline]
-    pub(super) fn lend(self, scratch: &mut Scratch, read: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
+    pub(crate) fn lend(self, scratch: &mut Scratch, read: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
         if let Self::Plain(window) = self {
             // SAFETY: nobody else writes plain memory, and this thread does not until `read` returns.
             return read(unsafe { std::slice::from_raw_parts(window.as_ptr(), window.len()) });
@@ -200,13 +224,17 @@ impl<'a> Buffer<'a> {
 
 /// Host memory that is kept between calls, so that they need not allocate.
 #[derive(Default)]
-pub(super) struct Scratch(Vec<u8>);
+pub(crate) struct Scratch(Vec<u8>);
 
 impl Scratch {
-    pub(super) const ALIGNMENT: usize = 64;
+    pub(crate) const ALIGNMENT: usize = 64;
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
 
     /// So many aligned bytes, of no particular value.
-    pub(super) fn take(&mut self, len: usize) -> &mut [u8] {
+    pub(crate) fn take(&mut self, len: usize) -> &mut [u8] {
         if self.0.len() < len + Self::ALIGNMENT {
             self.0 = vec![0; len + Self::ALIGNMENT];
         }
