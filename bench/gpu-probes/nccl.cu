@@ -1,4 +1,4 @@
-// The ping-pong in stream order on NCCL, as a send and a receive. It needs two GPUs.
+// On NCCL: the ping-pong in stream order, as a send and a receive, and allreduces of doubles. It needs two GPUs.
 #include <nccl.h>
 
 #include "probe.cuh"
@@ -21,6 +21,27 @@ static ncclComm_t join(const Rank &rank) {
     return communicator;
 }
 
+static void time_allreduce(const Rank &rank, ncclComm_t communicator, size_t bytes) {
+    const size_t count = bytes / sizeof(double);
+    std::vector<double> values(count, rank.me + 1);
+    double *terms, *sums;
+    CUDA(cudaMalloc(&terms, bytes));
+    CUDA(cudaMalloc(&sums, bytes));
+    CUDA(cudaMemcpy(terms, values.data(), bytes, cudaMemcpyHostToDevice));
+    CUDA(cudaDeviceSynchronize());
+    rank.meet();
+    const uint64_t iterations = std::max<uint64_t>(1, rank.iterations / (1 + (bytes >> 20)));
+    const double seconds = time_batches(rank, iterations, [&](uint64_t first, uint64_t end) {
+        for (; first < end; first++)
+            NCCL(ncclAllReduce(terms, sums, count, ncclFloat64, ncclSum, communicator, rank.stream));
+    });
+    CUDA(cudaMemcpy(values.data(), sums, bytes, cudaMemcpyDeviceToHost));
+    REQUIRE(size_t(std::count(values.begin(), values.end(), 3.0)) == count);
+    if (rank.serves()) printf("allreduce %zu %.6g\n", bytes, seconds * 1e6);
+    CUDA(cudaFree(terms));
+    CUDA(cudaFree(sums));
+}
+
 int main(int argc, char **argv) {
     const Rank rank = start(argc, argv);
     REQUIRE(rank.count == 2);
@@ -35,6 +56,9 @@ int main(int argc, char **argv) {
             if (rank.serves()) NCCL(ncclRecv(boxes->inbox, 1, ncclUint64, rank.peer, communicator, rank.stream));
         }
     });
+
+    for (size_t bytes : {8, 4 << 10, 64 << 10}) time_allreduce(rank, communicator, bytes);
+    for (int size = 3; size < argc; size++) time_allreduce(rank, communicator, strtoull(argv[size], nullptr, 10));
 
     NCCL(ncclCommDestroy(communicator));
     return finish(rank);

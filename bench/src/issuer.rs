@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use persica::{Job, Stream};
+use persica::{Collective, GpuTeam, Job, Stream};
 use persica_kernel_shim::cuda::{self, Gpu};
 
 use crate::kernels::{Batch, Kernels, Launch, Work};
@@ -41,6 +41,35 @@ impl StreamLoop {
             Ok(self.0.synchronize()?)
         })?;
         finish(&self.0)
+    }
+}
+
+/// Who makes the collective calls of all ranks.
+pub(crate) enum Collector<'a> {
+    Host(&'a Job),
+    Stream(StreamLoop, Box<GpuTeam>),
+}
+
+impl<'a> Collector<'a> {
+    /// Collective.
+    pub(crate) fn new(job: &'a Job, origin: Origin) -> Result<Self> {
+        Ok(match origin {
+            Origin::Host => Self::Host(job),
+            _ => {
+                Self::Stream(StreamLoop(job.stream()?), Box::new(job.world().on_gpu(job.local_gpu()?, None)?))
+            }
+        })
+    }
+
+    pub(crate) fn time<'b>(
+        &self,
+        stopwatch: &mut Stopwatch,
+        call: impl Fn() -> Collective<'b>,
+    ) -> Result<()> {
+        match self {
+            Self::Host(job) => stopwatch.time(|| job.world().call(call())),
+            Self::Stream(stream, team) => stream.time(stopwatch, |stream| team.enqueue(call(), stream)),
+        }
     }
 }
 

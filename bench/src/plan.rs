@@ -107,13 +107,23 @@ impl Plan {
     /// Refuses options that do not go together. It needs no job.
     pub fn check(&self) -> Result<(), Error> {
         let (test, refuse) = (name(&self.test), |problem| Err(Error::Unsuitable(problem)));
-        if self.from != Origin::Host && !self.test.runs_from_the_gpu() {
+        if !self.test.runs_from(self.from) {
             let from = name(&self.from);
+            let tests =
+                Vec::from_iter(Test::value_variants().iter().filter(|it| it.runs_from(self.from)).map(name));
+            let (last, others) =
+                tests.split_last().map_or(("", String::new()), |(last, others)| (last, others.join(", ")));
             return refuse(format!(
-                "{test} runs only from the host. `--from {from}` is for pingpong, bandwidth, rate and halo."
+                "{test} does not run from a {from}. `--from {from}` is for {others} and {last}."
             ));
         }
-        if self.test == Test::Barrier && self.uses_gpu() {
+        if self.test == Test::Allreduce
+            && self.from != Origin::Host
+            && !(self.memory.on_gpu(0) && self.memory.on_gpu(1))
+        {
+            return refuse("an allreduce on a stream sums GPU memory, so add `--memory gpu`.".into());
+        }
+        if self.test == Test::Barrier && self.from == Origin::Host && self.uses_gpu() {
             return refuse("barrier moves no data, so leave `--memory` out.".into());
         }
         let has_baseline = matches!(self.test, Test::Bandwidth | Test::Halo) && self.memory == Placement::GPU;

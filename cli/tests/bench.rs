@@ -191,10 +191,13 @@ fn halo_verifies_on_a_grid_of_ranks() {
 #[test]
 fn collectives_verify_on_any_number_of_ranks() {
     for (ranks, transport) in [(2, "shm"), (3, "tcp"), (5, "shm")] {
+        let on_gpus = if transport == "shm" { "direct" } else { "staged" };
         for (options, op, path, sizes) in [
             ("barrier", "wait", "direct", &[0][..]),
             ("allreduce --sizes 8,64,300K", "sum", "direct", &[8, 64, 300 << 10]),
             ("allreduce --sizes 8,300K --memory host,gpu", "sum", "staged", &[8, 300 << 10]),
+            ("barrier --from stream", "wait", "direct", &[0]),
+            ("allreduce --sizes 8,9K --memory gpu --from stream", "sum", on_gpus, &[8, 9 << 10]),
         ] {
             let mut command = launched(ranks, &format!("bench {options} --iterations 3 --json"));
             let rows = objects(&stdout(command.env("PERSICA_TRANSPORT", transport)));
@@ -286,6 +289,8 @@ fn a_mistake_is_reported_once_before_any_rank_starts() {
         ("rate --memory host,gpu,host", "the choices are"),
         ("rate --memory host,gpu", "cannot use GPU 0"),
         ("halo --from stream", "cannot use GPU 0"),
+        ("barrier --from kernel", "barrier does not run from a kernel"),
+        ("allreduce --from stream", "add `--memory gpu`"),
         ("pages --from kernel", "is for pingpong, bandwidth, rate and halo"),
         ("rate --with-stream", "cannot use GPU 0"),
         ("halo --op get", "It takes put."),

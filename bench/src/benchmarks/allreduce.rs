@@ -1,8 +1,9 @@
 //! One sum of doubles over all ranks, from one region into another.
 
-use persica::{Handle, Job, Mechanism, Memory, Operator, Path, Reduction, Region};
+use persica::{Collective, Handle, Job, Mechanism, Memory, Operator, Path, Reduction, Region};
 
 use super::Benchmark;
+use crate::issuer::Collector;
 use crate::payload::{Payload, noise};
 use crate::stopwatch::Stopwatch;
 use crate::{Plan, Result};
@@ -16,6 +17,7 @@ const GUARD: usize = 8;
 const POISON: f64 = -1.0;
 
 pub(super) struct Allreduce<'a> {
+    collector: Collector<'a>,
     job: &'a Job,
     terms: Region,
     sums: Region,
@@ -26,7 +28,13 @@ impl<'a> Allreduce<'a> {
     pub(super) fn new(job: &'a Job, plan: &Plan, len: usize) -> Result<Self> {
         let memory = plan.memory.like_rank(job, job.rank() % 2)?;
         let (terms, sums) = (job.alloc(len, memory)?, job.alloc(len + GUARD * DOUBLE, memory)?);
-        Ok(Self { job, far_sums: job.exchange(&sums)?, terms, sums })
+        Ok(Self {
+            collector: Collector::new(job, plan.from)?,
+            job,
+            far_sums: job.exchange(&sums)?,
+            terms,
+            sums,
+        })
     }
 }
 
@@ -45,9 +53,9 @@ impl Benchmark for Allreduce<'_> {
     }
 
     fn run(&mut self, stopwatch: &mut Stopwatch) -> Result<()> {
-        let (world, terms, sums) =
-            (self.job.world(), self.terms.span(..), self.sums.span(..self.terms.len()));
-        stopwatch.time(|| world.allreduce(terms, sums, Reduction::of::<f64>(Operator::Sum)))
+        let (terms, sums) = (self.terms.span(..), self.sums.span(..self.terms.len()));
+        self.collector
+            .time(stopwatch, || Collective::allreduce(terms, sums, Reduction::of::<f64>(Operator::Sum)))
     }
 
     fn figure(&self, seconds: f64) -> f64 {
@@ -58,7 +66,7 @@ impl Benchmark for Allreduce<'_> {
 impl Payload for Allreduce<'_> {
     fn path(&self) -> persica::Result<Path> {
         let mut path = super::furthest(&self.far_sums, self.job.rank()).path(&self.terms)?;
-        if self.terms.memory() != Memory::Host {
+        if self.terms.memory() != Memory::Host && matches!(self.collector, Collector::Host(_)) {
             (path.mechanism, path.reason) = (Mechanism::Staged, "the sums are made by the CPU".into());
         }
         Ok(path)

@@ -3,18 +3,20 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use persica::{Handle, Job, Memory, Path, Region, Update};
+use persica::{Collective, Handle, Job, Memory, Path, Region, Update};
 
 use super::Benchmark;
-use crate::Result;
+use crate::issuer::Collector;
 use crate::payload::Payload;
 use crate::stopwatch::Stopwatch;
+use crate::{Plan, Result};
 
 /// Far longer than it takes to leave a barrier that waits for nobody.
 const LATENESS: Duration = Duration::from_millis(2);
 
 /// The check has one rank come late, and write a word on every rank just before it does.
 pub(super) struct Barrier<'a> {
+    collector: Collector<'a>,
     job: &'a Job,
     word: Region,
     words: Vec<Handle>,
@@ -25,9 +27,10 @@ pub(super) struct Barrier<'a> {
 }
 
 impl<'a> Barrier<'a> {
-    pub(super) fn new(job: &'a Job) -> Result<Self> {
+    pub(super) fn new(job: &'a Job, plan: &Plan) -> Result<Self> {
         let word = job.alloc(size_of::<u64>(), Memory::Host)?;
-        Ok(Self { job, words: job.exchange(&word)?, word, due: Cell::new(None), seen: 0 })
+        let collector = Collector::new(job, plan.from)?;
+        Ok(Self { collector, job, words: job.exchange(&word)?, word, due: Cell::new(None), seen: 0 })
     }
 }
 
@@ -44,7 +47,7 @@ impl Benchmark for Barrier<'_> {
             self.words.iter().try_for_each(|word| queue.signal(word.at(0), Update::Set(round)))?;
             queue.flush()?;
         }
-        stopwatch.time(|| world.barrier())?;
+        self.collector.time(stopwatch, Collective::barrier)?;
         if check.is_some() {
             self.seen = self.word.signal(0)?.value();
         }

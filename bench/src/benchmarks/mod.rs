@@ -25,7 +25,7 @@ use self::rate::Rate;
 use self::strided::Strided;
 use crate::Result;
 use crate::payload::Payload;
-use crate::plan::{Op, Plan};
+use crate::plan::{Op, Origin, Plan};
 use crate::sizes::Sizes;
 use crate::stopwatch::Stopwatch;
 use crate::team::Team;
@@ -86,7 +86,7 @@ impl Test {
             Self::Strided => Box::new(Strided::new(team, plan, op, size)?),
             Self::Pages => Box::new(Pages::new(team, plan, op, size)?),
             Self::Atomics => Box::new(Atomics::new(team, plan, op, size)?),
-            Self::Barrier => Box::new(Barrier::new(team.job)?),
+            Self::Barrier => Box::new(Barrier::new(team.job, plan)?),
             Self::Allreduce => Box::new(Allreduce::new(team.job, plan, size)?),
         })
     }
@@ -140,8 +140,12 @@ impl Test {
         }
     }
 
-    pub(crate) fn runs_from_the_gpu(self) -> bool {
-        matches!(self, Self::Pingpong | Self::Bandwidth | Self::Rate | Self::Halo)
+    pub(crate) fn runs_from(self, origin: Origin) -> bool {
+        match self {
+            Self::Pingpong | Self::Bandwidth | Self::Rate | Self::Halo => true,
+            Self::Barrier | Self::Allreduce => origin != Origin::Kernel,
+            Self::Strided | Self::Pages | Self::Atomics => origin == Origin::Host,
+        }
     }
 
     /// Whether a rank may be its own partner, which shows the cost of the runtime with no peer to wait for.

@@ -1,9 +1,17 @@
-// The arithmetic of src/bin/cg/vectors.rs.
+// The arithmetic of src/bin/cg/gpu.rs.
 #include "common.cuh"
 
-extern "C" __global__ void update(size_t count, Global<double> target, double keep, double scale,
+// A number times the ratio of two that earlier kernels have computed.
+struct Factor {
+    double times;
+    Global<const double> over, under;
+
+    __device__ double value() const { return times * *over.get() / *under.get(); }
+};
+
+extern "C" __global__ void update(size_t count, Global<double> target, Factor keep, Factor scale,
                                   Global<const double> other) {
-    each_item(count, [&](size_t at) {
+    each_item(count, [&, keep = keep.value(), scale = scale.value()](size_t at) {
         double &value = target.get()[at];
         value = keep * value + scale * other.get()[at];
     });
@@ -15,6 +23,14 @@ extern "C" __global__ void dot(size_t count, Global<const double> left, Global<c
     each_item(count, [&](size_t at) { sum += left.get()[at] * right.get()[at]; });
     sum = block_sum(sum);
     if (threadIdx.x == 0) block_sums.get()[blockIdx.x] = sum;
+}
+
+// For one block.
+extern "C" __global__ void add_up(size_t count, Global<const double> terms, Global<double> total) {
+    double sum = 0;
+    each_item(count, [&](size_t at) { sum += terms.get()[at]; });
+    sum = block_sum(sum);
+    if (threadIdx.x == 0) *total.get() = sum;
 }
 
 // One thread a row.

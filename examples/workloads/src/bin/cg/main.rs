@@ -1,21 +1,28 @@
 //! The NAS conjugate-gradient benchmark: an eigenvalue of a random sparse matrix, by inverse iteration.
 //!
 //! Each rank holds some rows of the matrix, and the same part of every vector. A product with the matrix needs
-//! the whole vector, which is an allgather. A dot product is an allreduce.
+//! the whole vector, which is an allgather. A dot product is an allreduce. On a GPU, a whole iteration runs in stream
+//! order.
 //!
 //! `persica run -n 4 -- cg --class W`
 
+mod gpu;
+mod host;
 mod matrix;
 mod vectors;
 
 use anyhow::Result;
 use clap::Parser;
-use persica::{Job, Memory, Operator, Team};
+use persica::{Job, Memory};
+use persica_workloads::gpu::Gpu;
 use persica_workloads::{Class, Common, Report, Stopwatch, Verdict, progress, share};
 
+use crate::gpu::{KERNELS, OnGpu};
+use crate::host::OnHost;
 use crate::matrix::{Problem, Rows};
-use crate::vectors::Vector::{self, P, Q, R, X, Z};
-use crate::vectors::{OnGpu, OnHost, Vectors};
+use crate::vectors::Scalar::{Curvature, NextRho, Rho, XDotZ, ZDotZ};
+use crate::vectors::Vector::{P, Q, R, X, Z};
+use crate::vectors::{Factor, Vectors};
 
 /// Runs the NAS conjugate-gradient benchmark
 #[derive(Parser)]
@@ -31,6 +38,9 @@ struct Arguments {
 const ITERATIONS: usize = 15;
 const GRADIENT_STEPS: usize = 25;
 
+const NONE: Factor = Factor::of(0.0);
+const ALL: Factor = Factor::of(1.0);
+
 fn main() -> Result<()> {
     let Arguments { class, common } = Arguments::parse();
     let (problem, published_zeta) = match class {
@@ -42,60 +52,44 @@ fn main() -> Result<()> {
     let job = Job::join()?;
     let rows_of = |rank| share(problem.order, job.size(), rank);
     let rows = Rows::generate(&problem, rows_of(job.rank()));
-    let vectors: Box<dyn Vectors> = match common.memory(&job)? {
-        Memory::Host => Box::new(OnHost::new(rows, problem.order)),
-        memory => Box::new(OnGpu::new(&job, memory, &rows, problem.order)?),
-    };
     let lens = Vec::from_iter((0..job.size()).map(|rank| rows_of(rank).len() * size_of::<f64>()));
-    let mut solver = Solver { vectors, lens, world: job.world(), watch: Stopwatch::start(&job)? };
+    let gpu = (common.memory(&job)? != Memory::Host).then(|| Gpu::load(&job, KERNELS)).transpose()?;
+    let mut vectors: Box<dyn Vectors> = match &gpu {
+        None => Box::new(OnHost::new(job.world(), rows, lens)),
+        Some(gpu) => Box::new(OnGpu::new(&job, gpu, &rows, lens)?),
+    };
 
-    let mut zeta = 0.0;
+    let (watch, mut zeta) = (Stopwatch::start(&job)?, 0.0);
     for _ in progress(&job, "iterations", ITERATIONS) {
-        solver.solve()?;
-        zeta = problem.shift + 1.0 / solver.dot(X, Z)?;
-        let norm = solver.dot(Z, Z)?.sqrt();
-        solver.vectors.update(X, 0.0, 1.0 / norm, Z)?;
+        solve(&mut *vectors)?;
+        vectors.dot(XDotZ, X, Z)?;
+        vectors.dot(ZDotZ, Z, Z)?;
+        let (scalars, communication) = vectors.finish()?;
+        watch.add(communication);
+        zeta = problem.shift + 1.0 / scalars[XDotZ as usize];
+        vectors.update(X, NONE, Factor::of(1.0 / scalars[ZDotZ as usize].sqrt()), Z)?;
     }
 
     Report::new("cg", "zeta", zeta, Verdict::absolute(zeta, published_zeta, 1e-10))
         .with("class", format!("{class:?}"))
-        .finish(&job, &common, solver.watch.stop(&job)?)
+        .finish(&job, &common, watch.stop(&job)?)
 }
 
-struct Solver<'a> {
-    vectors: Box<dyn Vectors>,
-    /// The bytes in each rank's part of a vector.
-    lens: Vec<usize>,
-    world: &'a Team,
-    watch: Stopwatch,
-}
-
-impl Solver<'_> {
-    /// Solves A z = x, nearly, by conjugate gradients.
-    fn solve(&mut self) -> Result<()> {
-        self.vectors.update(Z, 0.0, 0.0, X)?;
-        self.vectors.update(R, 0.0, 1.0, X)?;
-        self.vectors.update(P, 0.0, 1.0, X)?;
-        let mut rho = self.dot(R, R)?;
-        for _ in 0..GRADIENT_STEPS {
-            self.multiply(Q, P)?;
-            let alpha = rho / self.dot(P, Q)?;
-            self.vectors.update(Z, 1.0, alpha, P)?;
-            self.vectors.update(R, 1.0, -alpha, Q)?;
-            let previous = std::mem::replace(&mut rho, self.dot(R, R)?);
-            self.vectors.update(P, rho / previous, 1.0, R)?;
-        }
-        Ok(())
+/// Solves A z = x, nearly, by conjugate gradients.
+fn solve(vectors: &mut dyn Vectors) -> Result<()> {
+    let (mut rho, mut next_rho) = (Rho, NextRho);
+    vectors.update(Z, NONE, NONE, X)?;
+    vectors.update(R, NONE, ALL, X)?;
+    vectors.update(P, NONE, ALL, X)?;
+    vectors.dot(rho, R, R)?;
+    for _ in 0..GRADIENT_STEPS {
+        vectors.multiply(Q, P)?;
+        vectors.dot(Curvature, P, Q)?;
+        vectors.update(Z, ALL, Factor(1.0, rho, Curvature), P)?;
+        vectors.update(R, ALL, Factor(-1.0, rho, Curvature), Q)?;
+        vectors.dot(next_rho, R, R)?;
+        vectors.update(P, Factor(1.0, next_rho, rho), ALL, R)?;
+        (rho, next_rho) = (next_rho, rho);
     }
-
-    fn multiply(&mut self, product: Vector, factor: Vector) -> Result<()> {
-        let (part, whole) = self.vectors.part_and_whole(factor)?;
-        self.watch.communicate(|| self.world.allgather_varying(part, whole, &self.lens))?;
-        self.vectors.multiply_whole(product)
-    }
-
-    fn dot(&self, left: Vector, right: Vector) -> Result<f64> {
-        let own = self.vectors.dot(left, right)?;
-        Ok(self.watch.communicate(|| self.world.allreduce_one(own, Operator::Sum))?)
-    }
+    Ok(())
 }
