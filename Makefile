@@ -7,14 +7,14 @@ CARGO ?= cargo
 PROFILE = release
 BUILT := $(or $(CARGO_TARGET_DIR),target)/$(patsubst dev,debug,$(PROFILE))
 PERSICA := $(BUILT)/persica
-CORE_PACKAGES := -p persica-cli -p persica-ffi -p persica-shmem
+CORE_PACKAGES := -p persica-cli -p persica-ffi -p persica-shmem -p persica-caf
 INSTALLED_PACKAGES := $(CORE_PACKAGES) -p persica-workloads
 
 .DEFAULT_GOAL := build
 .DELETE_ON_ERROR:
 .PHONY: build demo doubles ptx header test-programs bench-c test endurance lint install clean
 .PHONY: check-install check-lab-endings check-lab-full check-lossy check-launchers check-hosts check-openshmem
-.PHONY: check-fences check-reordering check-released check-semver check-simulation
+.PHONY: check-coarrays check-fences check-reordering check-released check-semver check-simulation
 
 include tests/doubles/cuda/rules.mk
 include tests/doubles/cuda/stub/rules.mk
@@ -66,6 +66,10 @@ check-install: doubles
 check-openshmem: doubles test-programs
 	@scripts/install-packages test
 	tests/scripts/openshmem
+
+check-coarrays: test-programs
+	@scripts/install-packages fortran
+	tests/scripts/coarrays
 
 # One build for all checks. Naming fewer packages would change the dependencies' features, and build them again.
 test-programs:
@@ -122,12 +126,12 @@ check-hosts: test-programs
 	tests/scripts/hosts
 
 test: doubles test-programs
-	@scripts/install-packages test launchers install
+	@scripts/install-packages test launchers install fortran
 	@$(MAKE) --no-print-directory -j "$$(nproc)" check-cuda-double check-nic-double check-lab-endings check-probes
 	$(CARGO) test --workspace --locked
 	@$(MAKE) --no-print-directory check-launchers check-hosts
 	@$(MAKE) --no-print-directory -j 2 --output-sync=target check-openshmem check-install check-released \
-	  check-fences check-cuda-example
+	  check-coarrays check-fences check-cuda-example
 
 # Each target of fuzz/ in turn, or those in FUZZ_TARGETS. `make test` runs the same code on seeded noise.
 FUZZ_SECONDS = 600

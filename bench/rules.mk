@@ -1,9 +1,14 @@
-.PHONY: compare compare-libfabric count crowd flows check-probes
+.PHONY: compare compare-coarrays compare-libfabric count crowd flows check-probes
 
 # Times Persica beside UCX and Open MPI. The head of the script lists its variables.
 compare: build
 	@scripts/install-packages compare
 	@bench/compare/run "$(BUILT)"
+
+# Times coarrays beside OpenCoarrays, and an accumulate beside Open MPI's.
+compare-coarrays: build
+	@scripts/install-packages compare-coarrays
+	@bench/compare/coarrays "$(BUILT)"
 
 # Times a ping-pong on libfabric's tcp provider beside fi_pingpong.
 compare-libfabric: build
@@ -26,6 +31,7 @@ flows: build
 
 # The tests do not run the peers, so this is all that keeps the probes compiling.
 check-probes:
-	@scripts/install-packages install test
+	@scripts/install-packages install test fortran
+	gfortran -fsyntax-only -Wall -Werror -fcoarray=lib bench/compare/probes/coarrays.f90
 	$(CC) -fsyntax-only -Wall -Wextra -Werror -I ffi/include -I shmem/include $$(pkg-config --cflags mpich) bench/compare/probes/*.c
 	$(CC) -fsyntax-only -Wall -Wextra -Werror -I ffi/include bench/count/probe.c bench/crowd/probe.c

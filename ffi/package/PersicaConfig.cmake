@@ -1,4 +1,4 @@
-# Gives the targets Persica::persica, which is shared, and Persica::static.
+# Gives the targets Persica::persica, which is shared, Persica::static, and Persica::shmem for OpenSHMEM.
 # Paths are relative to this file, so the installed tree may be moved.
 if(TARGET Persica::persica)
   return()
@@ -19,6 +19,13 @@ set_target_properties(Persica::static PROPERTIES
   IMPORTED_LOCATION "${_persica_lib}/libpersica.a"
   INTERFACE_INCLUDE_DIRECTORIES "${_persica_include}"
   INTERFACE_LINK_LIBRARIES "${_persica_system}")
+
+add_library(Persica::shmem SHARED IMPORTED)
+set_target_properties(Persica::shmem PROPERTIES
+  IMPORTED_LOCATION "${_persica_lib}/libshmem.so.@VERSION@"
+  IMPORTED_SONAME "@SHMEM_SONAME@"
+  INTERFACE_INCLUDE_DIRECTORIES "${_persica_include}"
+  INTERFACE_LINK_LIBRARIES "-pthread")
 
 unset(_persica_lib)
 unset(_persica_include)

@@ -30,7 +30,10 @@ pub fn functions(table: &Table) -> String {
     for group in table.groups.iter().filter(|group| !group.is("extension")) {
         let prototypes = group.forms().map(|function| {
             let ending = if function.head.name == "shmem_global_exit" { "SHMEM_NORETURN_ " } else { "" };
-            format!("{ending}{};", prototype(&function, &format!("SHMEM_NAME_({})", pasted(&function))))
+            format!(
+                "SHMEM_API_ {ending}{};",
+                prototype(&function, &format!("SHMEM_NAME_({})", pasted(&function)))
+            )
         });
         text += "\n";
         text += &match group.set {
@@ -54,7 +57,7 @@ pub fn generics(table: &Table) -> String {
 fn overload(function: Function) -> String {
     let arguments = Vec::from_iter(function.parameters.iter().map(|it| it.name.as_str())).join(", ");
     let head = prototype(&function, &format!("shmem{}", suffix(&function)));
-    format!("inline {head} {{ return {}({arguments}); }}", pasted(&function))
+    format!("inline SHMEM_API_ {head} {{ return {}({arguments}); }}", pasted(&function))
 }
 
 fn selection(group: &Group, function: &Function) -> String {

@@ -59,6 +59,7 @@ fn in_rust(c: &str, element: &Type) -> &'static str {
         "ptrdiff_t" => "isize",
         "shmem_ctx_t" => "Ctx",
         "shmem_team_t" => "TeamHandle",
+        "shmemx_adopt_" => "kernels::Adopt",
         "int *" => "Out<'_, i32>",
         "shmem_ctx_t *" => "Out<'_, Ctx>",
         "shmem_team_t *" => "Out<'_, TeamHandle>",

@@ -11,6 +11,8 @@
 #define SHMEM_MINOR_VERSION 5
 #define SHMEM_MAX_NAME_LEN 256
 #define SHMEM_VENDOR_STRING "Persica"
+/* For the preprocessor: the release, counted as PERSICA_VERSION is. */
+#define PERSICA_SHMEM_VERSION 100
 
 #define SHMEM_THREAD_SINGLE 0
 #define SHMEM_THREAD_FUNNELED 1
@@ -76,6 +78,12 @@ typedef struct {
 #define _SHMEM_CMP_LE SHMEM_CMP_LE
 
 /* Names that end in an underscore are not for programs. */
+#ifdef __CUDACC__
+/* shmemx.cuh defines those that a kernel may call. */
+#define SHMEM_API_ __host__ __device__
+#else
+#define SHMEM_API_
+#endif
 #define SHMEM_NORETURN_ __attribute__((__noreturn__))
 __extension__ typedef float _Complex shmem_complexf_;
 __extension__ typedef double _Complex shmem_complexd_;

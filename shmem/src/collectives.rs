@@ -4,6 +4,7 @@ use persica::Team;
 
 use crate::buffers::Buffer;
 use crate::call::Call;
+use crate::life;
 use crate::strided::{Strided, copy_bytes_here, copy_here};
 use crate::teams::TeamHandle;
 
@@ -93,7 +94,13 @@ impl<'a> Members<'a> {
 }
 
 pub(crate) fn barrier_all(call: Call) {
-    call.world().contexts.default.quiet(call);
+    let world = call.world();
+    // The standard asks this only of the default context, but programs count on more. Other threads could hold it up.
+    if world.thread_level < life::THREAD_MULTIPLE {
+        world.contexts.quiet_all(call);
+    } else {
+        world.contexts.default.quiet(call);
+    }
     sync_all(call);
 }
 

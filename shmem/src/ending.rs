@@ -16,6 +16,7 @@ use persica_kernel_shim::limits::explain;
 use persica_kernel_shim::process::without_signals;
 
 use crate::call::Call;
+use crate::kernels::{IN_A_KERNEL, Kernels};
 use crate::world::World;
 
 const WATCH_EVERY: Duration = Duration::from_millis(50);
@@ -141,6 +142,13 @@ fn watch(stopped: &mpsc::Receiver<()>) {
     let mut since = None;
     while stopped.recv_timeout(WATCH_EVERY) == Err(RecvTimeoutError::Timeout) {
         let Some(world) = World::get() else { return };
+        let problem = world.kernels.get().and_then(Kernels::problem);
+        if let Some(problem) = problem.filter(|_| ENDER.load(Ordering::Acquire) == 0) {
+            claim(1);
+            IN_A_KERNEL.say(problem);
+            world.notices.post(&world.job, 1);
+            flush_and_vanish()
+        }
         // No notice has this value, so the test only tells of a loss.
         let loss = world.notices.0.get(0).and_then(|word| word.test(Until::Equal(1))).err();
         let notice = world.notices.status();

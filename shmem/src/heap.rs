@@ -5,6 +5,7 @@ use std::ptr;
 use persica::{Error, Heap, Memory, Operator};
 
 use crate::call::Call;
+use crate::kernels::Kernels;
 use crate::segment::Segment;
 use crate::{life, settings};
 
@@ -37,7 +38,8 @@ fn gpu_heap(call: Call) -> Option<&'static Segment> {
         }
         return None;
     }
-    let heap = job.heap(len, Memory::Gpu(call.check(gpu)));
+    let gpu = call.check(gpu);
+    let heap = job.heap(len, Memory::Gpu(gpu));
     let heap = heap.map_err(|error| match error {
         Error::System { .. } | Error::NoGpu { .. } => {
             explain(format_args!("{error}. {} sets the size.", settings::GPU_HEAP_SIZE), call);
@@ -45,6 +47,7 @@ fn gpu_heap(call: Call) -> Option<&'static Segment> {
         error => call.check(Err(error)),
     });
     let segment = Segment::of_heap(job, heap.ok()?);
+    call.check(Kernels::start(world, &segment, gpu));
     life::finish_early();
     Some(world.gpu_heap.get_or_init(|| segment))
 }

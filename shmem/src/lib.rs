@@ -21,6 +21,7 @@ mod context;
 mod ending;
 mod heap;
 mod image;
+mod kernels;
 mod lane;
 mod life;
 mod lock;

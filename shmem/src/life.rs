@@ -83,6 +83,7 @@ fn start(thread_level: i32, call: Call) -> &'static World {
 pub(crate) fn finalize(call: Call) {
     let Some(world) = World::get() else { return };
     world.contexts.quiet_all(call);
+    world.kernels.get().inspect(|kernels| kernels.finish(call));
     Watcher::stop();
     let members = &world.teams.world.members;
     members.make_last();

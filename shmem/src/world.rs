@@ -12,6 +12,7 @@ use crate::call::Call;
 use crate::context::Contexts;
 use crate::ending::Notices;
 use crate::image::{Image, Likeness};
+use crate::kernels::Kernels;
 use crate::segment::Segment;
 use crate::teams::Teams;
 
@@ -19,6 +20,7 @@ static WORLD: AtomicPtr<World> = AtomicPtr::new(ptr::null_mut());
 
 /// The fields are dropped in this order, so operations complete before their memory goes.
 pub(crate) struct World {
+    pub(crate) kernels: OnceLock<Kernels>,
     pub(crate) contexts: Contexts,
     pub(crate) teams: Teams,
     pub(crate) active_sets: ActiveSets,
@@ -46,6 +48,7 @@ impl World {
         let (contexts, teams, gpu_heap) = (Contexts::new(&job), Teams::new(&job)?, OnceLock::new());
         let constants = image.constant;
         Ok(Self {
+            kernels: OnceLock::new(),
             contexts,
             teams,
             active_sets,

@@ -149,6 +149,16 @@ CASE(behaviour, fences_and_signals_order_static_data_before_the_heap) {
     }
 }
 
+CASE(behaviour, a_barrier_completes_every_context_of_one_thread) {
+    static long word;
+    for (long round = 1; round <= 20 && !getenv("TEST_THREADS"); round++) {
+        shmem_ctx_long_p(ctx, &word, round, ctx_next);
+        shmem_barrier_all();
+        CHECK(word == round);
+        shmem_sync_all();
+    }
+}
+
 CASE(behaviour, puts_complete_with_no_further_call_on_either_side) {
     static volatile long flag;
     settle();
