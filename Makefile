@@ -10,11 +10,16 @@ PERSICA := $(BUILT)/persica
 CORE_PACKAGES := -p persica-cli -p persica-ffi -p persica-shmem -p persica-caf
 INSTALLED_PACKAGES := $(CORE_PACKAGES) -p persica-workloads
 
+# PyO3 refuses to build beside a Python that is too old, though the stable ABI needs none.
+ifneq ($(shell python3 -c 'import sys; print(sys.version_info >= (3, 11))' 2>/dev/null),True)
+export PYO3_NO_PYTHON = 1
+endif
+
 .DEFAULT_GOAL := build
 .DELETE_ON_ERROR:
 .PHONY: build demo doubles ptx header test-programs bench-c test endurance lint install clean
 .PHONY: check-install check-lab-endings check-lab-full check-lossy check-launchers check-hosts check-openshmem
-.PHONY: check-coarrays check-fences check-reordering check-released check-semver check-simulation
+.PHONY: check-coarrays check-fences check-python check-reordering check-released check-semver check-simulation
 
 include tests/doubles/cuda/rules.mk
 include tests/doubles/cuda/stub/rules.mk
@@ -66,6 +71,10 @@ check-install: doubles
 check-openshmem: doubles test-programs
 	@scripts/install-packages test
 	tests/scripts/openshmem
+
+check-python: doubles
+	@scripts/install-packages build python
+	tests/scripts/python
 
 check-coarrays: test-programs
 	@scripts/install-packages fortran
@@ -126,12 +135,12 @@ check-hosts: test-programs
 	tests/scripts/hosts
 
 test: doubles test-programs
-	@scripts/install-packages test launchers install fortran
+	@scripts/install-packages test launchers install fortran python
 	@$(MAKE) --no-print-directory -j "$$(nproc)" check-cuda-double check-nic-double check-lab-endings check-probes
 	$(CARGO) test --workspace --locked
 	@$(MAKE) --no-print-directory check-launchers check-hosts
-	@$(MAKE) --no-print-directory -j 2 --output-sync=target check-openshmem check-install check-released \
-	  check-coarrays check-fences check-cuda-example
+	@$(MAKE) --no-print-directory -j 2 --output-sync=target check-openshmem check-install check-python \
+	  check-released check-coarrays check-fences check-cuda-example
 
 # Each target of fuzz/ in turn, or those in FUZZ_TARGETS. `make test` runs the same code on seeded noise.
 FUZZ_SECONDS = 600
@@ -146,6 +155,7 @@ lint:
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --workspace --no-deps --locked
 	scripts/check-shell
+	scripts/check-python
 	scripts/check-headers
 	scripts/ptx check
 	$(CARGO) check --locked --manifest-path tests/verbs-layout/Cargo.toml --target-dir $(or $(CARGO_TARGET_DIR),target)

@@ -1,15 +1,15 @@
 //! `persica bench`: joins the job that launched it, or else starts two ranks of itself.
 
+use std::io;
 use std::process::ExitCode;
-use std::{env, io, iter};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use persica::{Job, Settings};
 use persica_bench::Plan;
 
-use crate::run;
+use crate::{Invocation, run};
 
-pub fn bench(plan: &Plan, settings: Settings) -> Result<ExitCode> {
+pub fn bench(plan: &Plan, settings: Settings, invocation: &Invocation) -> Result<ExitCode> {
     plan.check()?;
     if settings.is_launched() {
         persica_bench::run(&Job::join_with(settings)?, plan, io::stdout())?;
@@ -19,6 +19,6 @@ pub fn bench(plan: &Plan, settings: Settings) -> Result<ExitCode> {
         // A missing GPU is reported once here, and not once by each rank.
         Job::join_with(settings)?.local_gpu()?;
     }
-    let this_program = env::current_exe().context("cannot find this program")?;
-    run::launch(2, iter::once(this_program.into()).chain(env::args_os().skip(1)).collect())
+    let itself = invocation.itself()?;
+    run::launch(2, itself.iter().chain(invocation.arguments.iter().skip(1)).cloned().collect(), &itself)
 }

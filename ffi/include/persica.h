@@ -76,7 +76,7 @@ enum persica_status
     PERSICA_ERROR_BAD_HANDLE = 9,
     // A handle, an id, a peer or a field of a struct comes from another release.
     PERSICA_ERROR_VERSION = 10,
-    // A rank has died, fallen silent or been cut off. See `persica_error_rank`.
+    // A rank or peer has died, fallen silent or been cut off, or a peer has closed. See `persica_error_rank`.
     PERSICA_ERROR_PEER_LOST = 11,
     // A rank has left the job in good order. See `persica_error_rank`.
     PERSICA_ERROR_PEER_LEFT = 12,
@@ -100,6 +100,10 @@ enum persica_status
     PERSICA_ERROR_HEAP_FULL = 21,
     // A rank has ended the job. See `persica_error_rank` and `persica_error_end_status`.
     PERSICA_ERROR_ENDED = 22,
+    // A peer has as much work outstanding as it may. Nothing was posted.
+    PERSICA_ERROR_BUSY = 23,
+    // The request was cancelled.
+    PERSICA_ERROR_CANCELLED = 24,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -370,8 +374,57 @@ typedef int32_t persica_collective_kind;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
+// What an event tells. A later release may add more.
+enum persica_event_kind
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : int32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    // `peer` has sent the `len` bytes at `data`.
+    PERSICA_EVENT_MESSAGE = 0,
+    // The request `id` to `peer` has ended with `status`. The event is withdrawn if the request is destroyed after it
+    // has told its outcome itself.
+    PERSICA_EVENT_ENDED = 1,
+    // The caller's own memory in the destroyed region `id` is the caller's again.
+    PERSICA_EVENT_RELEASED = 2,
+    // `peer` has closed, died, fallen silent or been cut off. Its messages come first.
+    PERSICA_EVENT_LOST = 3,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum persica_event_kind persica_event_kind;
+#else
+typedef int32_t persica_event_kind;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// What cancelling has had to do. A later release may add more.
+enum persica_cancellation
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : int32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    // Nothing: the request had ended or failed already.
+    PERSICA_CANCELLATION_TOO_LATE = 0,
+    // None of it was under way, so it was taken back. The peer stays.
+    PERSICA_CANCELLATION_WITHDRAWN = 1,
+    // Some of it was under way, so the link has been closed. The peer is lost, and its other requests fail.
+    PERSICA_CANCELLATION_CLOSED_LINK = 2,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum persica_cancellation persica_cancellation;
+#else
+typedef int32_t persica_cancellation;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
 // Puts, gets, signals and fences to any ranks, checked and planned once and started many times.
 typedef struct persica_chain persica_chain;
+
+// A place at which peers that come and go can reach this process's regions, and it theirs. No call that connects,
+// attaches, posts, cancels or destroys waits for a peer, and the loss of one concerns no other.
+typedef struct persica_endpoint persica_endpoint;
 
 // A team whose collective calls run on its members' GPUs: in stream order, in graphs, and from kernels.
 //
@@ -394,6 +447,10 @@ typedef struct persica_heap persica_heap;
 // This process's place among a fixed set of ranks. A process may hold several.
 typedef struct persica_job persica_job;
 
+// Another endpoint, for as long as one connection to it lasts. A call that posts to it returns at once, and gives
+// `PERSICA_ERROR_BUSY` past 16,384 requests and messages, or 16 MiB of messages.
+typedef struct persica_peer persica_peer;
+
 // A collective call that has been started.
 typedef struct persica_pending persica_pending;
 
@@ -404,6 +461,10 @@ typedef struct persica_queue persica_queue;
 
 // Host or GPU memory that other ranks can read and write at any time.
 typedef struct persica_region persica_region;
+
+// One batch of reads or writes, which goes on with no further call and ends as done, failed or cancelled. Once it has
+// ended, none of its bytes will land in this process, and its sources are free.
+typedef struct persica_request persica_request;
 
 // How a job is joined, and how it moves data. Joining copies them.
 typedef struct persica_settings persica_settings;
@@ -651,6 +712,43 @@ typedef struct persica_counters {
     uint64_t failovers;
 } persica_counters;
 
+// Where an endpoint listens. The first `len` bytes hold no secret, and may travel any way.
+typedef struct {
+    // How many of the bytes count.
+    size_t len;
+    // What `persica_endpoint_connect` takes.
+    uint8_t bytes[1024];
+} persica_address;
+
+// What has happened at an endpoint. Only the library makes one, and may add fields at the end. What it points to lives
+// as long as it does, and the fields that its kind does not name are zero.
+typedef struct {
+    // What it tells.
+    persica_event_kind kind;
+    // How the request has ended, or `PERSICA_ERROR_PEER_LOST` for a loss.
+    persica_status status;
+    // Why, for people. It is empty if the status is `PERSICA_OK`.
+    const char *description;
+    // That of the request or the region.
+    uint64_t id;
+    // `persica_peer_copy` keeps it for longer.
+    const persica_peer *peer;
+    // The message.
+    const uint8_t *data;
+    // Its length.
+    size_t len;
+} persica_event;
+
+// One read or write of a request.
+typedef struct {
+    // In a region of this process.
+    persica_local here;
+    // In a handle from `persica_peer_attach`.
+    persica_remote there;
+    // The number of bytes.
+    size_t len;
+} persica_part;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -865,12 +963,17 @@ void *persica_region_data(const persica_region *region);
 // Order: none. Threads: any.
 size_t persica_region_len(const persica_region *region);
 
+// The number by which errors and events name the region.
+//
+// Order: none. Threads: any.
+uint64_t persica_region_id(const persica_region *region);
+
 // Says where the region lives.
 //
 // Order: none. Threads: any.
 persica_status persica_region_memory(const persica_region *region, persica_memory *memory);
 
-// Gives the bytes that name this region to any rank of its job.
+// Gives the bytes that name this region to any rank of its job, or to a peer.
 //
 // Order: none. Threads: any.
 persica_status persica_region_handle(const persica_region *region, persica_handle_bytes *bytes);
@@ -887,8 +990,8 @@ persica_status persica_region_write(const persica_region *region, size_t offset,
 
 // Retires the region. Its handles go stale, and chains that name it can no longer be started.
 //
-// Order: operations under way complete first. For registered memory, it returns once nobody can touch it.
-// Threads: alone on `region`.
+// Order: operations under way complete first. For memory that a job has registered, it returns once nobody can touch
+// it. Threads: alone on `region`.
 void persica_region_destroy(persica_region *region);
 
 // Attaches the region that `bytes`, from `persica_region_handle` on any rank, name.
@@ -898,7 +1001,7 @@ persica_status persica_handle_attach(const persica_job *job,
                                      const persica_handle_bytes *bytes,
                                      persica_handle **handle);
 
-// The rank that owns the handle's region.
+// The rank that owns the handle's region, or -1 if a peer does.
 //
 // Order: none. Threads: any.
 int persica_handle_rank(const persica_handle *handle);
@@ -920,6 +1023,12 @@ bool persica_handle_is_read_only(const persica_handle *handle);
 // operations. Threads: any.
 persica_status persica_handle_data(const persica_handle *handle, void **data);
 
+// Wakes the owner's waits, after a store through `persica_handle_data` that one of them may be waiting for. Otherwise
+// a wait that has gone to sleep sees the store up to 8 ms later.
+//
+// Order: none. Threads: any.
+persica_status persica_handle_wake(const persica_handle *handle);
+
 // Gives the region's first byte for the kernels of the GPU with this CUDA ordinal, or null unless it is writable GPU
 // memory that is mapped there. It is valid while the handle and the region both live.
 //
@@ -928,7 +1037,7 @@ persica_status persica_handle_gpu_data(const persica_handle *handle,
                                        int gpu,
                                        void **data);
 
-// Frees a handle from `persica_handle_attach`. Chains keep their own hold on its region.
+// Frees a handle from `persica_handle_attach` or `persica_peer_attach`. Chains keep their own hold on its region.
 //
 // Order: operations already issued on it go on to complete. Threads: alone on `handle`.
 void persica_handle_destroy(persica_handle *handle);
@@ -1735,6 +1844,238 @@ persica_status persica_job_cpu_work(const persica_job *job,
 //
 // Order: none. Threads: alone on the list.
 void persica_counters_destroy(persica_counters *first);
+
+// Starts to listen. Peers need the same secret: that of the settings, or else the key file's. With null `settings`, it
+// reads them from the environment.
+//
+// Order: none. Threads: any, while none changes the environment.
+persica_status persica_endpoint_create(const persica_settings *settings,
+                                       persica_endpoint **endpoint);
+
+// Like `persica_endpoint_create`, on this rank's regions, so that it can serve processes outside the job. A rank has
+// one at a time. Only the secret, interfaces, ports and transports of `settings` count.
+//
+// Order: none. Threads: any, while none changes the environment.
+persica_status persica_endpoint_create_in_job(const persica_job *job,
+                                              const persica_settings *settings,
+                                              persica_endpoint **endpoint);
+
+// Gives the bytes with which others connect to it.
+//
+// Order: none. Threads: any.
+persica_status persica_endpoint_address(const persica_endpoint *endpoint, persica_address *address);
+
+// Gives the peer whose address is the `len` bytes at `address`, and which makes no call for this. Work can be posted
+// at once, and fails if no connection comes about. Two endpoints have one connection, whichever has called.
+//
+// Order: does not wait. Threads: any.
+persica_status persica_endpoint_connect(const persica_endpoint *endpoint,
+                                        const void *address,
+                                        size_t len,
+                                        persica_peer **peer);
+
+// Gives the CUDA ordinal of this process's GPU, as `persica_job_local_gpu` does.
+//
+// Order: none. Threads: any.
+persica_status persica_endpoint_local_gpu(const persica_endpoint *endpoint, int *ordinal);
+
+// Allocates a region of `len` zeros, for all peers. Destroying an endpoint's region waits for none of them.
+//
+// Order: on a GPU, CUDA may wait for running kernels. Threads: any.
+persica_status persica_endpoint_alloc(const persica_endpoint *endpoint,
+                                      size_t len,
+                                      persica_memory memory,
+                                      persica_region **region);
+
+// Makes a region of the caller's `len` bytes at `start`, which on a GPU is the device pointer. They stay readable and
+// writable until the region has been destroyed and `PERSICA_EVENT_RELEASED` has come, or a close has succeeded.
+//
+// Order: none. Threads: any.
+persica_status persica_endpoint_register(const persica_endpoint *endpoint,
+                                         void *start,
+                                         size_t len,
+                                         persica_memory memory,
+                                         persica_region **region);
+
+// Like `persica_endpoint_register`, for memory that no call of any process may write.
+//
+// Order: none. Threads: any.
+persica_status persica_endpoint_register_read_only(const persica_endpoint *endpoint,
+                                                   const void *start,
+                                                   size_t len,
+                                                   persica_memory memory,
+                                                   persica_region **region);
+
+// Waits for the oldest message from any peer, and leaves other events where they are. A loss does not end the wait.
+//
+// Order: the writes of a message's request have landed, and its reads have been served. Threads: any.
+persica_status persica_endpoint_receive(const persica_endpoint *endpoint,
+                                        const persica_limits *limits,
+                                        persica_event **message);
+
+// Waits for the oldest event. With a timeout of 0, `PERSICA_ERROR_TIMED_OUT` says that there is none.
+//
+// Order: as `persica_endpoint_receive`. Threads: any.
+persica_status persica_endpoint_next_event(const persica_endpoint *endpoint,
+                                           const persica_limits *limits,
+                                           persica_event **event);
+
+// A descriptor that is readable while there are events, and once the endpoint is closed. It is only to be polled, and
+// lives as long as the endpoint.
+//
+// Order: none. Threads: any.
+int persica_endpoint_fileno(const persica_endpoint *endpoint);
+
+// Stops listening, cancels all requests, closes all peers and ends other threads' waits. Messages that have not left
+// yet are dropped, and so are unread events.
+//
+// Order: after `PERSICA_OK`, destroyed regions are released, and any other will be as it is destroyed. It waits for no
+// peer, and gives `PERSICA_ERROR_BUSY` while one can still reach GPU memory that it has mapped, or the memory of
+// requests on libfabric. It is closed all the same, and a later call says whether that has ended. Threads: any.
+persica_status persica_endpoint_close(const persica_endpoint *endpoint);
+
+// Closes the endpoint, and frees it.
+//
+// Order: as `persica_endpoint_close`. Threads: alone on `endpoint`.
+void persica_endpoint_destroy(persica_endpoint *endpoint);
+
+// Frees the event, and all that it points to.
+//
+// Order: none. Threads: alone on `event`.
+void persica_event_destroy(persica_event *event);
+
+// The number by which errors name it, from 1. No other peer of this process has it, now or later.
+//
+// Order: none. Threads: any.
+uint64_t persica_peer_id(const persica_peer *peer);
+
+// Gives its address.
+//
+// Order: none. Threads: any.
+persica_status persica_peer_address(const persica_peer *peer, persica_address *address);
+
+// Fails with `PERSICA_ERROR_PEER_LOST` once the peer is lost or closed.
+//
+// Order: none. Threads: any.
+persica_status persica_peer_check(const persica_peer *peer);
+
+// Makes another object for the same peer.
+//
+// Order: none. Threads: any.
+persica_status persica_peer_copy(const persica_peer *peer, persica_peer **copy);
+
+// Attaches the region of this peer that `bytes` name. The handle serves its requests, and no queue, chain or stream.
+//
+// Order: does not wait. Threads: any.
+persica_status persica_peer_attach(const persica_peer *peer,
+                                   const persica_handle_bytes *bytes,
+                                   persica_handle **handle);
+
+// Posts a request that copies each part from here to there. Unless `notify` is null, a copy of its `notify_len` bytes
+// goes with it as a message.
+//
+// Order: the message arrives after all parts have landed. Parts and requests are unordered. Threads: any.
+persica_status persica_peer_write(const persica_peer *peer,
+                                  const persica_part *parts,
+                                  size_t count,
+                                  const void *notify,
+                                  size_t notify_len,
+                                  persica_request **request);
+
+// Like `persica_peer_write`, from there to here.
+//
+// Order: the message arrives after all parts have been read. Threads: any.
+persica_status persica_peer_read(const persica_peer *peer,
+                                 const persica_part *parts,
+                                 size_t count,
+                                 const void *notify,
+                                 size_t notify_len,
+                                 persica_request **request);
+
+// Like `persica_peer_write`, from each of `count` pages here to the page there in the same position of its list. Both
+// regions are cut into pages of `page_len` bytes, which are numbered from 0.
+//
+// Order: as `persica_peer_write`. Threads: any.
+persica_status persica_peer_write_pages(const persica_peer *peer,
+                                        const persica_region *here,
+                                        const size_t *my_pages,
+                                        const persica_handle *there,
+                                        const size_t *their_pages,
+                                        size_t count,
+                                        size_t page_len,
+                                        const void *notify,
+                                        size_t notify_len,
+                                        persica_request **request);
+
+// Like `persica_peer_write_pages`, from there to here.
+//
+// Order: as `persica_peer_read`. Threads: any.
+persica_status persica_peer_read_pages(const persica_peer *peer,
+                                       const persica_region *here,
+                                       const size_t *my_pages,
+                                       const persica_handle *there,
+                                       const size_t *their_pages,
+                                       size_t count,
+                                       size_t page_len,
+                                       const void *notify,
+                                       size_t notify_len,
+                                       persica_request **request);
+
+// Sends a copy of `len` bytes, at most `PERSICA_MAX_MESSAGE_LEN`.
+//
+// Order: messages to one peer arrive once and in order, with a request or without. Threads: any.
+persica_status persica_peer_send(const persica_peer *peer, const void *data, size_t len);
+
+// Waits for this peer's oldest message. Once none is left, it fails as `persica_peer_check` does.
+//
+// Order: as `persica_endpoint_receive`. Threads: any.
+persica_status persica_peer_receive(const persica_peer *peer,
+                                    const persica_limits *limits,
+                                    persica_event **message);
+
+// Cancels the peer's requests and ends the connection, which the other end sees as a loss.
+//
+// Order: messages that have been sent still arrive while the endpoint is open, unless a request was under way or the
+// peer takes none for the timeout. Until they have, it can still read and write this end's regions. Threads: any.
+persica_status persica_peer_close(const persica_peer *peer);
+
+// Like `persica_peer_close`, but drops the messages that have not left.
+//
+// Order: nothing more of the peer's lands here, except in memory that it has mapped: regions of this host that are
+// allocated or on a GPU. Threads: any.
+persica_status persica_peer_abort(const persica_peer *peer);
+
+// Frees this object, and leaves the connection as it is.
+//
+// Order: none. Threads: alone on `peer`.
+void persica_peer_destroy(persica_peer *peer);
+
+// The number by which its event names it, from 1. No other request of this process has it.
+//
+// Order: none. Threads: any.
+uint64_t persica_request_id(const persica_request *request);
+
+// Does any pending work once, and says whether the request has ended, in any way.
+//
+// Order: if it has, as `persica_request_wait`. Threads: any.
+bool persica_request_done(const persica_request *request);
+
+// Waits for its end. It goes on after `PERSICA_ERROR_TIMED_OUT`.
+//
+// Order: after `PERSICA_OK`, all its bytes are in place and its message has arrived. Threads: any.
+persica_status persica_request_wait(const persica_request *request, const persica_limits *limits);
+
+// Ends it with `PERSICA_ERROR_CANCELLED`, and says what that took. `cancellation` may be null. What has left for the
+// peer may still land there.
+//
+// Order: it has ended when this returns, except on libfabric, which cannot take a transfer back. Threads: any.
+persica_status persica_request_cancel(const persica_request *request,
+                                      persica_cancellation *cancellation);
+
+// Frees the request, and does not cancel it.
+//
+// Order: none. Threads: alone on `request`.
+void persica_request_destroy(persica_request *request);
 
 #ifdef __cplusplus
 }  // extern "C"

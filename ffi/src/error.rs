@@ -34,7 +34,7 @@ pub enum persica_status {
     PERSICA_ERROR_BAD_HANDLE = 9,
     /// A handle, an id, a peer or a field of a struct comes from another release.
     PERSICA_ERROR_VERSION = 10,
-    /// A rank has died, fallen silent or been cut off. See `persica_error_rank`.
+    /// A rank or peer has died, fallen silent or been cut off, or a peer has closed. See `persica_error_rank`.
     PERSICA_ERROR_PEER_LOST = 11,
     /// A rank has left the job in good order. See `persica_error_rank`.
     PERSICA_ERROR_PEER_LEFT = 12,
@@ -58,6 +58,10 @@ pub enum persica_status {
     PERSICA_ERROR_HEAP_FULL = 21,
     /// A rank has ended the job. See `persica_error_rank` and `persica_error_end_status`.
     PERSICA_ERROR_ENDED = 22,
+    /// A peer has as much work outstanding as it may. Nothing was posted.
+    PERSICA_ERROR_BUSY = 23,
+    /// The request was cancelled.
+    PERSICA_ERROR_CANCELLED = 24,
 }
 
 /// A failure that has been recorded for this thread. It is small, so the paths that succeed carry little.
@@ -113,35 +117,45 @@ impl Failed {
     }
 }
 
+/// With the rank that the error is about.
+pub(crate) fn status_of(error: &Error) -> (persica_status, Option<usize>) {
+    match *error {
+        Error::BadEntry { .. } => (PERSICA_ERROR_BAD_ENTRY, None),
+        Error::Invalid { .. } => (PERSICA_ERROR_INVALID, None),
+        Error::OutOfRange { rank, .. } => (PERSICA_ERROR_OUT_OF_RANGE, Some(rank)),
+        Error::Misaligned { .. } => (PERSICA_ERROR_MISALIGNED, None),
+        Error::WrittenTwice { rank, .. } => (PERSICA_ERROR_WRITTEN_TWICE, Some(rank)),
+        Error::NoSuchRank { .. } => (PERSICA_ERROR_NO_SUCH_RANK, None),
+        Error::NoSuchSignal { rank, .. } => (PERSICA_ERROR_NO_SUCH_SIGNAL, Some(rank)),
+        Error::StaleHandle { rank, .. } => (PERSICA_ERROR_STALE_HANDLE, Some(rank)),
+        Error::BadHandle { .. } => (PERSICA_ERROR_BAD_HANDLE, None),
+        Error::Version { .. } => (PERSICA_ERROR_VERSION, None),
+        Error::PeerLost { rank, .. } => (PERSICA_ERROR_PEER_LOST, Some(rank)),
+        Error::PeerLeft { rank, .. } => (PERSICA_ERROR_PEER_LEFT, Some(rank)),
+        Error::TimedOut { .. } => (PERSICA_ERROR_TIMED_OUT, None),
+        Error::NoDirectPath { rank, .. } => (PERSICA_ERROR_NO_DIRECT_PATH, Some(rank)),
+        Error::NoGpu { .. } => (PERSICA_ERROR_NO_GPU, None),
+        Error::Setting { .. } => (PERSICA_ERROR_SETTING, None),
+        Error::Join { .. } => (PERSICA_ERROR_JOIN, None),
+        Error::System { .. } => (PERSICA_ERROR_SYSTEM, None),
+        Error::Mismatch { .. } => (PERSICA_ERROR_MISMATCH, None),
+        Error::HeapFull { .. } => (PERSICA_ERROR_HEAP_FULL, None),
+        Error::Ended { rank, .. } => (PERSICA_ERROR_ENDED, Some(rank)),
+        Error::Busy { .. } => (PERSICA_ERROR_BUSY, None),
+        Error::Cancelled { .. } => (PERSICA_ERROR_CANCELLED, None),
+        // tests/header.rs fails while a variant lacks its code.
+        _ => (PERSICA_ERROR_INTERNAL, None),
+    }
+}
+
 impl From<Error> for Failed {
     #[cold]
     #[inline(never)]
     fn from(error: Error) -> Self {
-        let (status, rank) = match error {
-            Error::BadEntry { entry, cause, .. } => return Self::from(*cause).in_entry(entry),
-            Error::Invalid { .. } => (PERSICA_ERROR_INVALID, None),
-            Error::OutOfRange { rank, .. } => (PERSICA_ERROR_OUT_OF_RANGE, Some(rank)),
-            Error::Misaligned { .. } => (PERSICA_ERROR_MISALIGNED, None),
-            Error::WrittenTwice { rank, .. } => (PERSICA_ERROR_WRITTEN_TWICE, Some(rank)),
-            Error::NoSuchRank { .. } => (PERSICA_ERROR_NO_SUCH_RANK, None),
-            Error::NoSuchSignal { rank, .. } => (PERSICA_ERROR_NO_SUCH_SIGNAL, Some(rank)),
-            Error::StaleHandle { rank, .. } => (PERSICA_ERROR_STALE_HANDLE, Some(rank)),
-            Error::BadHandle { .. } => (PERSICA_ERROR_BAD_HANDLE, None),
-            Error::Version { .. } => (PERSICA_ERROR_VERSION, None),
-            Error::PeerLost { rank, .. } => (PERSICA_ERROR_PEER_LOST, Some(rank)),
-            Error::PeerLeft { rank, .. } => (PERSICA_ERROR_PEER_LEFT, Some(rank)),
-            Error::TimedOut { .. } => (PERSICA_ERROR_TIMED_OUT, None),
-            Error::NoDirectPath { rank, .. } => (PERSICA_ERROR_NO_DIRECT_PATH, Some(rank)),
-            Error::NoGpu { .. } => (PERSICA_ERROR_NO_GPU, None),
-            Error::Setting { .. } => (PERSICA_ERROR_SETTING, None),
-            Error::Join { .. } => (PERSICA_ERROR_JOIN, None),
-            Error::System { .. } => (PERSICA_ERROR_SYSTEM, None),
-            Error::Mismatch { .. } => (PERSICA_ERROR_MISMATCH, None),
-            Error::HeapFull { .. } => (PERSICA_ERROR_HEAP_FULL, None),
-            Error::Ended { rank, .. } => (PERSICA_ERROR_ENDED, Some(rank)),
-            // tests/header.rs fails while a variant lacks its code.
-            _ => (PERSICA_ERROR_INTERNAL, None),
-        };
+        if let Error::BadEntry { entry, cause, .. } = error {
+            return Self::from(*cause).in_entry(entry);
+        }
+        let (status, rank) = status_of(&error);
         let failed = fail(status, &error);
         if let Error::Ended { status, .. } = error {
             END_STATUS.set(status);

@@ -7,7 +7,7 @@ use persica::{Handle, Mechanism, Path, Transport};
 
 use self::persica_mechanism::*;
 use self::persica_transport::*;
-use crate::arguments::{self, c_string, given, int};
+use crate::arguments::{self, c_string, given};
 use crate::boundary::{call, create, destroy, query};
 use crate::error::persica_status::{self, PERSICA_ERROR_NO_SUCH_RANK};
 use crate::error::{Result, fail, invalid};
@@ -113,12 +113,12 @@ pub extern "C" fn persica_handle_attach(
     create(handle, || Ok(persica_handle(given(job, "job")?.0.attach(&given(bytes, "bytes")?.bytes)?)))
 }
 
-/// The rank that owns the handle's region.
+/// The rank that owns the handle's region, or -1 if a peer does.
 ///
 /// Order: none. Threads: any.
 #[unsafe(no_mangle)]
 pub extern "C" fn persica_handle_rank(handle: Option<&persica_handle>) -> c_int {
-    query(-1, || Ok(int(given(handle, "handle")?.0.rank())))
+    query(-1, || Ok(given(handle, "handle")?.0.rank().try_into().unwrap_or(-1)))
 }
 
 /// The length in bytes of the handle's region.
@@ -153,6 +153,15 @@ pub extern "C" fn persica_handle_data(
     })
 }
 
+/// Wakes the owner's waits, after a store through `persica_handle_data` that one of them may be waiting for. Otherwise
+/// a wait that has gone to sleep sees the store up to 8 ms later.
+///
+/// Order: none. Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn persica_handle_wake(handle: Option<&persica_handle>) -> persica_status {
+    call(|| given(handle, "handle").map(|handle| handle.0.wake()))
+}
+
 /// Gives the region's first byte for the kernels of the GPU with this CUDA ordinal, or null unless it is writable GPU
 /// memory that is mapped there. It is valid while the handle and the region both live.
 ///
@@ -170,7 +179,7 @@ pub extern "C" fn persica_handle_gpu_data(
     })
 }
 
-/// Frees a handle from `persica_handle_attach`. Chains keep their own hold on its region.
+/// Frees a handle from `persica_handle_attach` or `persica_peer_attach`. Chains keep their own hold on its region.
 ///
 /// Order: operations already issued on it go on to complete. Threads: alone on `handle`.
 #[unsafe(no_mangle)]

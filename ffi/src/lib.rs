@@ -70,6 +70,12 @@ pub mod heap;
 
 pub mod counters;
 
+pub mod endpoint;
+
+pub mod peer;
+
+pub mod request;
+
 use std::ffi::c_int;
 
 /// The release of this header: 10000 times the major number, plus 100 times the minor, plus the patch.

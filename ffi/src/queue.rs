@@ -81,35 +81,14 @@ pub extern "C" fn persica_queue_put(
         return refuse_put(queue, from, to, len);
     };
     let (from, to) = (from.offset(), to.offset());
-    if len != WORD {
-        return put(queue, region, from, handle, to, len);
-    }
-    // A word on shared memory needs no stack frame, which `make bench-c` shows to matter. Nothing here can panic.
+    // A short put on shared memory needs no stack frame, which `make bench-c` shows to matter. Nothing here can panic.
     if queue.0.put_at_once(span(region, from, len), handle.0.at(to)) {
         return persica_status::PERSICA_OK;
     }
-    put_word(queue, region, from, handle, to)
+    put(queue, region, from, handle, to, len)
 }
 
-const WORD: usize = size_of::<u64>();
-
-/// This and the next have their caller's convention and registers, so that they are reached by a jump.
-#[inline(never)]
-extern "C" fn put_word(
-    queue: &mut persica_queue,
-    region: &persica_region,
-    from: usize,
-    handle: &persica_handle,
-    to: usize,
-) -> persica_status {
-    call(move || {
-        if queue.0.put_inline(span(region, from, WORD), handle.0.at(to)) {
-            return Ok(());
-        }
-        Ok(queue.0.put(span(region, from, WORD), handle.0.at(to))?)
-    })
-}
-
+/// It has its caller's convention and registers, so that it is reached by a jump.
 #[inline(never)]
 extern "C" fn put(
     queue: &mut persica_queue,
@@ -119,7 +98,12 @@ extern "C" fn put(
     to: usize,
     len: usize,
 ) -> persica_status {
-    call(move || Ok(queue.0.put(span(region, from, len), handle.0.at(to))?))
+    call(move || {
+        if queue.0.put_inline(span(region, from, len), handle.0.at(to)) {
+            return Ok(());
+        }
+        Ok(queue.0.put(span(region, from, len), handle.0.at(to))?)
+    })
 }
 
 /// A length that is too great wraps back, and the operation refuses it.

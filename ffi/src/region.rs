@@ -132,6 +132,14 @@ pub extern "C" fn persica_region_len(region: Option<&persica_region>) -> usize {
     query(0, || Ok(given(region, "region")?.0.len()))
 }
 
+/// The number by which errors and events name the region.
+///
+/// Order: none. Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn persica_region_id(region: Option<&persica_region>) -> u64 {
+    query(0, || Ok(given(region, "region")?.0.id()))
+}
+
 /// Says where the region lives.
 ///
 /// Order: none. Threads: any.
@@ -151,7 +159,7 @@ pub extern "C" fn persica_region_memory(
     })
 }
 
-/// Gives the bytes that name this region to any rank of its job.
+/// Gives the bytes that name this region to any rank of its job, or to a peer.
 ///
 /// Order: none. Threads: any.
 #[unsafe(no_mangle)]
@@ -195,8 +203,8 @@ pub unsafe extern "C" fn persica_region_write(
 
 /// Retires the region. Its handles go stale, and chains that name it can no longer be started.
 ///
-/// Order: operations under way complete first. For registered memory, it returns once nobody can touch it.
-/// Threads: alone on `region`.
+/// Order: operations under way complete first. For memory that a job has registered, it returns once nobody can touch
+/// it. Threads: alone on `region`.
 #[unsafe(no_mangle)]
 pub extern "C" fn persica_region_destroy(region: Option<Box<persica_region>>) {
     destroy(region);

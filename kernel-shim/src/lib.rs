@@ -8,6 +8,7 @@ pub mod interrupt;
 pub mod libfabric;
 pub mod limits;
 pub mod memory;
+pub mod neighbour;
 pub mod pmix;
 mod prefetch;
 pub mod process;

@@ -1,6 +1,7 @@
 //! Host memory: private mappings, and sealed memory files that processes of one host can share.
 
 mod room;
+mod statics;
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::{io, ptr};
@@ -9,6 +10,7 @@ use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 
 pub use self::room::Need;
 use self::room::Place;
+pub use self::statics::move_to_file;
 use crate::Window;
 use crate::limits::{Size, check_file_size, explain, reword};
 use crate::process::off_standard_streams;
@@ -102,11 +104,11 @@ impl Mapping {
         // SAFETY: each call makes a new mapping, or replaces or unmaps a part of one that nothing else has seen.
         let address = unsafe {
             if slack == 0 {
-                map(0, pages, access, flags, fd)?
+                map(0, pages, access, flags, (fd, 0))?
             } else {
-                let start = map(0, reserved, libc::PROT_NONE, PRIVATE, -1)?;
+                let start = map(0, reserved, libc::PROT_NONE, PRIVATE, (-1, 0))?;
                 let before = start.wrapping_add(alignment.page * page_size()).wrapping_neg() % multiple;
-                let placed = map(start + before, pages, access, flags | libc::MAP_FIXED, fd);
+                let placed = map(start + before, pages, access, flags | libc::MAP_FIXED, (fd, 0));
                 let address = placed.inspect_err(|_| unmap(start, reserved))?;
                 unmap(start, before);
                 unmap(address + pages, slack - before);
@@ -153,9 +155,17 @@ impl Drop for Mapping {
 
 /// # Safety
 /// With `MAP_FIXED`, nothing uses the range.
-unsafe fn map(at: usize, len: usize, access: i32, flags: i32, fd: i32) -> io::Result<usize> {
+unsafe fn map(
+    at: usize,
+    len: usize,
+    access: i32,
+    flags: i32,
+    (fd, offset): (i32, usize),
+) -> io::Result<usize> {
     // SAFETY: the caller's promise.
-    match unsafe { libc::mmap(ptr::with_exposed_provenance_mut(at), len, access, flags, fd, 0) } {
+    match unsafe {
+        libc::mmap(ptr::with_exposed_provenance_mut(at), len, access, flags, fd, offset as libc::off_t)
+    } {
         libc::MAP_FAILED => Err(io::Error::last_os_error()),
         start => Ok(start.expose_provenance()),
     }

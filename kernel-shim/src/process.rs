@@ -63,6 +63,23 @@ pub fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
     }
 }
 
+/// Asks that this thread run as soon as it wakes, even on a busy core, and for a shorter time. Its share stays the
+/// same.
+///
+/// Linux before 6.12 ignores it. A thread with any policy but the usual one is left as it is.
+pub fn prefer_short_slices() {
+    const SHORTEST_NANOSECONDS: u64 = 100_000;
+    // SAFETY: all zeros is a valid `sched_attr`, and both calls are given its size.
+    unsafe {
+        let mut wish: libc::sched_attr = mem::zeroed();
+        let is_known = libc::syscall(libc::SYS_sched_getattr, 0, &raw mut wish, size_of_val(&wish), 0) == 0;
+        if is_known && wish.sched_policy == libc::SCHED_OTHER as u32 {
+            wish.sched_runtime = SHORTEST_NANOSECONDS;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const wish, 0);
+        }
+    }
+}
+
 /// A copy of a descriptor that this process was started with. The original stays open.
 pub fn copy_inherited(fd: RawFd) -> io::Result<OwnedFd> {
     // SAFETY: the call accepts any number, and leaves the descriptor of that number as it is.

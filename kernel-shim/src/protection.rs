@@ -3,9 +3,14 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::OnceLock;
 
 use crate::memory::page_size;
+use crate::process::off_standard_streams;
+
+/// Not in the process's own folder, which is empty once its first thread has ended.
+const MAPS: &str = "/proc/thread-self/maps";
 
 /// Up to so many bytes, faulting the pages in is cheaper than a look at the mappings, and needs no descriptor.
 const PROBED: usize = 256 << 10;
@@ -34,6 +39,22 @@ impl Protection {
 /// A range of addresses, and what it allows.
 type Mapping = (Range<usize>, Protection);
 
+/// A quick way to tell that a range is sound, for a process that asks often. A child of `fork` must not use it.
+#[derive(Default)]
+pub struct Mappings(OnceLock<Option<File>>);
+
+impl Mappings {
+    /// Whether one mapping holds all the `len` bytes at `start`, and allows `needed`. If not, [`first_lacking`] knows
+    /// more.
+    pub fn surely_allow(&self, start: usize, len: usize, needed: Protection) -> bool {
+        let open = || {
+            File::open(MAPS).and_then(|maps| off_standard_streams(OwnedFd::from(maps))).ok().map(File::from)
+        };
+        let found = self.0.get_or_init(open).as_ref().and_then(|maps| query(maps, start).ok()?);
+        found.is_some_and(|(mapping, allowed)| allowed >= needed && len <= mapping.end - start)
+    }
+}
+
 /// The first of the `len` bytes at `start` that allows less than `needed`, and what it allows. `None` if there is no
 /// such byte, or no `/proc` to say.
 pub fn first_lacking(start: usize, len: usize, needed: Protection) -> Option<(usize, Protection)> {
@@ -41,8 +62,7 @@ pub fn first_lacking(start: usize, len: usize, needed: Protection) -> Option<(us
     if len == 0 || (len <= PROBED && can_populate(&range, needed)) {
         return None;
     }
-    // Not the process's own folder, which is empty once its first thread has ended.
-    let maps = File::open("/proc/thread-self/maps").ok()?;
+    let maps = File::open(MAPS).ok()?;
     let mut lines = BufReader::new(&maps).split(b'\n');
     let mut next = range.start;
     while next < range.end {

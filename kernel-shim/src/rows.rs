@@ -1,5 +1,6 @@
 //! Copies of rows with gaps between them, from one window to another.
 
+use crate::window::{PIECE, Vector, copy, in_halves};
 use crate::{Window, prefetch};
 
 /// More thin rows than this are unlikely to be in the cache, so each is asked for so many rows ahead.
@@ -55,10 +56,11 @@ impl Rows {
                 4 => self.copy_each(ends, is_cold, whole::<4>),
                 8 => self.copy_each(ends, is_cold, whole::<8>),
                 16 => self.copy_each(ends, is_cold, whole::<16>),
-                9..16 => self.copy_each(ends, is_cold, in_halves::<8>),
-                17..=32 => self.copy_each(ends, is_cold, in_halves::<16>),
+                9..16 => self.copy_each(ends, is_cold, in_halves::<u64>),
+                17..=32 => self.copy_each(ends, is_cold, in_halves::<Vector>),
                 // The C library picks this CPU's widest vectors. Our own AVX2 loop made a halo a third slower.
-                _ => self.copy_each(ends, is_cold, |to, from, width| from.copy_to(to, width)),
+                ..=PIECE => self.copy_each(ends, is_cold, |to, from, width| from.copy_to(to, width)),
+                _ => self.copy_each(ends, is_cold, |to, from, width| copy(from, to, width)),
             }
         }
         true
@@ -106,20 +108,6 @@ impl Rows {
 unsafe fn whole<const N: usize>(to: *mut u8, from: *const u8, _width: usize) {
     // SAFETY: the caller vouches for it.
     unsafe { from.copy_to(to, N) }
-}
-
-/// Copies a row as its first and its last `N` bytes.
-///
-/// # Safety
-/// The row has `width` bytes, which is from `N` to twice that.
-#[inline(always)]
-unsafe fn in_halves<const N: usize>(to: *mut u8, from: *const u8, width: usize) {
-    // SAFETY: both ends lie in the row.
-    unsafe {
-        let [first, last] = [from, from.add(width - N)].map(|end| end.cast::<[u8; N]>().read());
-        to.cast::<[u8; N]>().write(first);
-        to.add(width - N).cast::<[u8; N]>().write(last);
-    }
 }
 
 #[cfg(test)]

@@ -18,8 +18,8 @@ use rustix::net::{
 use crate::process::off_standard_streams;
 use crate::{Window, limits};
 
-/// The most pieces that one [`send`] takes.
-pub const MAX_PIECES: usize = 64;
+/// The most pieces that one call takes: a MiB of small pages.
+pub const MAX_PIECES: usize = 256;
 
 const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
 const NO_ADDRESS: c_long = 0;
@@ -46,16 +46,12 @@ impl Piece<'_> {
         self.len() == 0
     }
 
-    /// A copy of the bytes, if there are `N` of them.
+    /// Copies as many bytes as both hold to `target`, and returns the count.
     #[inline(always)]
-    pub fn to_array<const N: usize>(self) -> Option<[u8; N]> {
+    pub fn read(self, target: &mut [u8]) -> usize {
         match self {
-            Self::Bytes(bytes) => bytes.try_into().ok(),
-            Self::Window(window) => (window.len() == N).then(|| {
-                let mut bytes = [0; N];
-                window.read(&mut bytes);
-                bytes
-            }),
+            Self::Bytes(bytes) => Window::from(target).write(bytes),
+            Self::Window(window) => window.read(target),
         }
     }
 
@@ -80,16 +76,35 @@ pub fn send(fd: BorrowedFd<'_>, pieces: &[Piece<'_>]) -> io::Result<usize> {
             libc::syscall(libc::SYS_sendto, fd, iov_base, iov_len, flags, NO_ADDRESS, NO_ADDRESS)
         });
     }
+    // SAFETY: each piece is readable for its length.
+    unsafe { transfer_pieces(libc::SYS_sendmsg, fd, pieces.iter().copied(), flags) }
+}
+
+/// Like [`receive`], into the first [`MAX_PIECES`] windows in turn.
+pub fn receive_scattered(fd: BorrowedFd<'_>, into: &[Window<'_>]) -> io::Result<usize> {
+    let (fd, flags) = (c_long::from(fd.as_raw_fd()), c_long::from(libc::MSG_DONTWAIT));
+    // SAFETY: each window is writable for its length.
+    unsafe { transfer_pieces(libc::SYS_recvmsg, fd, into.iter().copied().map(Piece::Window), flags) }
+}
+
+/// # Safety
+/// `call` is `sendmsg` or `recvmsg`, and the pieces allow what it does to them.
+unsafe fn transfer_pieces<'a>(
+    call: c_long,
+    fd: c_long,
+    pieces: impl Iterator<Item = Piece<'a>>,
+    flags: c_long,
+) -> io::Result<usize> {
     let mut vectors = [MaybeUninit::<libc::iovec>::uninit(); MAX_PIECES];
-    for (vector, piece) in vectors.iter_mut().zip(pieces) {
-        vector.write(piece.iovec());
-    }
     // SAFETY: all zeros is a message with no address, data or control data.
     let mut message: libc::msghdr = unsafe { mem::zeroed() };
+    for (vector, piece) in vectors.iter_mut().zip(pieces) {
+        vector.write(piece.iovec());
+        message.msg_iovlen += 1;
+    }
     message.msg_iov = vectors.as_mut_ptr().cast();
-    message.msg_iovlen = pieces.len().min(MAX_PIECES);
-    // SAFETY: the message counts only the vectors filled above, each readable for its length.
-    byte_count(|| unsafe { libc::syscall(libc::SYS_sendmsg, fd, &raw const message, flags) })
+    // SAFETY: the message counts only the vectors filled above, for which the caller vouches.
+    byte_count(|| unsafe { libc::syscall(call, fd, &raw mut message, flags) })
 }
 
 /// Receives what has arrived and fits, and returns the byte count: 0 at the end of the stream, or if

@@ -23,6 +23,9 @@ unsafe impl Send for Window<'_> {}
 unsafe impl Sync for Window<'_> {}
 
 impl<'a> Window<'a> {
+    /// Up to so many bytes, a copy is a few instructions.
+    pub const COPIED_WITH_NO_CALL: usize = 64;
+
     /// Views `len` bytes at `start`.
     ///
     /// # Safety
@@ -171,12 +174,65 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     unsafe {
         match len {
             8 => scalar!(u64, AtomicU64),
-            9.. => std::ptr::copy(from, to, len),
+            _ if len > PIECE => copy_long(from, to, len),
+            _ if len > Window::COPIED_WITH_NO_CALL => std::ptr::copy(from, to, len),
+            33.. => {
+                let read = |offset| from.add(offset).cast::<Vector>().read_unaligned();
+                let write = |offset, vector| to.add(offset).cast::<Vector>().write_unaligned(vector);
+                let vectors = (read(0), read(16), read(len - 32), read(len - 16));
+                write(0, vectors.0);
+                write(16, vectors.1);
+                write(len - 32, vectors.2);
+                write(len - 16, vectors.3);
+            }
+            17.. => in_halves::<Vector>(to, from, len),
+            9.. => in_halves::<u64>(to, from, len),
+            5.. => in_halves::<u32>(to, from, len),
             4 => scalar!(u32, AtomicU32),
             2 => scalar!(u16, AtomicU16),
             1 => scalar!(u8, AtomicU8),
-            _ => std::ptr::copy(from, to, len),
+            3 => in_halves::<u16>(to, from, len),
+            0 => {}
         }
+    }
+}
+
+/// Up to this length, glibc copies with vectors. Beyond it, it may use `rep movsb`.
+pub(crate) const PIECE: usize = 2 << 10;
+
+/// On AMD's Zen 3 and 4, `rep movsb` moves 3 GB/s in place of 50 if the target lies less than 32 bytes further into
+/// its page than the source does. A buffer from `malloc` and a region are often just so placed.
+///
+/// # Safety
+/// As for [`copy`].
+#[inline(never)]
+unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
+    let is_slow = (1..32).contains(&(to.addr().wrapping_sub(from.addr()) % 4096));
+    let piece = if is_slow && to.addr().abs_diff(from.addr()) >= len { PIECE } else { len };
+    for done in (0..len).step_by(piece) {
+        // SAFETY: each piece lies in both ranges, and ranges that overlap are one piece.
+        unsafe { std::ptr::copy(from.add(done), to.add(done), piece.min(len - done)) };
+    }
+}
+
+/// Sixteen bytes that stay in a register. An array of them would pass through the stack.
+#[cfg(target_arch = "x86_64")]
+pub(crate) type Vector = std::arch::x86_64::__m128i;
+#[cfg(not(target_arch = "x86_64"))]
+pub(crate) type Vector = u128;
+
+/// Copies a row as a `T` from each of its ends, which spares a short one a call.
+///
+/// # Safety
+/// The row has `width` bytes, which is from the size of a `T` to twice that. Any bytes are a `T`.
+#[inline(always)]
+pub(crate) unsafe fn in_halves<T>(to: *mut u8, from: *const u8, width: usize) {
+    let last = width - size_of::<T>();
+    // SAFETY: both ends lie in the row.
+    unsafe {
+        let ends = (from.cast::<T>().read_unaligned(), from.add(last).cast::<T>().read_unaligned());
+        to.cast::<T>().write_unaligned(ends.0);
+        to.add(last).cast::<T>().write_unaligned(ends.1);
     }
 }
 
@@ -196,12 +252,24 @@ mod tests {
 
     #[test]
     fn every_length_and_alignment_copies_exactly_its_bytes() {
-        let source: Vec<u8> = (1..=32).collect();
-        for (offset, len) in (0..8).flat_map(|offset| (0..=17).map(move |len| (offset, len))) {
-            let (mut bytes, mut expected) = ([0; 32], [0; 32]);
+        let source: Vec<u8> = (1..=80).collect();
+        for (offset, len) in (0..8).flat_map(|offset| (0..=70).map(move |len| (offset, len))) {
+            let (mut bytes, mut expected) = ([0; 80], [0; 80]);
             assert_eq!(Window::from(&mut bytes[..]).skip(offset).write(&source[1..=len]), len);
             expected[offset..offset + len].copy_from_slice(&source[1..=len]);
             assert_eq!(bytes, expected);
+        }
+    }
+
+    #[test]
+    fn a_long_copy_is_right_at_any_distance_even_within_one_window() {
+        for (distance, len) in [(16, 9000), (4096 + 16, 9000), (40_960 + 16, 40_001), (12_288, 4097)] {
+            let mut bytes = Vec::from_iter((0..100_000).map(|index| (index % 251) as u8));
+            let mut expected = bytes.clone();
+            expected.copy_within(..len, distance);
+            let window = Window::from(&mut bytes[..]);
+            window.skip(distance).copy_from(window.take(len));
+            assert!(bytes == expected, "{len} bytes by {distance}");
         }
     }
 

@@ -10,8 +10,8 @@ use crate::api::runtime::Runtime;
 use crate::collective::team::JobTeam;
 use crate::memory::Writers;
 use crate::{
-    Chain, ChainBuilder, Counters, CpuWork, Error, Handle, Heap, JobId, Memory, Message, Queue, QueueOptions,
-    Region, Result, Settings, Signals, Stream, Team, Wait,
+    Chain, ChainBuilder, Counters, CpuWork, Endpoint, Error, Handle, Heap, JobId, Memory, Message, Queue,
+    QueueOptions, Region, Result, Settings, Signals, Stream, Team, Wait,
 };
 
 /// This process's place among a fixed set of ranks. A process may hold several.
@@ -111,7 +111,8 @@ impl Job {
         Region::allocate_with(&self.runtime, len, memory, 1, Writers::Owner)
     }
 
-    /// Makes a region of `bytes`, where they are. Ranks of the same host reach it through a ring.
+    /// Makes a region of `bytes`, where they are. Other ranks of this host cannot map it, so this rank's worker moves
+    /// its bytes.
     pub fn register(&self, bytes: Vec<u8>) -> Result<Region> {
         Region::adopt(&self.runtime, bytes)
     }
@@ -143,6 +144,23 @@ impl Job {
     pub unsafe fn register_read_only(&self, start: *const u8, len: usize, memory: Memory) -> Result<Region> {
         // SAFETY: the caller's promise is passed on.
         unsafe { Region::borrow(&self.runtime, start, len, memory, Writers::Nobody) }
+    }
+
+    /// Makes a region of the program's own variables, which the ranks of this host can map as they can an
+    /// [allocated](Self::alloc) one. The bytes and their addresses stay, and a child of `fork` gets its own copy.
+    ///
+    /// A process can do it for one range of whole pages. It is refused for pages that hold this library's own
+    /// variables, as an executable's do if the library is linked into it. [`register_raw`](Self::register_raw) still
+    /// takes those.
+    ///
+    /// # Safety
+    /// The bytes stay mapped until the process ends. No other thread or device writes them during the call, which rules
+    /// out the state of an allocator, and no device has them pinned. No Rust reference to them is used while an
+    /// operation may be writing them, and a rank that is storing as the region is dropped may do so just afterwards.
+    #[allow(unsafe_code)]
+    pub unsafe fn share_static(&self, start: *mut u8, len: usize) -> Result<Region> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { Region::of_static(&self.runtime, start, len) }
     }
 
     /// Attaches the region that `bytes`, from [`Region::handle`] on any rank, name.
@@ -272,6 +290,15 @@ impl Job {
     /// sleeps, and takes no CPU.
     pub fn receive(&self, wait: Wait<'_>) -> Result<Message> {
         Message::receive(&self.runtime, wait)
+    }
+
+    /// Opens an endpoint on this rank's regions, so that it can serve processes outside the job. Its peers can attach
+    /// any of them, and its requests can use them. A rank has one at a time.
+    ///
+    /// Only the secret, interfaces, ports and transports of `settings` count. It has RDMA if the job has opened a NIC:
+    /// see `PERSICA_OPEN_NIC`. The drop of a region that the job has made waits for these peers as it does for ranks.
+    pub fn endpoint(&self, settings: Settings) -> Result<Endpoint> {
+        Endpoint::on(&self.runtime, &settings)
     }
 
     /// Ends the job for all ranks: their waits, and all later calls that need a rank, give [`Error::Ended`] with

@@ -6,7 +6,8 @@
 //! prepared once and started from the CPU, a [`Stream`] or a kernel. The same program runs on every path,
 //! from GPUDirect RDMA down to TCP.
 //!
-//! For PGAS layers and solvers there are also a symmetric [`Heap`], and [`Team`]s with collective calls.
+//! For PGAS layers and solvers there are also a symmetric [`Heap`], and [`Team`]s with collective calls. Servers that
+//! start and stop on their own use [`Endpoint`]s in place of a job.
 //!
 //! ```
 //! use persica::{Job, Memory, Until, Update};
@@ -47,6 +48,7 @@ mod worker;
 pub use api::block::{Block, LocalBlock, RemoteBlock};
 pub use api::buffer::{Input, Output};
 pub use api::chain::{Chain, ChainBuilder};
+pub use api::endpoint::{Endpoint, Event, Peer, PeerMessage, Request};
 pub use api::handle::{Handle, Place};
 pub use api::message::Message;
 pub use api::queue::{Queue, QueueOptions, Ticket};
@@ -68,6 +70,7 @@ pub use collective::heap::Heap;
 pub use collective::team::{Collective, GpuTeam, Pending, Team};
 pub use half::{bf16, f16};
 pub use job::Job;
+pub use worker::Cancellation;
 
 #[cfg(doctest)]
 #[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]

@@ -8,6 +8,7 @@ use persica::{Atomic, Word};
 
 use crate::call::Call;
 use crate::context::{Ctx, Remote};
+use crate::segment::Mapped;
 use crate::strided::Strided;
 
 pub(crate) const SWAP: u8 = 0;
@@ -99,10 +100,20 @@ unsafe fn perform<B: Bits>(dest: *mut u8, atomic: Atomic<B>, old: Old, pe: i32, 
     // SAFETY: the shortcut has checked the word, and the program's buffer holds one.
     unsafe {
         match ctx.shortcut(dest, size_of::<B>(), pe, local) {
-            Some(word) if word.cast::<B>().is_aligned() => keep(B::apply(word, atomic), old),
+            Some(word) if word.start.cast::<B>().is_aligned() => keep(apply_and_wake(word, atomic), old),
             _ => perform_slowly(dest, atomic, old, pe, ctx, call),
         }
     }
+}
+
+#[inline(always)]
+unsafe fn apply_and_wake<B: Bits>(word: Mapped<'_>, atomic: Atomic<B>) -> B {
+    // SAFETY: the caller gives a valid and aligned word.
+    let old = unsafe { B::apply(word.start, atomic) };
+    if !matches!(atomic, Atomic::Fetch) {
+        word.owner.wake();
+    }
+    old
 }
 
 #[inline(always)]
@@ -135,9 +146,9 @@ unsafe fn perform_slowly<B: Bits>(
         return unsafe { keep(dest.cast::<B>().read(), old) };
     }
     let place = match target.locate(dest, len) {
-        Remote { mapped: Some(word), .. } if on_gpu.is_none() => {
+        Remote { mapped: Some(start), handle, .. } if on_gpu.is_none() => {
             // SAFETY: as above, for the word.
-            return unsafe { keep(B::apply(word, atomic), old) };
+            return unsafe { keep(apply_and_wake(Mapped { start, owner: handle }, atomic), old) };
         }
         remote => remote.place(),
     };

@@ -10,6 +10,7 @@ use persica::{Job, Place, Queue, QueueOptions};
 
 use crate::call::{Call, Out};
 use crate::lane::Lane;
+use crate::segment::Mapped;
 use crate::teams::{Team, TeamHandle};
 use crate::world::World;
 
@@ -58,11 +59,17 @@ impl Ctx {
         if self == Self::DEFAULT { Some(&world.contexts.default) } else { unsafe { self.0.as_ref() } }
     }
 
-    /// Where `pe` has the `len` bytes at `address`, if they are in its heap and a plain access will do.
+    /// Where `pe` has the `len` bytes at `address`, if a plain access will do.
     ///
     /// This is the whole of the fast path. It has no failure: the slow path finds out what is wrong.
     #[inline(always)]
-    pub(crate) fn shortcut(self, address: *mut u8, len: usize, pe: i32, local: *mut u8) -> Option<*mut u8> {
+    pub(crate) fn shortcut(
+        self,
+        address: *mut u8,
+        len: usize,
+        pe: i32,
+        local: *mut u8,
+    ) -> Option<Mapped<'static>> {
         let world = World::get()?;
         let context = self.get(world)?;
         let pe = match &context.team {
@@ -73,7 +80,7 @@ impl Ctx {
         if context.is_fenced.load(Ordering::Acquire) || local.is_null() || world.is_on_gpu(local) {
             return None;
         }
-        world.heap.mapped(address, len, pe)
+        world.mapped(address, len, pe)
     }
 
     #[inline]

@@ -19,7 +19,9 @@ use crate::call::Call;
 use crate::kernels::{IN_A_KERNEL, Kernels};
 use crate::world::World;
 
-const WATCH_EVERY: Duration = Duration::from_millis(50);
+/// Looking more often would be most of what an idle PE costs, so that is only done once the end has come.
+const WATCH_EVERY: Duration = Duration::from_millis(250);
+const AT_THE_END: Duration = Duration::from_millis(50);
 
 /// How long a PE that is in no call has to end by itself after a loss, and to say why.
 const GRACE: Duration = Duration::from_secs(1);
@@ -140,7 +142,7 @@ impl Watcher {
 
 fn watch(stopped: &mpsc::Receiver<()>) {
     let mut since = None;
-    while stopped.recv_timeout(WATCH_EVERY) == Err(RecvTimeoutError::Timeout) {
+    while stopped.recv_timeout(since.map_or(WATCH_EVERY, |_| AT_THE_END)) == Err(RecvTimeoutError::Timeout) {
         let Some(world) = World::get() else { return };
         let problem = world.kernels.get().and_then(Kernels::problem);
         if let Some(problem) = problem.filter(|_| ENDER.load(Ordering::Acquire) == 0) {
@@ -156,7 +158,7 @@ fn watch(stopped: &mpsc::Receiver<()>) {
             continue;
         }
         // A thread that is in a call gets the first chance, since it can run the exit handlers.
-        let patience = if loss.is_some() && notice.is_some() { 2 * WATCH_EVERY } else { GRACE };
+        let patience = if loss.is_some() && notice.is_some() { 2 * AT_THE_END } else { GRACE };
         if since.get_or_insert_with(Instant::now).elapsed() >= patience && ENDER.load(Ordering::Acquire) == 0
         {
             claim(notice.unwrap_or(1));

@@ -12,6 +12,7 @@ use std::{ptr, slice};
 
 use libc::Elf64_Phdr;
 use persica::{Job, Operator, Reduction, Result};
+use persica_kernel_shim::memory::page_size;
 
 /// Code that names variables by other offsets differs all through, so the start of a long segment will do.
 const MOST_CODE_READ: u64 = 4 << 20;
@@ -19,6 +20,7 @@ const MOST_CODE_READ: u64 = 4 << 20;
 /// The addresses of the executable. Shared libraries have no symmetric variables.
 #[derive(Default)]
 pub(crate) struct Image {
+    /// Whole pages.
     pub(crate) writable: Vec<Range<usize>>,
     pub(crate) constant: Vec<Range<usize>>,
     headers: Vec<Elf64_Phdr>,
@@ -72,9 +74,11 @@ impl Image {
         for header in of_type(libc::PT_LOAD) {
             let Range { start, end } = range(header);
             let start = if sealed.contains(&start) { sealed.end } else { start };
-            let list =
-                if header.p_flags & libc::PF_W != 0 { &mut image.writable } else { &mut image.constant };
-            list.extend((start < end).then_some(start..end));
+            if start < end && header.p_flags & libc::PF_W != 0 {
+                image.writable.push(start - start % page_size()..end.next_multiple_of(page_size()));
+            } else if start < end {
+                image.constant.push(start..end);
+            }
         }
         let is_loaded = |notes: &Range<usize>| {
             image.constant.iter().any(|it| it.start <= notes.start && notes.end <= it.end)
@@ -84,6 +88,11 @@ impl Image {
             build_id(unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(notes.start), notes.len()) })
         });
         Self { build_id: build_id.unwrap_or(0), ..image }
+    }
+
+    /// Whether the executable has its own `malloc`, as under a sanitizer. Every thread then writes its variables.
+    pub(crate) fn has_allocator(&self) -> bool {
+        self.constant.iter().any(|code| code.contains(&(libc::malloc as *const ()).addr()))
     }
 
     /// Collective: compares the build ids, and only if those do not settle it, the code.
@@ -116,6 +125,11 @@ impl Image {
         }
         hasher.finish()
     }
+}
+
+/// Whether this is the process's only thread.
+pub(crate) fn is_only_thread() -> bool {
+    std::fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1)
 }
 
 /// From the file, since a debugger puts its breakpoints into the memory.

@@ -11,7 +11,7 @@ use persica::Operator;
 use crate::call::{Call, Out};
 use crate::ending::Watcher;
 use crate::world::World;
-use crate::{mpi, settings};
+use crate::{image, mpi, settings};
 
 pub(crate) const THREAD_MULTIPLE: i32 = 3;
 
@@ -59,9 +59,10 @@ fn start(thread_level: i32, call: Call) -> &'static World {
     static STARTED: Once = Once::new();
     STARTED.call_once(|| {
         let heap_len = settings::heap_len(settings::HEAP_SIZE, call);
+        let may_share = settings::shares_static_data(call) && image::is_only_thread();
         let job = call.check(mpi::join());
         IDENTITY.get_or_init(|| (job.rank() as i32, job.size() as i32));
-        let world = call.check(World::join(job, heap_len, thread_level)).publish();
+        let world = call.check(World::join(job, heap_len, thread_level, may_share)).publish();
         Watcher::start(call);
         // SAFETY: the handlers are never unloaded. The second only stores to atomics, as a child may.
         unsafe {

@@ -5,28 +5,30 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::{ptr, slice};
 
 use persica::Update;
+use persica_kernel_shim::Window;
 
 use crate::call::{BLOCKING, Call};
 use crate::context::{Ctx, Remote, Target};
 use crate::lane::{Lane, STAGE_LEN};
+use crate::segment::Mapped;
 use crate::strided::Strided;
 
 /// Up to these lengths, copying a source costs less than waiting for it to be free, or than keeping track of it.
-const COPY_BLOCKING_UP_TO: usize = 16 << 10;
+const COPY_BLOCKING_UP_TO: usize = 63 << 10;
 const COPY_NBI_UP_TO: usize = 256;
 
 /// Copies in one access if that is possible, so that a word never tears.
 #[inline(always)]
-unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+unsafe fn copy(from: *mut u8, to: *mut u8, len: usize) {
     // SAFETY: the caller gives two valid ranges.
-    unsafe {
-        match len {
-            8 => ptr::copy(from, to, 8),
-            4 => ptr::copy(from, to, 4),
-            2 => ptr::copy(from, to, 2),
-            _ => ptr::copy(from, to, len),
-        }
-    }
+    unsafe { Window::from_raw(to, len).copy_from(Window::from_raw(from, len)) };
+}
+
+#[inline(always)]
+unsafe fn store(from: *mut u8, to: Mapped<'_>, len: usize) {
+    // SAFETY: as above.
+    unsafe { copy(from, to.start, len) };
+    to.owner.wake();
 }
 
 #[inline]
@@ -38,7 +40,10 @@ pub(crate) unsafe fn put_value<T>(dest: *mut u8, value: T, pe: i32, ctx: Ctx, ca
     }
     match ctx.shortcut(dest, size_of::<T>(), pe, ptr::dangling_mut()) {
         // SAFETY: the shortcut has checked the range.
-        Some(mapped) => unsafe { mapped.cast::<T>().write_unaligned(value) },
+        Some(Mapped { start, owner }) => unsafe {
+            start.cast::<T>().write_unaligned(value);
+            owner.wake();
+        },
         None => slowly(dest, value, pe, ctx, call),
     }
 }
@@ -49,7 +54,7 @@ pub(crate) unsafe fn get_value<T>(source: *mut u8, pe: i32, ctx: Ctx, call: Call
     // SAFETY: the shortcut has checked the range, and a get fills the value. Any bits are a `T`.
     unsafe {
         if let Some(mapped) = ctx.shortcut(source, size_of::<T>(), pe, ptr::dangling_mut()) {
-            return mapped.cast::<T>().read_unaligned();
+            return mapped.start.cast::<T>().read_unaligned();
         }
         get_slowly::<BLOCKING>(value.as_mut_ptr().cast(), source, size_of::<T>(), pe, ctx, call);
         value.assume_init()
@@ -69,7 +74,7 @@ pub(crate) unsafe fn put<const WIDTH: usize, const BLOCKS: bool>(
     // SAFETY: the program's buffer holds the elements, and the shortcut has checked the other range.
     unsafe {
         match ctx.shortcut(dest, len, pe, source) {
-            Some(mapped) => copy(source, mapped, len),
+            Some(mapped) => store(source, mapped, len),
             None => put_slowly::<BLOCKS>(dest, source, len, pe, ctx, call),
         }
     }
@@ -88,7 +93,7 @@ pub(crate) unsafe fn get<const WIDTH: usize, const BLOCKS: bool>(
     // SAFETY: the program's buffer holds the elements, and the shortcut has checked the other range.
     unsafe {
         match ctx.shortcut(source, len, pe, dest) {
-            Some(mapped) => copy(mapped, dest, len),
+            Some(mapped) => copy(mapped.start, dest, len),
             None => get_slowly::<BLOCKS>(dest, source, len, pe, ctx, call),
         }
     }
@@ -112,7 +117,7 @@ unsafe fn put_slowly<const BLOCKS: bool>(
     // SAFETY: the program's buffer holds the bytes, and the other range has been checked.
     unsafe {
         match to.mapped.filter(|_| !target.world.is_on_gpu(source)) {
-            Some(mapped) => copy(source, mapped, len),
+            Some(start) => store(source, Mapped { start, owner: to.handle }, len),
             None => target.issue(|lane| send(lane, target, (source, len), to, None, BLOCKS)),
         }
     }
@@ -180,6 +185,7 @@ pub(crate) unsafe fn put_signal(
             (_, word) => _ = word.fetch_add(value, Ordering::Release),
         }
     }
+    word.handle.wake();
 }
 
 #[inline(never)]

@@ -14,9 +14,23 @@ enum Backing {
 pub(crate) struct Segment {
     start: *mut u8,
     len: usize,
-    /// Where each PE's part is mapped here. Null if it is not, or before it has been looked for.
-    mapped: Box<[AtomicPtr<u8>]>,
+    parts: Box<[Part]>,
     backing: Backing,
+}
+
+/// What the fast path needs of one PE's part.
+struct Part {
+    /// Where it is mapped here. Null if it is not, or before it has been looked for.
+    start: AtomicPtr<u8>,
+    /// One of the backing's, which never move.
+    handle: *const Handle,
+}
+
+/// Bytes of another PE that are mapped here.
+#[derive(Clone, Copy)]
+pub(crate) struct Mapped<'a> {
+    pub(crate) start: *mut u8,
+    pub(crate) owner: &'a Handle,
 }
 
 impl Segment {
@@ -24,20 +38,27 @@ impl Segment {
         Self::new(job, Backing::Heap(heap.into()))
     }
 
-    /// Collective: exposes one of the writable ranges of [`Image`](crate::image::Image).
-    pub(crate) fn of_data(job: &Job, range: &Range<usize>) -> Result<Self> {
-        let start = ptr::with_exposed_provenance_mut(range.start);
+    /// Collective: exposes one of the writable ranges of [`Image`](crate::image::Image). If `may_share`, no other
+    /// thread writes it.
+    pub(crate) fn of_data(job: &Job, range: &Range<usize>, may_share: bool) -> Result<Self> {
+        let (start, len) = (ptr::with_exposed_provenance_mut(range.start), range.len());
         // SAFETY: the program's writable data lasts as long as the process.
-        let region = unsafe { job.register_raw(start, range.len(), Memory::Host) }?;
+        let region = unsafe {
+            match may_share.then(|| job.share_static(start, len)) {
+                Some(Ok(region)) => region,
+                None | Some(Err(_)) => job.register_raw(start, len, Memory::Host)?,
+            }
+        };
         Ok(Self::new(job, Backing::Data { handles: job.world().exchange(&region)?, region }))
     }
 
     fn new(job: &Job, backing: Backing) -> Self {
-        let mapped = (0..job.size()).map(|_| AtomicPtr::default()).collect();
-        let mut segment = Self { start: ptr::null_mut(), len: 0, mapped, backing };
+        let mut segment = Self { start: ptr::null_mut(), len: 0, parts: Box::default(), backing };
+        let part = |pe| Part { start: AtomicPtr::default(), handle: segment.handle(pe) };
+        segment.parts = (0..job.size()).map(part).collect();
         (segment.start, segment.len) = (segment.region().as_ptr(), segment.region().len());
         if !segment.is_on_gpu() {
-            segment.mapped[job.rank()] = segment.start.into();
+            segment.parts[job.rank()].start = segment.start.into();
         }
         segment
     }
@@ -84,20 +105,22 @@ impl Segment {
 
     /// Where `pe` has the `len` bytes at `address`, if they lie inside and are known to be mapped here.
     #[inline(always)]
-    pub(crate) fn mapped(&self, address: *mut u8, len: usize, pe: usize) -> Option<*mut u8> {
-        let (offset, start) = (self.offset(address, len)?, self.mapped.get(pe)?.load(Ordering::Acquire));
-        (!start.is_null()).then(|| start.wrapping_add(offset))
+    pub(crate) fn mapped(&self, address: *mut u8, len: usize, pe: usize) -> Option<Mapped<'_>> {
+        let (offset, part) = (self.offset(address, len)?, self.parts.get(pe)?);
+        // SAFETY: the segment owns the handle.
+        let (start, owner) = (part.start.load(Ordering::Acquire), unsafe { &*part.handle });
+        (!start.is_null()).then(|| Mapped { start: start.wrapping_add(offset), owner })
     }
 
     /// The start of the part of `pe`, if it is mapped here. It attaches that part.
     pub(crate) fn map(&self, pe: usize) -> Result<Option<*mut u8>> {
-        let known = self.mapped[pe].load(Ordering::Acquire);
+        let known = self.parts[pe].start.load(Ordering::Acquire);
         if !known.is_null() {
             return Ok(Some(known));
         }
         // Accesses through the mapping are checked against this PE's length.
         let start = self.handle(pe).as_ptr()?.filter(|_| self.handle(pe).len() == self.len);
-        Ok(start.inspect(|&start| self.mapped[pe].store(start, Ordering::Release)))
+        Ok(start.inspect(|&start| self.parts[pe].start.store(start, Ordering::Release)))
     }
 }
 

@@ -9,13 +9,15 @@ const DEFAULT_HEAP_LEN: usize = 256 << 20;
 
 pub(crate) const HEAP_SIZE: &str = "SHMEM_SYMMETRIC_SIZE";
 pub(crate) const GPU_HEAP_SIZE: &str = "SHMEMX_GPU_SYMMETRIC_SIZE";
+const SHARE_STATIC_DATA: &str = "SHMEMX_SHARE_STATIC_DATA";
 
-const HELP: [(&str, &str); 5] = [
+const HELP: [(&str, &str); 6] = [
     ("SHMEM_VERSION", "If set, print the version at start-up."),
     ("SHMEM_INFO", "If set, print this text."),
     ("SHMEM_DEBUG", "If set, print each PE's symmetric memory at start-up."),
     (HEAP_SIZE, "Bytes in the symmetric heap, such as 1.5G. The default is 256M."),
     (GPU_HEAP_SIZE, "The same for the heap on the GPU."),
+    (SHARE_STATIC_DATA, "Whether the PEs of a host map each other's static data: on, the default, or off."),
 ];
 
 /// A variable, or else its deprecated `SMA_` name.
@@ -30,6 +32,14 @@ pub(crate) fn heap_len(name: &str, call: Call) -> usize {
     len.unwrap_or_else(|| {
         call.fail(format_args!("{name} is '{text}': give a number from 0, which K, M, G or T may follow"))
     })
+}
+
+pub(crate) fn shares_static_data(call: Call) -> bool {
+    match get(SHARE_STATIC_DATA).unwrap_or_default().trim().to_ascii_lowercase().as_str() {
+        "" | "on" | "1" => true,
+        "off" | "0" => false,
+        text => call.fail(format_args!("{SHARE_STATIC_DATA} is '{text}': give on or off")),
+    }
 }
 
 fn parse_size(text: &str) -> Option<usize> {

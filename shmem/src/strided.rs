@@ -115,7 +115,10 @@ pub(crate) unsafe fn put(
     let to = target.locate(dest, far.extent());
     match (world.on_gpu(source, near.extent(), call), to.mapped) {
         // SAFETY: the program's buffer holds the elements, and the other range has been checked.
-        (None, Some(start)) => unsafe { Strided { start, ..far }.copy_from(near) },
+        (None, Some(start)) => unsafe {
+            Strided { start, ..far }.copy_from(near);
+            to.handle.wake();
+        },
         // Packing frees the source at once.
         (None, None) => target.issue(|lane| {
             near.parts(far, to).try_for_each(|(part, block)| {

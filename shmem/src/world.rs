@@ -13,7 +13,7 @@ use crate::context::Contexts;
 use crate::ending::Notices;
 use crate::image::{Image, Likeness};
 use crate::kernels::Kernels;
-use crate::segment::Segment;
+use crate::segment::{Mapped, Segment};
 use crate::teams::Teams;
 
 static WORLD: AtomicPtr<World> = AtomicPtr::new(ptr::null_mut());
@@ -35,11 +35,16 @@ pub(crate) struct World {
 }
 
 impl World {
-    pub(crate) fn join(job: Job, heap_len: usize, thread_level: i32) -> Result<Self> {
+    /// If `may_share`, the program has no other thread, and has not forbidden the mapping of its static data.
+    pub(crate) fn join(job: Job, heap_len: usize, thread_level: i32, may_share: bool) -> Result<Self> {
         let (notices, image) = (Notices::new(&job)?, Image::of_program());
         let heap = Segment::of_heap(&job, job.heap(heap_len, Memory::Host)?);
         let executables = image.compare(&job)?;
-        let data = image.writable.iter().map(|range| Segment::of_data(&job, range)).collect::<Result<_>>()?;
+        let has_neighbours = (0..job.size()).any(|pe| pe != job.rank() && job.is_local(pe));
+        let worth_sharing = image.writable.iter().max_by_key(|range| range.len());
+        let shared = worth_sharing.filter(|_| may_share && has_neighbours && !image.has_allocator());
+        let expose = |range| Segment::of_data(&job, range, Some(range) == shared);
+        let data = image.writable.iter().map(expose).collect::<Result<_>>()?;
         // Another executable may have more ranges, and each exchange takes every PE.
         for _ in image.writable.len()..executables.most_ranges {
             job.world().exchange(&job.register(Vec::new())?)?;
@@ -83,6 +88,12 @@ impl World {
     #[inline]
     pub(crate) fn segments(&self) -> impl Iterator<Item = &Segment> {
         [&self.heap].into_iter().chain(&self.data).chain(self.gpu_heap.get())
+    }
+
+    /// Where `pe` has the `len` bytes at `address`, if they are in host memory and known to be mapped here.
+    #[inline(always)]
+    pub(crate) fn mapped(&self, address: *mut u8, len: usize, pe: usize) -> Option<Mapped<'_>> {
+        self.heap.mapped(address, len, pe).or_else(|| self.data.last()?.mapped(address, len, pe))
     }
 
     /// The segment and offset of the `len` bytes at `address`, if they are symmetric and writable.

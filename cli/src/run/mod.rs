@@ -77,18 +77,20 @@ fn job_size(text: &str) -> Result<u32> {
 }
 
 /// Does what `persica run -n RANKS -- COMMAND` does. See [`Launch::run`].
-pub fn launch(ranks: u32, command: Vec<OsString>) -> Result<ExitCode> {
-    Launch { ranks, bind: Bind::default(), command }.run()
+pub fn launch(ranks: u32, command: Vec<OsString>, itself: &[OsString]) -> Result<ExitCode> {
+    Launch { ranks, bind: Bind::default(), command }.run(itself)
 }
 
 impl Launch {
     /// Runs the job to its end, and gives the exit status of the first rank that failed.
     ///
-    /// This takes over the process's signals and children, so the caller should exit afterwards.
-    pub fn run(&self) -> Result<ExitCode> {
+    /// This takes over the process's signals and children, so the caller should exit afterwards. The words of
+    /// `itself` start the `persica` command.
+    pub fn run(&self, itself: &[OsString]) -> Result<ExitCode> {
         let mut signals = catch_signals()?;
         family::adopt_orphans()?;
-        let mut supervisor = self.supervisor()?.spawn().context("cannot start the ranks' supervisor")?;
+        let mut supervisor =
+            self.supervisor(itself)?.spawn().context("cannot start the ranks' supervisor")?;
         let status = loop {
             if let Some(status) = supervisor.try_wait()? {
                 break status;
@@ -104,8 +106,10 @@ impl Launch {
         Ok(exit_code(status).into())
     }
 
-    fn supervisor(&self) -> Result<Command> {
-        let mut command = Command::new(std::env::current_exe().context("cannot find this program")?);
+    fn supervisor(&self, itself: &[OsString]) -> Result<Command> {
+        let (program, options) = itself.split_first().context("cannot find this program")?;
+        let mut command = Command::new(program);
+        command.args(options);
         command.arg("supervise").arg(format!("--launcher={}", getpid())).arg(format!("-n{}", self.ranks));
         if self.bind == Bind::None {
             command.arg("--bind=none");

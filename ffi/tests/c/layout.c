@@ -22,6 +22,7 @@ int main(void) {
     SIZE(buffer, 24), AT(buffer, region, 8), AT(buffer, offset, 16);
     SIZE(stream_twin, 48), SIZE(region_twin, 16), SIZE(handle_twin, 16), SIZE(chain_twin, 8);
     SIZE(gpu_team_twin, 64), SIZE(axis, 24), AT(axis, local, 8), AT(axis, remote, 16);
+    SIZE(address, 1032), AT(address, bytes, 8), SIZE(part, 40), AT(part, there, 16), AT(part, len, 32);
 
     // These may grow at their ends.
     AT(limits, size, 0), AT(limits, timeout_ns, 8), AT(limits, deadline_ns, 16), AT(limits, senders, 24);
@@ -34,6 +35,8 @@ int main(void) {
     AT(collective, from_counts, 80), AT(collective, into_counts, 88);
     AT(setting, name, 0), AT(setting, default_value, 8), AT(setting, help, 16);
     AT(path, transport, 0), AT(path, mechanism, 4), AT(path, reason, 8), AT(path, description, 16);
+    AT(event, kind, 0), AT(event, status, 4), AT(event, description, 8), AT(event, id, 16), AT(event, peer, 24);
+    AT(event, data, 32), AT(event, len, 40);
 
     COUNT_FROM_ZERO(PERSICA_OK, PERSICA_ERROR_INVALID, PERSICA_ERROR_OUT_OF_RANGE, PERSICA_ERROR_MISALIGNED,
                     PERSICA_ERROR_WRITTEN_TWICE, PERSICA_ERROR_BAD_ENTRY, PERSICA_ERROR_NO_SUCH_RANK,
@@ -41,7 +44,9 @@ int main(void) {
                     PERSICA_ERROR_VERSION, PERSICA_ERROR_PEER_LOST, PERSICA_ERROR_PEER_LEFT, PERSICA_ERROR_TIMED_OUT,
                     PERSICA_ERROR_NO_DIRECT_PATH, PERSICA_ERROR_NO_GPU, PERSICA_ERROR_SETTING, PERSICA_ERROR_JOIN,
                     PERSICA_ERROR_SYSTEM, PERSICA_ERROR_INTERNAL, PERSICA_ERROR_MISMATCH, PERSICA_ERROR_HEAP_FULL,
-                    PERSICA_ERROR_ENDED);
+                    PERSICA_ERROR_ENDED, PERSICA_ERROR_BUSY, PERSICA_ERROR_CANCELLED);
+    COUNT_FROM_ZERO(PERSICA_EVENT_MESSAGE, PERSICA_EVENT_ENDED, PERSICA_EVENT_RELEASED, PERSICA_EVENT_LOST);
+    COUNT_FROM_ZERO(PERSICA_CANCELLATION_TOO_LATE, PERSICA_CANCELLATION_WITHDRAWN, PERSICA_CANCELLATION_CLOSED_LINK);
     COUNT_FROM_ZERO(PERSICA_MEMORY_HOST, PERSICA_MEMORY_GPU);
     COUNT_FROM_ZERO(PERSICA_TRANSPORT_SHM, PERSICA_TRANSPORT_VERBS, PERSICA_TRANSPORT_TCP, PERSICA_TRANSPORT_LIBFABRIC);
     COUNT_FROM_ZERO(PERSICA_MECHANISM_SHARED_MEMORY, PERSICA_MECHANISM_CUDA_IPC, PERSICA_MECHANISM_RDMA,

@@ -110,6 +110,8 @@ static void heap_in(persica_memory memory) {
     FAILS(INVALID, persica_heap_free(heap, moved));
     NULL_REFUSED(persica_heap_alloc(heap, 1, NULL));
     NULL_REFUSED(persica_handle_data(theirs, NULL));
+    OK(persica_handle_wake(theirs));
+    NULL_REFUSED(persica_handle_wake(NULL));
     meet(me);
     persica_heap_destroy(heap);
 }

@@ -5,6 +5,7 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 use std::os::fd::BorrowedFd;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::sys::*;
 use super::{Domain, Error, Object, Result};
@@ -15,6 +16,10 @@ const MAX_NAME: usize = 256;
 
 /// How many completions one poll takes.
 const BATCH: usize = 32;
+
+/// An endpoint closes once no request has ended for the first time, or after the second.
+const QUIET_FOR: Duration = Duration::from_millis(1);
+const LONGEST_DRAIN: Duration = Duration::from_millis(100);
 
 /// An entry of an endpoint's address vector.
 #[derive(Clone, Copy)]
@@ -312,10 +317,25 @@ impl<T> Endpoint<T> {
         // SAFETY: both are open.
         self.wait_descriptor.is_none() || unsafe { ((*(*fabric).ops).trywait)(fabric, &mut queue, 1) } == 0
     }
+
+    /// Takes what has arrived. `ofi_rxm` over verbs (1.17) crashes on a message that it meets only while closing: it
+    /// posts the buffer again, to a connection that it has just freed.
+    fn drain(&mut self) {
+        let start = Instant::now();
+        let mut last_end = start;
+        loop {
+            let now = Instant::now();
+            let polled = self.poll(|_, _| last_end = Instant::now());
+            if polled.is_err() || now - last_end > QUIET_FOR || now - start > LONGEST_DRAIN {
+                return;
+            }
+        }
+    }
 }
 
 impl<T> Drop for Endpoint<T> {
     fn drop(&mut self) {
+        self.drain();
         // Registrations that are tied to the endpoint have to close before it, and hardware lets go of their memory then.
         if self.binding().is_some() {
             for context in self.contexts() {

@@ -5,6 +5,7 @@
 //! than free the child's own heap. The paths that are too short to ask find their imports closed.
 
 use super::runtime::Runtime;
+use crate::base::party::Party;
 use crate::{Error, Result};
 
 impl Runtime {
@@ -22,7 +23,7 @@ impl Runtime {
     #[cold]
     #[inline(never)]
     fn refusal(&self) -> Error {
-        let rank = self.directory.rank();
-        Error::invalid(format!("this process is a child of fork, and only its parent can act as rank {rank}"))
+        let me = Party(self.me);
+        Error::invalid(format!("this process is a child of fork, and only its parent can act as {me}"))
     }
 }

@@ -3,6 +3,7 @@
 pub(crate) mod block;
 pub(crate) mod buffer;
 pub(crate) mod chain;
+pub(crate) mod endpoint;
 mod fork;
 mod gpu_signal;
 pub(crate) mod gpus;

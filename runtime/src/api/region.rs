@@ -14,6 +14,7 @@ use crate::api::runtime::Runtime;
 use crate::control::RegionName;
 use crate::gpu::{Device, Purpose};
 use crate::memory::{Cursor, Extent, Registrar, SharedPages, Storage, Usage, Writers};
+use crate::worker::Keeper;
 use crate::{Block, Error, Handle, LocalBlock, Result, Signal, twin};
 
 /// Where a region lives.
@@ -32,7 +33,7 @@ pub enum Memory {
 /// Rust, as with any shared mapping: order them with a signal, a flush or a barrier.
 ///
 /// Dropping a region retires it: its handles go stale, operations under way complete, and then the memory
-/// is freed.
+/// is freed. The drop of an [`Endpoint`](crate::Endpoint)'s region does not wait for that.
 pub struct Region {
     // Before the lease, whose drop waits until nothing holds the storage.
     storage: Arc<Storage>,
@@ -46,6 +47,8 @@ struct Lease {
     runtime: Arc<Runtime>,
     number: u64,
     patience: Option<Duration>,
+    is_of_endpoint: bool,
+    keeper: Option<Keeper>,
     twin: OnceLock<u64>,
 }
 
@@ -107,11 +110,10 @@ impl Region {
         memory: Memory,
         writers: Writers,
     ) -> Result<Self> {
-        if start.is_null() || start.addr().checked_add(len).is_none() {
-            return Err(Error::invalid(format!("{len} bytes at {start:p} cannot be memory")));
-        }
+        check_range(start, len)?;
+        runtime.check_process()?;
         if memory == Memory::Host {
-            check_host_memory(start, len, writers)?;
+            check_host_memory(runtime, start, len, writers)?;
         }
         let address = start.expose_provenance() as u64;
         let gpu = if let Memory::Gpu(ordinal) = memory { Some(ordinal) } else { None };
@@ -122,6 +124,19 @@ impl Region {
             runtime.gpu(gpu)?.expose(&mut storage, runtime.nic.as_ref(), &runtime.settings)?;
         }
         Self::new(runtime, storage, memory, None)
+    }
+
+    /// # Safety
+    /// As for [`Job::share_static`](crate::Job::share_static).
+    #[allow(unsafe_code)]
+    pub(crate) unsafe fn of_static(runtime: &Arc<Runtime>, start: *mut u8, len: usize) -> Result<Self> {
+        runtime.check_process()?;
+        check_range(start, len)?;
+        check_host_memory(runtime, start, len, Writers::AnyRank)?;
+        // SAFETY: the caller's promise.
+        let storage = unsafe { Storage::shared_static(Window::from_raw(start, len)) };
+        let refused = |error| Error::io(format!("share the {len} bytes at {start:p}"), &error);
+        Self::new(runtime, storage.map_err(refused)?, Memory::Host, Some(PATIENCE))
     }
 
     fn new(
@@ -143,8 +158,34 @@ impl Region {
             storage,
             memory,
             senders: None,
-            lease: Lease { runtime: Arc::clone(runtime), number, patience, twin: OnceLock::new() },
+            lease: Lease {
+                runtime: Arc::clone(runtime),
+                number,
+                patience,
+                is_of_endpoint: false,
+                keeper: None,
+                twin: OnceLock::new(),
+            },
         })
+    }
+
+    pub(crate) fn of_endpoint(mut self) -> Self {
+        self.lease.is_of_endpoint = true;
+        self
+    }
+
+    /// Has the region hold `owner`, such as the object whose memory it is, until nobody can touch that memory any more.
+    /// Any thread may then drop it.
+    #[must_use]
+    pub fn holding(mut self, owner: impl Send + Sync + 'static) -> Self {
+        self.lease.keeper = Some(Box::new((self.lease.keeper.take(), owner)));
+        self
+    }
+
+    /// The number by which errors and [events](crate::Event::Released) name it. No other region of its job's rank or
+    /// of its endpoint has it.
+    pub fn id(&self) -> u64 {
+        self.lease.number
     }
 
     /// The length in bytes.
@@ -168,7 +209,8 @@ impl Region {
         std::ptr::with_exposed_provenance_mut(self.storage.address() as usize)
     }
 
-    /// The bytes that name this region to [`Job::attach`](crate::Job::attach). They may travel any way.
+    /// The bytes that name this region to [`Job::attach`](crate::Job::attach) or [`Peer::attach`](crate::Peer::attach).
+    /// They may travel any way.
     pub fn handle(&self) -> [u8; Handle::LEN] {
         handle::encode(&self.runtime().directory, self.name())
     }
@@ -261,6 +303,10 @@ impl Region {
         &self.storage
     }
 
+    pub(crate) fn shared_storage(&self) -> &Arc<Storage> {
+        &self.storage
+    }
+
     #[inline]
     pub(crate) fn runtime(&self) -> &Arc<Runtime> {
         &self.lease.runtime
@@ -271,7 +317,7 @@ impl Region {
     pub(crate) fn check_writable(&self) -> Result<()> {
         match self.storage.is_writable() {
             true => Ok(()),
-            false => Err(self.name().refuse_write(self.runtime().directory.rank())),
+            false => Err(self.name().refuse_write(self.runtime().me)),
         }
     }
 
@@ -282,9 +328,19 @@ impl Region {
     }
 }
 
+fn check_range(start: *const u8, len: usize) -> Result<()> {
+    if start.is_null() || start.addr().checked_add(len).is_none() {
+        return Err(Error::invalid(format!("{len} bytes at {start:p} cannot be memory")));
+    }
+    Ok(())
+}
+
 /// Another rank's first operation on memory that is not what its owner says would crash the owner.
-fn check_host_memory(start: *const u8, len: usize, writers: Writers) -> Result<()> {
+fn check_host_memory(runtime: &Runtime, start: *const u8, len: usize, writers: Writers) -> Result<()> {
     let needed = if writers == Writers::Nobody { Protection::Read } else { Protection::Write };
+    if runtime.mappings.surely_allow(start.addr(), len, needed) {
+        return Ok(());
+    }
     let Some((address, found)) = protection::first_lacking(start.addr(), len, needed) else { return Ok(()) };
     let gpu =
         cuda::is_initialised().then(|| cuda::ordinal_of_address(address as u64).ok()).flatten().flatten();
@@ -301,7 +357,7 @@ fn check_host_memory(start: *const u8, len: usize, writers: Writers) -> Result<(
 impl<'a> Span<'a> {
     #[cold]
     fn out_of_range(self) -> Error {
-        let rank = self.region.runtime().directory.rank();
+        let rank = self.region.runtime().me;
         Error::OutOfRange { rank, offset: self.offset, len: self.len, region_len: self.region.len() }
     }
 
@@ -325,10 +381,14 @@ impl Drop for Lease {
             return;
         }
         let progress = &self.runtime.progress;
-        progress.enter().retire(self.number);
+        progress.post(|worker| worker.retire(self.number));
         if let Some(&twin) = self.twin.get() {
             progress.enter().forget_twin(twin);
             self.runtime.wait_for_erasure(twin);
+        }
+        if self.is_of_endpoint {
+            let release = progress.post(|worker| worker.release_when_free(self.number, self.keeper.take()));
+            return release.map_or((), |release| progress.post(release.finish()));
         }
         // The memory is freed here, outside the worker's lock.
         let awaited = || format!("the ranks that have attached region {} to let go of it", self.number);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::runtime::Core;
-use crate::bootstrap::{Channel, Replacement, Unreached};
+use crate::bootstrap::{Channel, Directory, Replacement, Unreached};
 use crate::worker::failover::{Attempt, Outcome, Terms};
 use crate::worker::progress::Progress;
 
@@ -17,6 +17,7 @@ impl Core {
 
     pub(super) fn replace_as_caller(
         &self,
+        directory: &Directory,
         peer: usize,
         call: Replacement,
         channel: Result<Channel, Unreached>,
@@ -25,7 +26,7 @@ impl Core {
         let attempt = channel.as_ref().ok().and_then(|_| progress.enter().begin_attempt(peer, 0, true));
         match (channel, attempt) {
             (Ok(channel), Some(attempt)) => {
-                let outcome = self.make_pipe(peer, channel, &attempt, self.directory.rank() < peer);
+                let outcome = self.make_pipe(directory, peer, channel, &attempt, directory.goes_first(peer));
                 progress.enter().end_attempt(attempt, true, outcome);
             }
             (Ok(_), None) => progress.enter().call_failed(peer, &Outcome::Declined),
@@ -33,19 +34,26 @@ impl Core {
         }
     }
 
-    pub(super) fn replace_as_callee(&self, peer: usize, call: Replacement, mut channel: Channel) {
+    pub(super) fn replace_as_callee(
+        &self,
+        directory: &Directory,
+        peer: usize,
+        call: Replacement,
+        mut channel: Channel,
+    ) {
         let attempt = self.progress.enter().begin_attempt(peer, call.worker, false);
         let Some(attempt) = attempt else {
             // If this fails, the caller tries again.
             let _ = channel.send(&None::<Terms>);
             return;
         };
-        let outcome = self.make_pipe(peer, channel, &attempt, peer < self.directory.rank());
+        let outcome = self.make_pipe(directory, peer, channel, &attempt, !directory.goes_first(peer));
         self.progress.enter().end_attempt(attempt, false, outcome);
     }
 
     fn make_pipe(
         &self,
+        directory: &Directory,
         peer: usize,
         mut channel: Channel,
         attempt: &Attempt,
@@ -64,7 +72,7 @@ impl Core {
         // A link could never move on from libfabric, so it does not move to it.
         let no_libfabric = "the link was made without libfabric".into();
         let nic = self.nic.as_ref().and_then(|nic| nic.rails().map(|_| nic).ok_or(&no_libfabric));
-        match self.negotiate_with(peer, channel, nic, &attempt.interface) {
+        match self.negotiate_with(directory, peer, channel, nic, &attempt.interface) {
             Ok(pipe) if pipe.grade() >= Some(mine.at_least.max(theirs.at_least)) => {
                 Outcome::Pipe(pipe, number)
             }

@@ -1,4 +1,5 @@
-//! This rank's place in a job. Every public object holds it, and the rank leaves when the last one goes.
+//! This rank's place in a job, or a lone endpoint's in a job of one. Every public object holds it, and the rank
+//! leaves when the last one goes.
 
 use std::io::Write;
 use std::mem::{forget, take};
@@ -7,11 +8,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use persica_kernel_shim::fork::Origin;
+use persica_kernel_shim::protection::Mappings;
 
 use super::gpus::Gpus;
 use super::standing_limit::StandingLimit;
 use super::workers::{self, DedicatedWorkers};
 use crate::base::counters::Ledger;
+use crate::base::party::LONE_ENDPOINT;
 use crate::bootstrap::{
     self, Channel, ConnectionHandler, ConnectionManager, Directory, Listeners, NoLink, Replacement, Unreached,
 };
@@ -21,6 +24,9 @@ use crate::transport::{Adapter, AnyPipe, Interface};
 use crate::worker::progress::{Progress, ProgressThread};
 use crate::{Counters, Error, JobId, Result, Settings, Transport, transport};
 
+/// How many peers the NIC's pools of an endpoint are made for. More work too.
+const USUAL_PEERS: usize = 256;
+
 /// What the connection manager's threads share with the program's.
 pub(crate) struct Core {
     pub(crate) progress: Arc<Progress>,
@@ -28,7 +34,9 @@ pub(crate) struct Core {
     pub(crate) directory: Arc<Directory>,
     /// The RDMA ports or the libfabric provider, or why none is used.
     pub(crate) nic: Result<Adapter, String>,
-    interface: Interface,
+    pub(super) interface: Interface,
+    /// How errors name the owner of its regions.
+    pub(super) me: usize,
     /// The dedicated workers, which are numbered from 1.
     pub(super) dedicated_progress: Mutex<Vec<Arc<Progress>>>,
 }
@@ -41,6 +49,7 @@ pub(crate) struct Runtime {
     /// That of attaching, and of collective calls that have no other.
     pub(crate) limit: StandingLimit,
     pub(crate) stores: Mutex<Ledger>,
+    pub(super) mappings: Mappings,
     pub(super) gpus: Gpus,
     pub(super) dedicated: DedicatedWorkers,
     progress_thread: Option<ProgressThread>,
@@ -62,9 +71,25 @@ impl Runtime {
             Some(id) => bootstrap::join_by_id(&settings, id)?,
             None => bootstrap::join(&settings)?,
         };
-        let nic = open_nic(&settings, &directory)?;
+        let me = directory.rank();
+        Ok((Self::start(settings, directory, me)?, listeners))
+    }
+
+    /// For an endpoint that is in no job.
+    pub(super) fn alone(settings: Settings) -> Result<Arc<Self>> {
+        let directory = bootstrap::alone(&settings)?;
+        let runtime = Self::start(Settings { always_opens_nic: true, ..settings }, directory, LONE_ENDPOINT)?;
+        runtime.open(Listeners::default()).map(|()| runtime)
+    }
+
+    fn start(settings: Settings, directory: Directory, me: usize) -> Result<Arc<Self>> {
+        let peers = directory.size() - 1 + if settings.always_opens_nic { USUAL_PEERS } else { 0 };
+        let nic = open_nic(&settings, &directory, peers).map_err(|problem| match me {
+            LONE_ENDPOINT => Error::system("open an endpoint", problem),
+            _ => Error::join(problem),
+        })?;
         let refused = |error| Error::io("start the progress thread", &error);
-        let interface = Interface::new(nic.as_ref().ok(), directory.size() - 1).map_err(refused)?;
+        let interface = Interface::new(nic.as_ref().ok(), peers).map_err(refused)?;
         let (progress, progress_thread) =
             workers::start(&directory, &settings, &interface).map_err(refused)?;
         let core = Arc::new(Core {
@@ -73,6 +98,7 @@ impl Runtime {
             directory: Arc::new(directory),
             nic,
             interface,
+            me,
             dedicated_progress: Mutex::default(),
         });
         let runtime = Self {
@@ -81,11 +107,16 @@ impl Runtime {
             collectives: AtomicU64::new(0),
             limit: StandingLimit::default(),
             stores: Mutex::default(),
+            mappings: Mappings::default(),
             gpus: Gpus::default(),
             dedicated: DedicatedWorkers::default(),
             progress_thread: Some(progress_thread),
         };
-        Ok((Arc::new(runtime), listeners))
+        Ok(Arc::new(runtime))
+    }
+
+    pub(super) fn core(&self) -> Arc<Core> {
+        Arc::clone(&self.core)
     }
 
     /// Starts to take connections, and waits until this rank's neighbours are watching it.
@@ -138,17 +169,21 @@ impl Runtime {
 }
 
 /// The outer error ends the join; the inner one only explains why RDMA is not used.
-fn open_nic(settings: &Settings, directory: &Directory) -> Result<Result<Adapter, String>> {
+fn open_nic(
+    settings: &Settings,
+    directory: &Directory,
+    peers: usize,
+) -> Result<Result<Adapter, String>, String> {
     if !settings.transports.allows(Transport::Verbs) && !settings.transports.allows(Transport::Libfabric) {
         return Ok(Err("PERSICA_TRANSPORT does not allow verbs".into()));
     }
-    if directory.size() == 1 || directory.all_share_memory() {
-        return Ok(Err("all ranks are on one host".into()));
+    if !settings.always_opens_nic && (directory.size() == 1 || directory.all_share_memory()) {
+        return Ok(Err("all ranks are on one host, and PERSICA_OPEN_NIC is not `always`".into()));
     }
-    let (local_rank, peers) = (directory.local_rank(), directory.size() - 1);
+    let local_rank = directory.local_rank();
     match Adapter::open(settings, local_rank, peers, || nic::choose_for_rank(settings, local_rank)) {
         Err(reason) if nic::is_demanded(settings) => {
-            Err(Error::join(format!("the settings call for RDMA, but {reason}. See `persica doctor`.")))
+            Err(format!("the settings call for RDMA, but {reason}. See `persica doctor`."))
         }
         nic => Ok(nic),
     }
@@ -193,18 +228,20 @@ impl Core {
         channel: Channel,
         interface: &Interface,
     ) -> Result<AnyPipe, NoLink> {
-        self.negotiate_with(peer, channel, self.nic.as_ref(), interface)
+        self.negotiate_with(&self.directory, peer, channel, self.nic.as_ref(), interface)
     }
 
+    /// `directory` is the job's or an endpoint's.
     pub(super) fn negotiate_with(
         &self,
+        directory: &Directory,
         peer: usize,
         channel: Channel,
         nic: Result<&Adapter, &String>,
         interface: &Interface,
     ) -> Result<AnyPipe, NoLink> {
-        self.directory.note_route(peer, &channel);
-        transport::negotiate(peer, channel, &self.directory, &self.settings, nic, interface)
+        directory.note_route(peer, &channel);
+        transport::negotiate(peer, channel, directory, &self.settings, nic, interface)
     }
 }
 
@@ -222,11 +259,11 @@ impl ConnectionHandler for Core {
     }
 
     fn called_again(&self, peer: usize, call: Replacement, channel: Result<Channel, Unreached>) {
-        self.replace_as_caller(peer, call, channel);
+        self.replace_as_caller(&self.directory, peer, call, channel);
     }
 
     fn answered_again(&self, peer: usize, call: Replacement, channel: Channel) {
-        self.replace_as_callee(peer, call, channel);
+        self.replace_as_callee(&self.directory, peer, call, channel);
     }
 
     fn unreachable(&self, peer: usize, why: NoLink) {

@@ -26,7 +26,12 @@ pub(super) fn start(
     persica_kernel_shim::process::hold_closed_standard_streams();
     let worker = Worker::new(directory, settings, Tag::fresh(), interface.clone())?;
     let crowded = directory.is_crowded();
-    let progress = Arc::new(Progress::new(worker, crowded, Patience::new(directory.rank(), settings)));
+    let progress = Arc::new(Progress::new(
+        worker,
+        crowded,
+        settings.progress,
+        Patience::new(directory.rank(), settings),
+    ));
     let thread = ProgressThread::start(&progress)?;
     Ok((progress, thread))
 }

@@ -69,14 +69,19 @@ fn combine_blocks<T: Element, const N: usize>(
     combine: impl Fn(T, T) -> T,
 ) -> usize {
     let (len, mut done) = (size_of::<[T; N]>(), 0);
+    // With one length, the three need one check a block.
+    let shortest = windows[0].len().min(windows[1].len()).min(windows[2].len());
+    let [into, left, right] =
+        [windows[0].take(shortest), windows[1].take(shortest), windows[2].take(shortest)];
     while let [Some(into), Some(left), Some(right)] =
-        [windows[0].part(done, len), windows[1].part(done, len), windows[2].part(done, len)]
+        [into.part(done, len), left.part(done, len), right.part(done, len)]
     {
         let (mut results, mut others) = (<[T; N]>::new_zeroed(), <[T; N]>::new_zeroed());
         left.read(results.as_mut_bytes());
         right.read(others.as_mut_bytes());
-        for (result, other) in results.iter_mut().zip(others) {
-            *result = combine(*result, other);
+        // Iterators are left as calls in some builds, and the loop then stays scalar.
+        for index in 0..N {
+            results[index] = combine(results[index], others[index]);
         }
         into.write(results.as_bytes());
         done += len;
@@ -105,7 +110,7 @@ macro_rules! kernel {
             if into.len() == size_of::<$type>() {
                 combine_blocks::<$type, 1>([into, left, right], $combine);
             } else {
-                combine_all::<$type, { 64 / size_of::<$type>() }>(into, left, right, $combine);
+                combine_all::<$type, { 128 / size_of::<$type>() }>(into, left, right, $combine);
             }
         })
     };

@@ -8,15 +8,19 @@ use std::time::Duration;
 
 use persica_kernel_shim::limits;
 
+use super::party::Party;
+
 /// The result of a Persica call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. A call that is refused for its arguments has moved no byte.
+///
+/// Where an endpoint or its peer is meant, a field `rank` has a number that no job has.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A range does not lie inside its region.
-    #[error("{len} bytes at offset {offset} do not fit in rank {rank}'s region of {region_len} bytes")]
+    #[error("{len} bytes at offset {offset} do not fit in {}'s region of {region_len} bytes", Party(*rank))]
     #[non_exhaustive]
     OutOfRange {
         /// The region's owner.
@@ -87,7 +91,7 @@ pub enum Error {
     },
 
     /// The handle's region was dropped by its owner.
-    #[error("the handle is stale: rank {rank} has dropped its region {region}")]
+    #[error("the handle is stale: {} has dropped its region {region}", Party(*rank))]
     #[non_exhaustive]
     StaleHandle {
         /// The region's owner.
@@ -146,8 +150,8 @@ pub enum Error {
         largest_gap: usize,
     },
 
-    /// A rank that the call depends on has died, fallen silent or been cut off.
-    #[error("rank {rank} is lost: {cause}")]
+    /// A rank or peer that the call depends on has died, fallen silent or been cut off. A peer may also have closed.
+    #[error("{} is lost: {cause}", Party(*rank))]
     #[non_exhaustive]
     PeerLost {
         /// The lost rank.
@@ -176,7 +180,8 @@ pub enum Error {
 
     /// A direct path was demanded, and there is none.
     #[error(
-        "no direct path to rank {rank}: {reason}. Set PERSICA_GPU_PATH=auto to stage through host memory."
+        "no direct path to {}: {reason}. Set PERSICA_GPU_PATH=auto to stage through host memory.",
+        Party(*rank)
     )]
     #[non_exhaustive]
     NoDirectPath {
@@ -237,6 +242,19 @@ pub enum Error {
         /// The status that it gave.
         status: i32,
     },
+
+    /// A [peer](crate::Peer) has as much work outstanding as it may. Nothing was posted.
+    #[error("{problem}. Post more once some have ended.")]
+    #[non_exhaustive]
+    Busy {
+        /// Which limit is reached.
+        problem: String,
+    },
+
+    /// The [request](crate::Request) was cancelled. Any part of it may have been carried out.
+    #[error("the request was cancelled")]
+    #[non_exhaustive]
+    Cancelled {},
 }
 
 /// An [`io::Error`] that is only a code, and so can be cloned and compared.
@@ -298,7 +316,7 @@ impl Error {
 
     #[cold]
     pub(crate) fn of_another_job(what: &str) -> Self {
-        Self::invalid(format!("the {what} belongs to another job"))
+        Self::invalid(format!("the {what} belongs to another job or endpoint"))
     }
 
     #[cold]

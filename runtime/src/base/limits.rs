@@ -26,6 +26,19 @@ pub(crate) const MAX_MESSAGE_LEN: usize = 64 << 10;
 /// What one rank's messages may weigh that another has not received yet.
 pub(crate) const MAX_UNRECEIVED: usize = 1 << 20;
 
+/// The requests and messages that an endpoint holds for one peer, and the bytes of those messages.
+pub(crate) const MAX_OUTSTANDING: usize = 1 << 14;
+pub(crate) const MAX_UNSENT: usize = 16 << 20;
+
+/// The reads or writes in one request.
+pub(crate) const MAX_PARTS: usize = 1 << 20;
+
+/// The losses and ended requests that wait to be taken as events.
+pub(crate) const MAX_UNREAD_EVENTS: usize = 1 << 16;
+
+/// The bytes of an endpoint's address.
+pub(crate) const MAX_ADDRESS_LEN: usize = 1 << 10;
+
 /// The members of a team on GPUs, in a call with varying lengths. Two lists of them fit a kernel's parameters.
 pub(crate) const MAX_VARYING_MEMBERS: usize = 192;
 
@@ -57,9 +70,11 @@ mod tests {
         let rows = page.lines().filter_map(|line| line.split('|').nth(2)).skip(2);
         let counts =
             [MAX_RANKS, MAX_REGIONS, MAX_CHAIN_ENTRIES, Tag::SLOTS - 1, MAX_QUESTIONS, MAX_VARYING_MEMBERS];
-        let counts = counts.map(|count| count.to_string());
-        let sizes = [MAX_MESSAGE_LEN, MAX_UNRECEIVED, MAX_PAYLOAD, MAX_GET, MAX_MESSAGE]
-            .map(|bytes| Size(bytes as u64).to_string());
+        let counts = [&counts[..], &[MAX_OUTSTANDING, MAX_PARTS, MAX_UNREAD_EVENTS]].concat();
+        let counts = Vec::from_iter(counts.iter().map(usize::to_string));
+        let sizes =
+            [MAX_MESSAGE_LEN, MAX_UNRECEIVED, MAX_UNSENT, MAX_ADDRESS_LEN, MAX_PAYLOAD, MAX_GET, MAX_MESSAGE]
+                .map(|bytes| Size(bytes as u64).to_string());
         assert_eq!(
             Vec::from_iter(rows.map(|cell| cell.trim().replace(',', ""))),
             [&counts[..], &sizes].concat()

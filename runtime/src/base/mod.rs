@@ -8,6 +8,7 @@ pub(crate) mod error;
 pub(crate) mod hint;
 pub(crate) mod limits;
 pub(crate) mod notice;
+pub(crate) mod party;
 pub(crate) mod path;
 pub(crate) mod settings;
 pub(crate) mod signal;

@@ -1,16 +1,18 @@
-//! What a rank knows of its job once it has joined.
+//! What a rank knows of its job once it has joined, or an endpoint of its peers.
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use socket2::SockAddr;
 
 use super::card::{Card, Roster};
 use super::handshake::Identity;
 use super::interfaces::interface_with;
-use super::{Channel, cannot_join};
+use super::outsiders::Outsiders;
+use super::{Address, Channel, cannot_join};
 use crate::Result;
+use crate::base::party::{LONE_ENDPOINT, Party};
 use crate::base::settings::{Secret, Transports};
 
 /// Who is in the job, and where.
@@ -24,6 +26,9 @@ pub(crate) struct Directory {
     all_share_memory: bool,
     /// This end's address and the other's in the latest TCP connection to each rank.
     routes: Mutex<BTreeMap<usize, (IpAddr, IpAddr)>>,
+    /// Only an endpoint's has these. Its roster has itself alone.
+    own_address: Option<Address>,
+    outsiders: Mutex<Outsiders>,
 }
 
 impl Directory {
@@ -37,10 +42,55 @@ impl Directory {
             is_crowded: is_crowded(me, &neighbours),
             all_share_memory: cards.iter().all(|card| card.shares_memory_with(me)),
             routes: Mutex::default(),
+            own_address: None,
+            outsiders: Mutex::default(),
             rank,
             roster,
             secret,
         })
+    }
+
+    pub(super) fn of_endpoint(self, job: &Self) -> Self {
+        let (owner, card) = ((job.job_id(), job.rank()), self.own_card().clone());
+        Self { own_address: Some(Address { id: self.job_id(), owner, card }), ..self }
+    }
+
+    pub(crate) fn own_address(&self) -> Option<&Address> {
+        self.own_address.as_ref()
+    }
+
+    pub(crate) fn is_own(&self, address: &Address) -> bool {
+        address.id == self.job_id()
+    }
+
+    pub(crate) fn outsiders(&self) -> MutexGuard<'_, Outsiders> {
+        self.outsiders.lock()
+    }
+
+    pub(crate) fn forget_outsider(&self, peer: usize) {
+        self.outsiders().forget(peer);
+        self.routes.lock().remove(&peer);
+    }
+
+    /// This end, as messages name it.
+    pub(crate) fn me(&self) -> Party {
+        Party(if self.own_address.is_some() { LONE_ENDPOINT } else { self.rank })
+    }
+
+    /// Holds at exactly one end of a pair: at the lower rank, or at the endpoint with the lower id.
+    pub(crate) fn goes_first(&self, peer: usize) -> bool {
+        self.outsiders().address(peer).map_or(self.rank < peer, |address| self.job_id() < address.id)
+    }
+
+    fn own_card(&self) -> &Card {
+        &self.roster.cards[self.rank]
+    }
+
+    fn read_card<T>(&self, peer: usize, read: impl FnOnce(&Card) -> T) -> Option<T> {
+        match self.roster.cards.get(peer) {
+            Some(card) => Some(read(card)),
+            None => self.outsiders().address(peer).map(|address| read(&address.card)),
+        }
     }
 
     pub(crate) fn rank(&self) -> usize {
@@ -62,12 +112,26 @@ impl Directory {
     }
 
     pub(crate) fn is_local(&self, rank: usize) -> bool {
-        self.roster.cards.get(rank).is_some_and(|card| card.kernel == self.roster.cards[self.rank].kernel)
+        self.roster.cards.get(rank).is_some_and(|card| card.kernel == self.own_card().kernel)
     }
 
     /// Whether a rank that spins takes CPU time that is needed for work.
     pub(crate) fn is_crowded(&self) -> bool {
         self.is_crowded
+    }
+
+    /// Whether `ranks`, of which this is one, are on one host that is crowded. All of them give the same answer.
+    pub(crate) fn crowd_one_host(&self, mut ranks: impl Iterator<Item = usize> + Clone) -> bool {
+        let cards = &self.roster.cards;
+        let Some(first) = ranks.clone().next().and_then(|rank| cards.get(rank)) else { return false };
+        let neighbours =
+            || Vec::from_iter(cards.iter().enumerate().filter(|(_, card)| card.kernel == first.kernel));
+        ranks.all(|rank| self.is_local(rank))
+            && if first.quota == self.own_card().quota {
+                self.is_crowded
+            } else {
+                is_crowded(first, &neighbours())
+            }
     }
 
     /// Whether every rank looks reachable through shared memory. Only passing a descriptor proves it.
@@ -81,18 +145,22 @@ impl Directory {
         card(one).zip(card(other)).is_some_and(|(one, other)| one.shares_memory_with(other))
     }
 
-    pub(crate) fn host_name(&self, rank: usize) -> &str {
-        self.roster.cards.get(rank).map_or("an unknown host", |card| &card.host_name)
+    pub(crate) fn host_name(&self, peer: usize) -> String {
+        self.read_card(peer, |card| card.host_name.clone()).unwrap_or_else(|| "an unknown host".into())
     }
 
     /// The transports that `rank` allows: none, if there is no such rank.
     pub(crate) fn transports(&self, rank: usize) -> Transports {
-        self.roster.cards.get(rank).map_or(Transports::NONE, |card| card.transports)
+        self.read_card(rank, |card| card.transports).unwrap_or(Transports::NONE)
     }
 
     /// Remembers which way a connection to `peer` goes.
     pub(crate) fn note_route(&self, peer: usize, channel: &Channel) {
-        if let Some(ends) = channel.local_ip().zip(channel.peer_ip()) {
+        // Held, so that no route is noted for an outsider that has been forgotten.
+        let outsiders = self.outsiders();
+        if let Some(ends) = channel.local_ip().zip(channel.peer_ip())
+            && (peer < self.size() || outsiders.address(peer).is_some())
+        {
             self.routes.lock().insert(peer, ends);
         }
     }
@@ -117,16 +185,24 @@ impl Directory {
         Identity { secret: self.secret.clone(), job_id: self.job_id(), rank: self.rank }
     }
 
+    /// Who this end says that it is in a call to `peer`, and whom it asks for. An outsider is the only rank at its
+    /// address, and knows the caller by a number of its own once they have met.
+    pub(super) fn credentials(&self, peer: usize) -> (Identity, usize) {
+        let outsiders = self.outsiders();
+        let Some(address) = outsiders.address(peer) else { return (self.identity(), peer) };
+        let rank = outsiders.their_number(peer).unwrap_or(0);
+        (Identity { job_id: address.id, rank, ..self.identity() }, 0)
+    }
+
     /// The Unix socket of `peer`, if both ranks can share memory.
     pub(super) fn local_address(&self, peer: usize) -> Option<SockAddr> {
-        let address = self.roster.cards.get(peer)?.contact.local_address();
-        address.filter(|_| self.roster.cards[self.rank].contact.local_name.is_some())
+        let address = self.read_card(peer, |card| card.contact.local_address())?;
+        address.filter(|_| self.own_card().contact.local_name.is_some())
     }
 
     pub(super) fn tcp_addresses(&self, peer: usize) -> Vec<SockAddr> {
-        let me = &self.roster.cards[self.rank];
-        let card = self.roster.cards.get(peer);
-        card.map(|card| card.contact.tcp_addresses(card.shares_network_with(me))).unwrap_or_default()
+        let addresses = |card: &Card| card.contact.tcp_addresses(card.shares_network_with(self.own_card()));
+        self.read_card(peer, addresses).unwrap_or_default()
     }
 }
 

@@ -98,7 +98,7 @@ fn rendezvous(
     Ok((size > 1).then_some(Rendezvous { rank, size, place, secret, timeout, interfaces, ports }))
 }
 
-fn users_secret(settings: &Settings) -> Result<Secret> {
+pub(super) fn users_secret(settings: &Settings) -> Result<Secret> {
     settings.secret.clone().map_or_else(|| key_file::secret(std::env::home_dir().as_deref()), Ok)
 }
 

@@ -38,7 +38,7 @@ pub(super) enum Failure {
     Secret,
     #[error("it speaks protocol version {0}, and this rank speaks version {PROTOCOL_VERSION}")]
     Version(u32),
-    #[error("the two ends belong to different jobs, or expect different ranks")]
+    #[error("the two ends belong to different jobs, or expect different ranks or endpoints")]
     WrongNumber,
     #[error("it does not speak Persica's protocol")]
     Stranger,

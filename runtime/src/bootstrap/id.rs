@@ -220,7 +220,7 @@ fn this_network() -> [u8; 8] {
     fingerprint(format!("{} {}", kernel(), namespace("net")).as_bytes())
 }
 
-fn fingerprint(bytes: &[u8]) -> [u8; 8] {
+pub(super) fn fingerprint(bytes: &[u8]) -> [u8; 8] {
     let digest = Sha256::digest(bytes);
     std::array::from_fn(|index| digest[index])
 }

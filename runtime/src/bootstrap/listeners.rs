@@ -11,8 +11,8 @@ use super::card::Contact;
 use super::interfaces::{Offered, is_link_local};
 use super::rendezvous::Rendezvous;
 use super::{random, wire};
-use crate::base::settings::Ports;
-use crate::{Error, Result};
+use crate::base::settings::{Ports, Selector};
+use crate::{Error, Result, Settings};
 
 /// The kernel lowers this to its own limit.
 const BACKLOG: i32 = i32::MAX;
@@ -40,12 +40,21 @@ impl From<Socket> for Listener {
 
 impl Listeners {
     pub(super) fn open(rendezvous: &Rendezvous) -> Result<Self> {
-        let (tcp, bound) = listen_for_ranks(rendezvous)?;
+        Self::around(listen_for_ranks(rendezvous)?, &rendezvous.interfaces)
+    }
+
+    pub(super) fn for_endpoint(settings: &Settings) -> Result<Self> {
+        let listen = |socket: &Socket| socket.listen(BACKLOG);
+        let tcp = bind_free_port(only_address(&settings.interfaces)?, settings.ports, None, listen);
+        Self::around(tcp.map_err(|error| Error::io("listen for peers", &error))?, &settings.interfaces)
+    }
+
+    fn around((tcp, bound): (Socket, SocketAddr), interfaces: &[Selector]) -> Result<Self> {
         let ips = match bound.ip() {
-            any if any.is_unspecified() => Offered::find(&rendezvous.interfaces, any.is_ipv6())?.ips(),
+            any if any.is_unspecified() => Offered::find(interfaces, any.is_ipv6())?.ips(),
             one => vec![one],
         };
-        let is_fixed = !bound.ip().is_unspecified() || !rendezvous.interfaces.is_empty();
+        let is_fixed = !bound.ip().is_unspecified() || !interfaces.is_empty();
         let contact = Contact { local_name: None, ips, is_fixed, port: bound.port() };
         Ok(Self { sockets: vec![tcp.into()], contact })
     }
@@ -67,16 +76,24 @@ impl Listeners {
 pub(super) fn listen_for_ranks(rendezvous: &Rendezvous) -> Result<(Socket, SocketAddr)> {
     let Rendezvous { place, interfaces, ports, .. } = rendezvous;
     let ip = match place.loopback() {
-        None if !interfaces.is_empty() => match Offered::find(interfaces, true)?.ips()[..] {
-            // A link-local address cannot be bound without its link.
-            [only] if !is_link_local(only) => Some(only),
-            _ => None,
-        },
+        None => only_address(interfaces)?,
         loopback => loopback,
     };
     let listen = |socket: &Socket| socket.listen(BACKLOG);
     bind_free_port(ip, *ports, Some(place.port()), listen)
         .map_err(|error| Error::io("listen for other ranks", &error))
+}
+
+/// The one address that `interfaces` leave, if they leave only one.
+fn only_address(interfaces: &[Selector]) -> Result<Option<IpAddr>> {
+    if interfaces.is_empty() {
+        return Ok(None);
+    }
+    Ok(match Offered::find(interfaces, true)?.ips()[..] {
+        // A link-local address cannot be bound without its link.
+        [only] if !is_link_local(only) => Some(only),
+        _ => None,
+    })
 }
 
 pub(super) fn listen_tcp(ip: Option<IpAddr>, port: u16) -> io::Result<(Socket, SocketAddr)> {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::party::Party;
 use crate::memory::Storage;
 use crate::{Error, Result};
 
@@ -35,9 +36,9 @@ impl RegionName {
 
     #[cold]
     pub(crate) fn refuse_write(self, rank: usize) -> Error {
-        let number = self.number;
+        let (owner, number) = (Party(rank), self.number);
         Error::invalid(format!(
-            "rank {rank}'s region {number} is read-only: it can be read, but not written, signalled or given atomics"
+            "{owner}'s region {number} is read-only: it can be read, but not written, signalled or given atomics"
         ))
     }
 

@@ -159,6 +159,11 @@ impl Staging {
         !self.under_way.is_empty()
     }
 
+    /// The number of the latest copy.
+    pub(crate) fn latest(&self) -> u64 {
+        self.done + self.under_way.len() as u64
+    }
+
     pub(crate) fn has_failed(&self) -> bool {
         self.has_failed
     }

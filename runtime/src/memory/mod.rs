@@ -1,6 +1,7 @@
 //! The memory behind regions and staging slots, and its lifetime.
 
 mod accumulation;
+mod alarm;
 pub(crate) mod cursor;
 mod extent;
 mod generation;
@@ -12,6 +13,7 @@ mod shared;
 mod storage;
 
 pub(crate) use accumulation::{Accumulation, RegionLock};
+pub(crate) use alarm::Alarm;
 pub(crate) use cursor::{Cursor, Pattern};
 pub(crate) use extent::Extent;
 pub(crate) use gpu_facts::{Export, Flush, GpuFacts, Sharing};

@@ -56,6 +56,10 @@ impl<M> Registry<M> {
         !self.attachments.is_empty()
     }
 
+    pub(crate) fn is_imported(&self, region: u64) -> bool {
+        self.importers_of(region).next().is_some()
+    }
+
     pub(crate) fn attach(&mut self, region: u64, rank: usize) -> Option<&Arc<M>> {
         let entry = self.entries.get(&region).filter(|entry| !entry.retired)?;
         *self.attachments.entry((region, rank)).or_default() += 1;
@@ -103,10 +107,7 @@ impl<M> Registry<M> {
     /// Takes out the memory of a retired region, if nobody can touch it any more.
     pub(crate) fn reclaim(&mut self, region: u64) -> Option<M> {
         let entry = self.entries.get(&region)?;
-        if !entry.retired
-            || self.importers_of(region).next().is_some()
-            || Arc::strong_count(&entry.memory) > 1
-        {
+        if !entry.retired || self.is_imported(region) || Arc::strong_count(&entry.memory) > 1 {
             return None;
         }
         // Unwrapping also orders the last holder's accesses before the free.

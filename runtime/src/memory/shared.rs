@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 
 use persica_kernel_shim::Window;
 use persica_kernel_shim::limits;
-use persica_kernel_shim::memory::{Alignment, HUGE_PAGE, Mapping, Need, SharedFile, page_size};
+use persica_kernel_shim::memory::{Alignment, HUGE_PAGE, Mapping, Need, SharedFile, move_to_file, page_size};
 
 use super::RegionLock;
 use super::generation::Generation;
@@ -47,7 +47,7 @@ pub(crate) struct SharedView {
     bytes: Window<'static>,
     generation: &'static AtomicU64,
     lock: &'static AtomicU64,
-    _mapping: Mapping,
+    mapping: Mapping,
 }
 
 impl SharedView {
@@ -59,11 +59,11 @@ impl SharedView {
     }
 
     fn new(mapping: Mapping, len: usize) -> io::Result<Self> {
-        // SAFETY: the pages stay where they are until `_mapping` is dropped, with the views of them.
+        // SAFETY: the pages stay where they are until `mapping` is dropped, with the views of them.
         let whole = unsafe { Window::from_raw(mapping.window().as_ptr(), mapping.window().len()) };
         let generation = whole.word(0).ok_or(io::ErrorKind::InvalidData)?;
         let lock = whole.word(LOCK_AT).ok_or(io::ErrorKind::InvalidData)?;
-        Ok(Self { bytes: whole.skip(header_len(len)).take(len), generation, lock, _mapping: mapping })
+        Ok(Self { bytes: whole.skip(header_len(len)).take(len), generation, lock, mapping })
     }
 
     #[inline]
@@ -86,6 +86,8 @@ pub(crate) struct SharedPages {
     view: SharedView,
     /// Or why there is none. The pages are then this process's alone.
     file: Result<SharedFile, String>,
+    /// Whether they are the program's variables, which it goes on using.
+    are_static: bool,
 }
 
 impl SharedPages {
@@ -98,7 +100,19 @@ impl SharedPages {
             }
             Err(error) => return Err(error),
         };
-        Ok(Self { view: SharedView::new(mapping, len)?, file })
+        Ok(Self { view: SharedView::new(mapping, len)?, file, are_static: false })
+    }
+
+    /// # Safety
+    /// As for [`move_to_file`].
+    pub(crate) unsafe fn of_static(variables: Window<'_>) -> io::Result<Self> {
+        let mut pages = Self::zeroed(variables.len(), 1)?;
+        let file = pages.file.as_ref().map_err(|reason| io::Error::other(reason.clone()))?;
+        // SAFETY: the caller's promise.
+        unsafe { move_to_file(variables, (file, header_len(variables.len())), pages.view.window()) }?;
+        pages.view.mapping.leave_out_of_cores();
+        pages.are_static = true;
+        Ok(pages)
     }
 
     pub(crate) fn view(&self) -> &SharedView {
@@ -115,6 +129,7 @@ impl Drop for SharedPages {
         self.view.generation().bump();
         let len = self.view.bytes.len().next_multiple_of(page_size());
         if len > 0
+            && !self.are_static
             && let Ok(file) = &self.file
             && let Err(error) = file.punch_hole(header_len(self.view.bytes.len()), len)
         {

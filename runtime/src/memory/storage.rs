@@ -75,6 +75,16 @@ impl Storage {
         Self { shared: Some(pages), ..storage }
     }
 
+    /// # Safety
+    /// As for [`SharedPages::of_static`].
+    pub(crate) unsafe fn shared_static(variables: Window<'_>) -> std::io::Result<Self> {
+        // SAFETY: the caller's promise, by which they also outlive the storage.
+        let (pages, storage) = unsafe {
+            (SharedPages::of_static(variables)?, Self::borrowed(variables.address(), variables.len(), None))
+        };
+        Ok(Self { shared: Some(pages), ..storage })
+    }
+
     pub(crate) fn vector(mut bytes: Vec<u8>) -> Self {
         let address = bytes.as_mut_ptr().expose_provenance() as u64;
         // SAFETY: the storage owns the vector, whose buffer does not move with it and is never borrowed.
@@ -140,6 +150,11 @@ impl Storage {
     /// Whether it is a set of signals in GPU memory.
     pub(crate) fn is_gpu_signals(&self) -> bool {
         self.facts.as_ref().is_some_and(|facts| facts.is_signals)
+    }
+
+    /// Whether it is the caller's own memory.
+    pub(crate) fn is_borrowed(&self) -> bool {
+        self.owner.is_none() && self.shared.is_none()
     }
 
     /// The caller's own memory has none.

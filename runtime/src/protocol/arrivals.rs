@@ -1,14 +1,20 @@
 //! The reading half of a link: takes frames from the pipe and carries them out.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
-use super::frame::Frame;
+use persica_kernel_shim::socket::MAX_PIECES;
+use smallvec::SmallVec;
+use zerocopy::FromBytes;
+
+use super::frame::{Frame, size};
+use super::group::{MOST_MEMBERS, Member};
 use super::payload::{Payload, Purpose};
 use super::{Link, TURNS};
 use crate::gpu::Staging;
 use crate::memory::{Cursor, Extent, Registry, Storage, cursor};
-use crate::transport::Broken;
+use crate::transport::{Broken, Pipe};
 
 impl Link {
     /// Carries out what has arrived, and says whether anything had.
@@ -28,9 +34,12 @@ impl Link {
                 break;
             }
             let pipe = self.outbox.pipe();
-            let (count, asked) = match self.payload.as_mut().filter(|payload| payload.is_large()) {
-                Some(payload) => payload.fill(staging, |room| pipe.receive(room))?,
-                None => self.inbox.refill(pipe)?,
+            let (count, asked) = match &mut self.payload {
+                Some(payload) if !self.later_targets.is_empty() && payload.plain_room().is_some() => {
+                    receive_group(pipe, payload, &mut self.later_targets)?
+                }
+                Some(payload) if payload.is_large() => payload.fill(staging, |room| pipe.receive(room))?,
+                _ => self.inbox.refill(pipe)?,
             };
             heard |= count > 0;
             self.outbox.count_received(count);
@@ -73,6 +82,10 @@ impl Link {
                     }
                     self.inbox.consume(count);
                 }
+                if let Some(target) = self.later_targets.pop_front() {
+                    payload.go_on_with(target);
+                    continue;
+                }
                 match payload.purpose() {
                     Purpose::Put | Purpose::Accumulate(_) => self.responder.count_put(payload.last_copy()),
                     Purpose::Reply => self.initiator.issuer().count_reply_copy(payload.last_copy()),
@@ -94,6 +107,11 @@ impl Link {
                     }
                     self.messages.push_back(body.to_vec());
                     self.responder.count_put(0);
+                }
+                Frame::Puts { .. } => {
+                    self.responder.check_credit()?;
+                    find_members(body, regions, &mut self.later_targets)?;
+                    self.expect_group(Purpose::Put);
                 }
                 Frame::Handover if self.is_bridge => {
                     self.has_handed_over = true;
@@ -146,15 +164,7 @@ impl Link {
         regions: &Registry<Storage>,
         staging: &mut Staging,
     ) -> Result<bool, Broken> {
-        let find = |region: u64, at: Cursor, len: usize| {
-            regions.get(region).and_then(|storage| Extent::new(storage, at, len)).ok_or_else(|| {
-                Broken::protocol(format!(
-                    "{len} bytes at offset {} of region {region} do not exist",
-                    at.start
-                ))
-            })
-        };
-        let read_only = |region| Broken::protocol(format!("it writes region {region}, which is read-only"));
+        let find = |region, at, len| find(regions, region, at, len);
         let is_read_only = |region| regions.get(region).is_some_and(|storage| storage.is_read_only());
         match frame {
             Frame::Put { region, .. } | Frame::Accumulate { region, .. } | Frame::Change { region, .. }
@@ -191,8 +201,8 @@ impl Link {
             }
             Frame::AckRequest => self.responder.request_ack(),
             Frame::Reply { len } => {
-                let target = self.initiator.issuer().reply_target(len)?;
-                self.expect(target, Purpose::Reply);
+                self.initiator.issuer().reply_targets(len, &mut self.later_targets)?;
+                self.expect_group(Purpose::Reply);
             }
             Frame::Fetched { len } => {
                 let target = self.initiator.issuer().fetched_target(len)?;
@@ -201,9 +211,17 @@ impl Link {
             Frame::Ack { requests } => self.initiator.issuer().acknowledged(requests)?,
             Frame::Received { bytes } => self.outbox.take_confirmation(bytes)?,
             Frame::Handover => return Err(Broken::protocol("it ends a failover that has not begun")),
-            Frame::Control { .. } | Frame::Message { .. } => {}
+            Frame::Control { .. } | Frame::Message { .. } | Frame::Puts { .. } => {}
         }
         Ok(true)
+    }
+
+    fn expect_group(&mut self, purpose: Purpose) {
+        if let Some(first) = self.later_targets.pop_front() {
+            let on_gpus = self.later_targets.iter().filter(|target| target.storage().on_gpu());
+            self.outbox.traffic.staged_bytes += on_gpus.map(|target| target.len() as u64).sum::<u64>();
+            self.expect(first, purpose);
+        }
     }
 
     fn expect(&mut self, target: Extent, purpose: Purpose) {
@@ -213,4 +231,55 @@ impl Link {
             self.inbox.expect(len);
         }
     }
+}
+
+fn find(regions: &Registry<Storage>, region: u64, at: Cursor, len: usize) -> Result<Extent, Broken> {
+    regions.get(region).and_then(|storage| Extent::new(storage, at, len)).ok_or_else(|| {
+        Broken::protocol(format!("{len} bytes at offset {} of region {region} do not exist", at.start))
+    })
+}
+
+fn read_only(region: u64) -> Broken {
+    Broken::protocol(format!("it writes region {region}, which is read-only"))
+}
+
+/// Fills `targets` with the places that a group of puts lists, or with none.
+fn find_members(
+    body: &[u8],
+    regions: &Registry<Storage>,
+    targets: &mut VecDeque<Extent>,
+) -> Result<(), Broken> {
+    let members = <[Member]>::ref_from_bytes(body).ok().filter(|all| (1..=MOST_MEMBERS).contains(&all.len()));
+    let members =
+        members.ok_or_else(|| Broken::protocol(format!("{} bytes list no group of puts", body.len())))?;
+    let found = members.iter().try_for_each(|Member { region, offset, len }| {
+        let target = find(regions, region.get(), Cursor::dense(size(*offset)), size(*len))?;
+        if target.storage().is_read_only() {
+            return Err(read_only(region.get()));
+        }
+        targets.push_back(target);
+        Ok(())
+    });
+    found.inspect_err(|_| targets.clear())
+}
+
+/// Reads into as many of a group's targets as are plain. Returns how many bytes came, and how many would have fitted.
+#[inline(never)]
+fn receive_group(
+    pipe: &mut dyn Pipe,
+    payload: &mut Payload,
+    later: &mut VecDeque<Extent>,
+) -> Result<(usize, usize), Broken> {
+    let plain = later.iter().map_while(|target| target.window().filter(|_| !target.has_gaps()));
+    let rooms = SmallVec::<[_; MAX_PIECES]>::from_iter(
+        payload.plain_room().into_iter().chain(plain).take(MAX_PIECES),
+    );
+    let (count, asked) = (pipe.receive_scattered(&rooms)?, rooms.iter().map(|room| room.len()).sum());
+    drop(rooms);
+    let mut left = count - payload.advance(count);
+    while let Some(target) = (left > 0).then(|| later.pop_front()).flatten() {
+        payload.go_on_with(target);
+        left -= payload.advance(left);
+    }
+    Ok((count, asked))
 }

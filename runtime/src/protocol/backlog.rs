@@ -8,7 +8,7 @@ use super::outbox::{Outbox, Reach, Target};
 use crate::gpu::{Pool, Staging};
 use crate::memory::Extent;
 
-/// The most of a pool that one link fills ahead, so that a slow peer leaves some for the others.
+/// The most of a pool that one link holds, so that a slow peer leaves some for the others.
 const SHARE: usize = Staging::POOL_WEIGHT * 3 / 4;
 
 /// While no more than this many bytes are on their way to slots, they wait for each other and share a write.
@@ -100,6 +100,16 @@ impl<Other> Backlog<Other> {
         }
     }
 
+    /// The work that needs no slot to be filled first, oldest first.
+    pub(super) fn unstaged(&self) -> impl Iterator<Item = &Work<Other>> {
+        self.waiting.iter().take(if self.ahead.is_empty() { usize::MAX } else { 0 })
+    }
+
+    /// Takes the first `count` of that.
+    pub(super) fn drain(&mut self, count: usize) -> impl Iterator<Item = Work<Other>> {
+        self.waiting.drain(..count)
+    }
+
     pub(super) fn pop(&mut self) {
         match self.ahead.pop_front() {
             Some((own, _)) => {
@@ -116,6 +126,7 @@ impl<Other> Backlog<Other> {
             if let Work::Bytes { from, to } = work
                 && needs_slots(from, to, outbox)
             {
+                let share = share.saturating_sub(outbox.slots_held(staging));
                 // One slot is always allowed, so that a queue with a long put does not shut out the others.
                 let slot = (self.filling.weight < share.max(1)).then(|| staging.slot(pool, from.len()));
                 let Some(slot) = slot.flatten() else { return true };

@@ -24,6 +24,8 @@ pub(super) enum Frame {
     Put { region: u64, at: Cursor, len: usize },
     /// The same, with a payload that is combined with what is there.
     Accumulate { region: u64, at: Cursor, len: usize, accumulation: Accumulation },
+    /// One request for several puts. Its body of `len` bytes lists them, and their payloads follow in that order.
+    Puts { len: usize },
     /// A request that carries the program's message, as a body of `len` bytes. It follows every earlier put.
     Message { len: usize },
     /// A request, answered by replies or, given `into`, by RDMA writes to that address.
@@ -34,7 +36,7 @@ pub(super) enum Frame {
     Fence,
     /// Wants an acknowledgement of every request so far.
     AckRequest,
-    /// The next `len` bytes of the oldest unanswered get, as a payload.
+    /// The next `len` bytes of the oldest unanswered gets, as a payload.
     Reply { len: usize },
     /// The old value from the oldest unanswered change that fetches, as a payload.
     Fetched { len: usize },
@@ -64,6 +66,7 @@ mod kind {
     pub(super) const HANDOVER: u8 = 13;
     pub(super) const ACCUMULATE: u8 = 14;
     pub(super) const MESSAGE: u8 = 15;
+    pub(super) const PUTS: u8 = 16;
 }
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -83,7 +86,7 @@ struct Header {
 /// A cursor's position, and its pattern's width, rows and pitches.
 type Gaps = [U64; 5];
 
-fn size(value: U64) -> usize {
+pub(super) fn size(value: U64) -> usize {
     usize::try_from(value.get()).unwrap_or(usize::MAX)
 }
 
@@ -100,6 +103,7 @@ impl Frame {
             Self::Accumulate { region, at, len, accumulation } => {
                 (kind::ACCUMULATE, region, at, len, accumulation.number().into())
             }
+            Self::Puts { len } => (kind::PUTS, 0, nowhere, len, 0),
             Self::Message { len } => (kind::MESSAGE, 0, nowhere, len, 0),
             Self::Get { region, at, len, into: None } => (kind::GET, region, at, len, 0),
             Self::Get { region, at, len, into: Some(into) } => {
@@ -200,10 +204,14 @@ impl Frame {
             kind::ACK => Self::Ack { requests: value },
             kind::RECEIVED => Self::Received { bytes: value },
             kind::HANDOVER => Self::Handover,
-            kind::CONTROL | kind::MESSAGE => {
+            kind::CONTROL | kind::MESSAGE | kind::PUTS => {
                 let Some(message) = rest.split_off(..len) else { return Ok(None) };
                 body = message;
-                if kind == kind::CONTROL { Self::Control { len } } else { Self::Message { len } }
+                match kind {
+                    kind::CONTROL => Self::Control { len },
+                    kind::MESSAGE => Self::Message { len },
+                    _ => Self::Puts { len },
+                }
             }
             _ => return Err(Broken::protocol(format!("there is no frame of kind {kind}"))),
         };

@@ -53,13 +53,25 @@ fn cursor(input: &mut Input<'_>, edge: usize) -> Cursor {
     Cursor { start, position, pattern: Some(Pattern { width, rows, row_pitch, plane_pitch }) }
 }
 
+fn group_of_puts(input: &mut Input<'_>, region: u64, edge: usize) -> Vec<u8> {
+    let (mut list, mut payloads, mut bytes) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..input.below(4) {
+        let (offset, len) = (input.size(edge / 2), input.size(edge / 2));
+        list.extend([region, offset as u64, len as u64].into_iter().flat_map(u64::to_le_bytes));
+        payloads.resize(payloads.len() + len.min(edge), input.byte());
+    }
+    Frame::Puts { len: list.len() }.encode(&mut bytes);
+    [bytes, list, payloads].concat()
+}
+
 /// One frame, with whatever follows it.
 fn frame(input: &mut Input<'_>) -> Vec<u8> {
     let region = if input.one_in(32) { input.word() } else { input.below(LENS.len()) as u64 };
     let edge = LENS[region as usize % LENS.len()];
     let len = input.size(edge);
     let frame = match input.below(32) {
-        ..9 => Frame::Put { region, at: cursor(input, edge), len },
+        8 => return group_of_puts(input, region, edge),
+        ..8 => Frame::Put { region, at: cursor(input, edge), len },
         9..12 => match Accumulation::numbered(input.pick(&[0x48, 0x92, 0x5b, 0])) {
             Some(accumulation) if input.one_in(4) => {
                 Frame::Accumulate { region, at: cursor(input, edge), len, accumulation }

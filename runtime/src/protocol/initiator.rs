@@ -374,6 +374,12 @@ impl Initiator {
     fn step_flow(&mut self, index: usize, outbox: &mut Outbox, staging: &mut Staging) -> bool {
         let held_by_link: usize = self.flows.iter().map(|flow| flow.backlog.slots_held()).sum();
         let flow = &mut self.flows[index];
+        if flow.backlog.len() > 1
+            && self.issuer.put_group(&mut flow.backlog, &mut flow.order, outbox, staging)
+        {
+            self.end_operation(index, outbox);
+            return true;
+        }
         let held_by_others = held_by_link - flow.backlog.slots_held();
         let Some(operation) = flow.backlog.front(Pool::Puts, held_by_others, outbox, staging) else {
             return false;
@@ -395,6 +401,13 @@ impl Initiator {
             }
         }
         flow.backlog.pop();
+        self.end_operation(index, outbox);
+        true
+    }
+
+    /// The flow's oldest operation has been issued, and has left its backlog.
+    fn end_operation(&mut self, index: usize, outbox: &Outbox) {
+        let flow = &mut self.flows[index];
         flow.order.end_operation();
         flow.is_stalled = false;
         if flow.backlog.is_empty() {
@@ -402,7 +415,6 @@ impl Initiator {
             self.backlogged &= !(1 << index);
             self.review_hindrance(index, outbox);
         }
-        true
     }
 
     /// Passes the flush points that have been reached, and says whether anything has completed.

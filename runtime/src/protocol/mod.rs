@@ -10,6 +10,7 @@ mod flow;
 mod frame;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
+mod group;
 mod inbox;
 mod initiator;
 mod issue;
@@ -41,6 +42,7 @@ use self::responder::Responder;
 use crate::Transport;
 use crate::base::counters::Traffic;
 use crate::gpu::Staging;
+use crate::memory::Extent;
 use crate::transport::{AnyPipe, Broken, Effort, Pipe, RemoteAddress, RemoteKey, RemoteRegion, Waker};
 
 /// How many requests may be unacknowledged. It bounds what a responder has to remember.
@@ -57,6 +59,8 @@ pub(crate) struct Link {
     inbox: Inbox,
     /// The payload that is arriving now.
     payload: Option<Payload>,
+    /// Where the rest of that frame goes, if it is a [group](group).
+    later_targets: VecDeque<Extent>,
     initiator: Initiator,
     responder: Responder,
     control_messages: VecDeque<Vec<u8>>,
@@ -81,6 +85,7 @@ impl Link {
             outbox: Outbox::new(pipe),
             inbox: Inbox::new(),
             payload: None,
+            later_targets: VecDeque::new(),
             initiator: Initiator::default(),
             responder: Responder::default(),
             control_messages: VecDeque::new(),
@@ -188,6 +193,11 @@ impl Link {
         }
     }
 
+    /// About how many bytes a local flush would have to copy, to be able to send them again.
+    pub(crate) fn cost_of_local_flush(&self) -> u64 {
+        self.outbox.cost_of_letting_go()
+    }
+
     pub(crate) fn initiator(&self) -> &Initiator {
         &self.initiator
     }
@@ -203,6 +213,11 @@ impl Link {
 
     pub(crate) fn has_unsent_frames(&self) -> bool {
         !self.outbox.is_empty()
+    }
+
+    /// Whether frames wait for a write, but no more than `few` bytes of them.
+    pub(crate) fn has_lone_puts(&self, few: usize) -> bool {
+        (1..=few).contains(&self.outbox.waiting())
     }
 
     /// Whether only something that the peer sends can give this link more to do.
@@ -280,12 +295,13 @@ impl Link {
         flow: FlowId,
         bytes: Piece<'_>,
         to: &Target,
+        urgent: bool,
         staging: &Staging,
     ) -> ShortPut {
         self.wake();
         let outcome = self.initiator.put_in_frame(flow, bytes, to, &mut self.outbox, staging);
         // The put has started whatever becomes of the write, so a failure is left for the next turn.
-        if self.outbox.is_worth_a_write()
+        if (urgent || self.outbox.is_worth_a_write())
             && let Err(broken) = self.outbox.write().and_then(|_| self.outbox.commit())
         {
             self.broken.get_or_insert(broken);
@@ -326,6 +342,7 @@ impl Link {
     pub(crate) fn reserve(&mut self) {
         self.initiator.reserve();
         self.outbox.reserve();
+        self.later_targets.reserve(group::MOST_MEMBERS);
         self.pipe().reserve();
     }
 

@@ -33,6 +33,23 @@ impl Payload {
         Self { rest: target, slot: None, last_copy: 0, purpose }
     }
 
+    /// Goes on with the next target of a group, once it is complete.
+    pub(super) fn go_on_with(&mut self, target: Extent) {
+        self.rest = target;
+    }
+
+    /// The room for all the rest, if that is one piece of host memory.
+    pub(super) fn plain_room(&self) -> Option<Window<'_>> {
+        self.rest.window().filter(|_| !self.needs_unpacking())
+    }
+
+    /// Counts at most `count` bytes that have been put in that room, and returns how many.
+    pub(super) fn advance(&mut self, count: usize) -> usize {
+        let count = count.min(self.rest.len());
+        self.rest.advance(count);
+        count
+    }
+
     pub(super) fn purpose(&self) -> Purpose {
         self.purpose
     }

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use super::CREDIT;
 use super::backlog::{Backlog, Work};
 use super::frame::Frame;
+use super::group::Group;
 use super::outbox::{Outbox, Reach, Target};
 use crate::base::atomic::Change;
 use crate::base::signal::SPACING;
@@ -174,6 +175,19 @@ impl Responder {
 
     #[inline(never)]
     fn reply(&mut self, outbox: &mut Outbox, staging: &mut Staging) -> bool {
+        if !outbox.has_rma
+            && outbox.has_room()
+            && let Some(group) = Group::at_front(self.replies.unstaged(), |Answered| true)
+        {
+            outbox.push(Frame::Reply { len: group.len });
+            for work in self.replies.drain(group.entries) {
+                match work {
+                    Work::Bytes { from, .. } => outbox.borrow(from),
+                    Work::Other(Answered) => _ = self.unanswered.pop_front(),
+                }
+            }
+            return true;
+        }
         let Some(work) = self.replies.front(Pool::Replies, 0, outbox, staging) else { return false };
         let Work::Bytes { from, to } = work else {
             self.unanswered.pop_front();

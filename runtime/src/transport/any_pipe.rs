@@ -8,10 +8,13 @@ use super::verbs::VerbsPipe;
 use super::{Broken, Inline, Pipe, RemoteAddress};
 use crate::base::hint::rarely;
 
+/// The longest inline write that can go with the [least](Effort::Least) effort.
+pub(crate) const PLAIN_LEN: usize = persica_kernel_shim::Window::COPIED_WITH_NO_CALL;
+
 /// How hard an inline write is tried.
 #[derive(Clone, Copy)]
 pub(crate) enum Effort {
-    /// Only if it is one word, and needs no call but the provider's. Any other, however rare, makes the compiler keep
+    /// Only if it is short, and needs no call but the provider's. Any other, however rare, makes the compiler keep
     /// its arguments in memory, which costs each put some 40 instructions.
     Least,
     Full,

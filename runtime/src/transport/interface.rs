@@ -9,6 +9,7 @@ use super::libfabric::{Fabric, Port};
 use super::verbs::NicQueues;
 use super::waker::Woken;
 use super::{Adapter, Waker};
+use crate::memory::Alarm;
 
 /// One worker's side of the network. Its clones are for the threads that connect that worker's links.
 #[derive(Clone, Default)]
@@ -17,12 +18,15 @@ pub(crate) struct Interface {
     pub(super) nics: Arc<[Arc<NicQueues>]>,
     pub(super) port: Option<Arc<Port>>,
     woken: Arc<Woken>,
+    /// That of the threads that wait on this worker.
+    pub(crate) alarm: Alarm,
 }
 
 impl Interface {
     /// The default worker's. `peers` is how many links it can come to have. On verbs it pins no memory until the first.
     pub(crate) fn new(adapter: Option<&Adapter>, peers: usize) -> std::io::Result<Self> {
-        Self::with_port(adapter, peers, adapter.and_then(Adapter::fabric).map(Fabric::first_port))
+        let port = adapter.and_then(Adapter::fabric).map(Fabric::first_port);
+        Ok(Self { alarm: Alarm::shared(), ..Self::with_port(adapter, peers, port)? })
     }
 
     /// The same for any other worker.
@@ -34,7 +38,7 @@ impl Interface {
     fn with_port(adapter: Option<&Adapter>, peers: usize, port: Option<Arc<Port>>) -> std::io::Result<Self> {
         let nics = adapter.and_then(Adapter::rails).into_iter().flat_map(|rails| rails.iter());
         let nics = nics.map(|nic| NicQueues::new(&nic.device, peers).map_err(std::io::Error::other));
-        Ok(Self { nics: nics.collect::<Result<_, _>>()?, port, woken: Arc::default() })
+        Ok(Self { nics: nics.collect::<Result<_, _>>()?, port, ..Self::default() })
     }
 
     /// For a link that [`Self::poll`] is to report as `token`.

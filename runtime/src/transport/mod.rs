@@ -24,7 +24,7 @@ use persica_kernel_shim::Window;
 use persica_kernel_shim::socket::Piece;
 
 pub(crate) use self::adapter::Adapter;
-pub(crate) use self::any_pipe::{AnyPipe, Effort};
+pub(crate) use self::any_pipe::{AnyPipe, Effort, PLAIN_LEN};
 pub(crate) use self::failover::{Grade, Request, Unfinished};
 pub(crate) use self::interface::Interface;
 pub(crate) use self::loopback::Loopback;
@@ -33,6 +33,7 @@ pub(crate) use self::rma::{Inline, Ordering, Release, RemoteAddress, RemoteKey, 
 pub(crate) use self::verbs::WriteList;
 pub(crate) use self::waker::Waker;
 use crate::Transport;
+use crate::memory::Alarm;
 
 /// Why a pipe can carry nothing more.
 #[derive(Debug, PartialEq)]
@@ -78,6 +79,9 @@ impl From<persica_kernel_shim::verbs::Error> for Broken {
     }
 }
 
+/// Says whether requests of a pipe that has been dropped are still under way.
+pub(crate) type Remains = Box<dyn Fn() -> bool + Send>;
+
 pub(crate) trait Pipe: Send {
     fn transport(&self) -> Transport;
 
@@ -91,6 +95,11 @@ pub(crate) trait Pipe: Send {
         None
     }
 
+    /// What wakes the peer's waiters after a store into its memory.
+    fn alarm(&self) -> Option<Alarm> {
+        None
+    }
+
     /// Whether it is one socket to another host.
     fn gains_from_more_sockets(&self) -> bool {
         false
@@ -101,13 +110,19 @@ pub(crate) trait Pipe: Send {
         Some(Vec::new())
     }
 
+    /// For a pipe whose requests do not end with it.
+    fn remains(&self) -> Option<Remains> {
+        None
+    }
+
     /// Makes room, so that sending and receiving need not allocate.
     fn reserve(&mut self) {}
 
     /// Gives the pipe a way to report arrivals and completions that its socket does not.
     fn set_waker(&mut self, _waker: &Waker) {}
 
-    /// Takes what it can of the pieces, in order, and returns how many bytes that is.
+    /// Takes what it can of the pieces, in order, and returns how many bytes that is. The next call offers the rest
+    /// again, and windows in the same place.
     fn send(&mut self, pieces: &[Piece<'_>]) -> Result<usize, Broken>;
 
     /// Starts whatever has been held back to share a doorbell.
@@ -115,13 +130,19 @@ pub(crate) trait Pipe: Send {
         Ok(())
     }
 
-    /// Takes the completions that [`Interface::poll`] has found, before a round of reading, and says whether there were any.
+    /// Takes the completions that [`Interface::poll`] has found, before a round of reading, and says whether there were
+    /// any.
     fn poll(&mut self) -> Result<bool, Broken> {
         Ok(false)
     }
 
     /// Delivers what has arrived and fits. The end of the stream is an error, once all before it is read.
     fn receive(&mut self, into: Window<'_>) -> Result<usize, Broken>;
+
+    /// The same, into each of the windows in turn.
+    fn receive_scattered(&mut self, into: &[Window<'_>]) -> Result<usize, Broken> {
+        fill_in_turn(into, |window| self.receive(window))
+    }
 
     /// The connection's socket, which becomes readable when the peer goes away.
     fn socket(&self) -> Option<BorrowedFd<'_>>;
@@ -151,6 +172,22 @@ pub(crate) trait Pipe: Send {
     fn rma(&mut self) -> Option<&mut dyn Rma> {
         None
     }
+}
+
+/// Stops at the first window that `fill` leaves short. An error after some bytes is left for the next call to meet.
+fn fill_in_turn(
+    windows: &[Window<'_>],
+    mut fill: impl FnMut(Window<'_>) -> Result<usize, Broken>,
+) -> Result<usize, Broken> {
+    let mut total = 0;
+    for &window in windows {
+        let count = fill(window).or_else(|broken| if total > 0 { Ok(0) } else { Err(broken) })?;
+        total += count;
+        if count < window.len() {
+            break;
+        }
+    }
+    Ok(total)
 }
 
 /// Copies as much of `piece` as fits, and returns how much that is.

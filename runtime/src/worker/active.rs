@@ -32,6 +32,10 @@ impl ActiveLinks {
         }
     }
 
+    pub(super) fn ranks(&self) -> impl Iterator<Item = usize> {
+        self.ranks.iter().map(|&(rank, _)| rank)
+    }
+
     pub(super) fn has_tcp(&self) -> bool {
         self.tcp_links > 0
     }

@@ -10,12 +10,13 @@ use parking_lot::{Mutex, RwLock};
 use super::{Answer, Direction, ImportId, Worker};
 use crate::base::atomic::Change;
 use crate::base::notice;
+use crate::base::party::Party;
 use crate::base::settings::GpuPath;
 use crate::base::signal::SPACING;
 use crate::control::RegionName;
 use crate::control::message::Way;
 use crate::gpu::{Device, Rights, STAGED_BY_SETTING};
-use crate::memory::{Accumulation, Cursor, Export, Extent, SharedView, Storage};
+use crate::memory::{Accumulation, Alarm, Cursor, Export, Extent, SharedView, Storage};
 use crate::protocol::{Operation, Reach, SHORT_PUT, Step, Target};
 use crate::transport::RemoteRegion;
 use crate::{Error, Result, Transport, Update};
@@ -44,6 +45,8 @@ pub(crate) struct Attachment {
     /// The same flag, or one that is never set. So refusing a write costs the others nothing.
     open_to_writes: Arc<AtomicBool>,
     pub(super) access: Access,
+    /// The owner's.
+    pub(crate) alarm: Alarm,
     skew: u8,
     is_gpu_signals: bool,
     transport: Transport,
@@ -62,9 +65,9 @@ impl Attachment {
         open: Arc<AtomicBool>,
         answer: Answer,
     ) -> Result<(Self, Vec<OwnedFd>)> {
-        let (Answer { grant, files, remote, transport }, rank) = (answer, id.rank);
+        let (Answer { grant, files, remote, transport, alarm }, rank) = (answer, id.rank);
         if grant.name != name {
-            let problem = format!("it says {name:?}, and rank {rank} has {:?}", grant.name);
+            let problem = format!("it says {name:?}, and {} has {:?}", Party(rank), grant.name);
             return Err(Error::BadHandle { problem });
         }
         let mut chunks = Vec::new();
@@ -83,8 +86,8 @@ impl Attachment {
                 .map_err(|error| {
                     static FALL: notice::Once = notice::Once::new();
                     FALL.slower_path(format_args!(
-                        "a region of rank {} is relayed and not mapped: {error}",
-                        id.rank
+                        "a region of {} is relayed and not mapped: {error}",
+                        Party(rank)
                     ));
                     format!("its memfd cannot be mapped: {error}")
                 }),
@@ -113,6 +116,7 @@ impl Attachment {
             open_to_writes: if name.is_read_only { Arc::default() } else { Arc::clone(&open) },
             open,
             access,
+            alarm,
             skew: grant.skew,
             is_gpu_signals: grant.is_gpu_signals,
             transport,
@@ -137,6 +141,11 @@ impl Attachment {
         {
             access.mappings.write().insert(gpu, mapped);
         }
+    }
+
+    /// Whether that GPU could map the memory, and has not tried yet.
+    pub(super) fn awaits_mapping(&self, gpu: usize) -> bool {
+        matches!(&self.access, Access::Gpu(access) if !access.mappings.read().contains_key(&gpu))
     }
 
     /// The memory as that GPU has it mapped, if it has.

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use super::Worker;
 use super::inbox::{Inbox, Notice};
 use crate::Error;
+use crate::base::party::is_outsider;
 use crate::bootstrap::{ConnectionManager, Dialler, NoLink};
 use crate::control::machine::{Event, LinkWatch, Message};
 use crate::control::message::ControlMessage;
@@ -25,7 +26,7 @@ pub(super) enum Role {
     Dedicated(Arc<Inbox>, Option<Dialler>),
 }
 
-/// What either end keeps of a dedicated worker's link, which the state machine does not know.
+/// What either end keeps of a dedicated worker's link or an outsider's, which the state machine does not know.
 pub(super) struct ExtraLink {
     pub(super) rank: usize,
     /// The number of the dedicated worker.
@@ -57,14 +58,14 @@ impl Worker {
         }
     }
 
-    /// Takes a link between a dedicated worker and a default one, of which this is either.
+    /// Takes a link between a dedicated worker and a default one, of which this is either, or one to an outsider.
     pub(crate) fn add_extra_link(&mut self, rank: usize, worker: u32, pipe: AnyPipe) -> Result<(), NoLink> {
         if let Some(error) = self.error_for(rank) {
             return Err(NoLink::Peer(error.to_string()));
         }
         let index = match self.role {
-            Role::Default(_) => self.peers.next_index().max(self.size),
-            Role::Dedicated(..) => rank,
+            Role::Default(_) if !is_outsider(rank) => self.peers.next_index().max(self.size),
+            Role::Default(_) | Role::Dedicated(..) => rank,
         };
         self.add_link(index, pipe)?;
         let peer = self.peers.meet(index);
@@ -74,7 +75,7 @@ impl Worker {
     }
 
     pub(super) fn is_guest(&self, index: usize) -> bool {
-        index >= self.size
+        index >= self.size && !is_outsider(index)
     }
 
     pub(crate) fn has_imports(&self) -> bool {
@@ -82,6 +83,9 @@ impl Worker {
     }
 
     pub(super) fn receive_membership(&mut self, index: usize, message: Message) {
+        if is_outsider(index) && matches!(message, Message::Goodbye) {
+            return self.lose_outsider(index, "it has closed the connection");
+        }
         let peer = self.peers.meet(index);
         match &mut peer.extra {
             None => {

@@ -12,6 +12,7 @@ use super::Worker;
 use super::peer::Peer;
 use crate::Transport;
 use crate::base::clock;
+use crate::base::party::{Party, is_outsider};
 use crate::bootstrap::{Replacement, Unreached};
 use crate::protocol::{Link, Recovery, Surroundings};
 use crate::transport::{AnyPipe, Broken, Grade, Interface};
@@ -120,7 +121,8 @@ impl Worker {
         self.peers.get(&index).and_then(|peer| peer.extra.as_ref()).map_or(index, |extra| extra.rank)
     }
 
-    /// The peer, if its link is still wanted and can move. One that this end has not heard from may be open at the other.
+    /// The peer, if its link is still wanted and can move. One that this end has not heard from may be open at the
+    /// other.
     fn movable(&mut self, index: usize) -> Option<(&mut Failover, &mut Link)> {
         let is_wanted = self.error_for(self.rank_at(index)).is_none();
         let peer = self.peers.get_mut(&index).filter(|_| is_wanted)?;
@@ -129,6 +131,9 @@ impl Worker {
 
     /// Whether this end calls first, and alone looks for better pipes.
     fn leads(&self, index: usize) -> bool {
+        if is_outsider(index) {
+            return self.goes_before_outsider(index);
+        }
         self.number > 0 || (self.me < index && !self.is_guest(index))
     }
 
@@ -224,7 +229,7 @@ impl Worker {
     fn end_outage(&mut self, index: usize, (transport, grade): (Transport, Option<Grade>)) {
         // The first frames may have come with the handover.
         self.peers.meet(index).readable = true;
-        let (me, rank) = (self.me, self.rank_at(index));
+        let (me, peer) = (self.me, Party(self.rank_at(index)));
         let Some((failover, link)) = self.peers.get_mut(&index).and_then(Peer::failover_and_link) else {
             return;
         };
@@ -246,9 +251,9 @@ impl Worker {
                     Some(broken) => broken.to_string(),
                     None => "it had gone silent".into(),
                 };
-                tracing::warn!("rank {me} has a new link to rank {rank}, over {way}, since {cause}");
+                tracing::warn!("rank {me} has a new link to {peer}, over {way}, since {cause}");
             }
-            None => tracing::info!("rank {me} has moved its link to rank {rank} to {way}"),
+            None => tracing::info!("rank {me} has moved its link to {peer} to {way}"),
         }
         if let Some(Err(error)) = link.pipe().socket().map(|socket| self.events.watch(socket, index)) {
             self.give_up_link(
@@ -280,8 +285,15 @@ impl Worker {
 
     fn call_again(&mut self, index: usize, now: Instant) {
         let (rank, worker, timeout) = (self.rank_at(index), self.number, self.control.timeout());
+        let door = self.endpoint.door.as_ref().filter(|_| is_outsider(index));
         // The other end of a guest's link cannot be called.
-        let Some(dialler) = self.dialler().filter(|_| !self.is_guest(index)) else { return };
+        let Some(dialler) = door
+            .map(|door| door.dialler.clone())
+            .or_else(|| self.dialler())
+            .filter(|_| !self.is_guest(index))
+        else {
+            return;
+        };
         let Some((failover, _)) = self.movable(index).filter(|(failover, _)| failover.may_call(now)) else {
             return;
         };
@@ -310,7 +322,8 @@ impl Worker {
     pub(crate) fn begin_attempt(&mut self, rank: usize, guest: u32, is_caller: bool) -> Option<Attempt> {
         let (index, interface) = (self.index_of_link(rank, guest)?, self.interface.clone());
         // A dedicated worker cannot stage GPU memory, and the settings may forbid it.
-        let needs_rma = self.peers.get(&index)?.extra.is_some() || self.must_be_direct;
+        let needs_rma =
+            (self.peers.get(&index)?.extra.is_some() && !is_outsider(index)) || self.must_be_direct;
         let (failover, link) = self.movable(index)?;
         failover.attempts += 1;
         let grade = link.grade()?;
@@ -323,7 +336,7 @@ impl Worker {
 
     pub(crate) fn end_attempt(&mut self, attempt: Attempt, is_caller: bool, outcome: Outcome) {
         let failover = &mut self.peers.meet(attempt.index).failover;
-        failover.attempts -= 1;
+        failover.attempts = failover.attempts.saturating_sub(1);
         let (Outcome::Pipe(pipe, number), is_sound) = (match outcome {
             Outcome::Pipe(..) => (outcome, failover.trouble.is_none()),
             _ if is_caller => return self.call_failed(attempt.index, &outcome),

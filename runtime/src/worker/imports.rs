@@ -5,14 +5,19 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use super::Worker;
 use super::chains::Named;
+use super::endpoint::{Farewell, PeerImport, PeerState};
+use super::leftovers::Notify;
 use super::peer::{Connection, Peer};
+use crate::base::settings::GpuPath;
+use crate::control::RegionName;
 use crate::control::message::{ControlMessage, Grant, Way};
 use crate::gpu::Mapping;
+use crate::memory::Alarm;
 use crate::protocol::{Completion, Link};
 use crate::transport::{Broken, RemoteRegion};
 use crate::worker::Attachment;
@@ -33,6 +38,7 @@ pub(crate) struct Answer {
     pub(crate) files: io::Result<Vec<OwnedFd>>,
     pub(crate) remote: Option<RemoteRegion>,
     pub(crate) transport: Transport,
+    pub(crate) alarm: Alarm,
 }
 
 enum Phase {
@@ -61,6 +67,8 @@ pub(super) struct Import {
     twin: u64,
     /// What the transport has made of its key, and has to forget.
     remote: Option<RemoteRegion>,
+    /// For an outsider's region: where its attachment goes, until it is granted.
+    awaited: Option<Arc<PeerImport>>,
 }
 
 impl Worker {
@@ -87,11 +95,48 @@ impl Worker {
             files: Arc::default(),
             twin: 0,
             remote: None,
+            awaited: None,
         };
         self.peers.meet(rank).imports.insert(token, import);
         self.open_imports.insert((rank, region, token));
         self.send_control(rank, &ControlMessage::Attach { token, region });
         Ok((ImportId { rank, token }, open))
+    }
+
+    /// The same for an outsider's region, whose grant nobody waits for.
+    pub(crate) fn attach_later(
+        &mut self,
+        peer: &PeerState,
+        name: RegionName,
+        gpu_path: GpuPath,
+    ) -> Result<Arc<PeerImport>> {
+        peer.check()?;
+        let (id, open) = self.attach(peer.number, name.number)?;
+        let awaited = Arc::new(PeerImport { id, name, gpu_path, open, attachment: OnceLock::new() });
+        if let Some(import) = self.import(id) {
+            import.awaited = Some(Arc::clone(&awaited));
+        }
+        Ok(awaited)
+    }
+
+    fn attach_granted(&mut self, id: ImportId) {
+        let Some(awaited) = self.import(id).and_then(|import| import.awaited.take()) else { return };
+        let Some(answer) = self.take_answer(id, awaited.name.number) else { return };
+        let attach =
+            |answer| Attachment::new(awaited.gpu_path, id, awaited.name, Arc::clone(&awaited.open), answer);
+        let (attachment, files) = match answer.and_then(attach) {
+            Ok((attachment, files)) => (Ok(Arc::new(attachment)), files),
+            Err(error) => (Err(error), Vec::new()),
+        };
+        self.end_attaching(id, files);
+        awaited.attachment.get_or_init(|| attachment);
+        self.wake_sleepers();
+    }
+
+    fn end_attaching(&mut self, id: ImportId, files: Vec<OwnedFd>) {
+        if let Some(import) = self.import(id) {
+            (import.attaching, import.files) = (false, files.into());
+        }
     }
 
     pub(super) fn take_grant(&mut self, id: ImportId, grant: Option<Grant>) -> Result<(), Broken> {
@@ -103,11 +148,19 @@ impl Worker {
             _ => None,
         };
         let pipe = link.pipe();
+        let alarm =
+            if id.rank == self.me { self.interface.alarm.clone() } else { pipe.alarm().unwrap_or_default() };
         let phase = grant.map_or(Phase::Refused, |grant| {
             // All are taken, even after an error, since they belong to no later grant.
             let files = Vec::from_iter((0..grant.files.min(MAX_FILES)).map(|_| pipe.take_file()));
             let files = files.into_iter().collect();
-            Phase::Granted(Some(Box::new(Answer { grant, files, remote, transport: pipe.transport() })))
+            Phase::Granted(Some(Box::new(Answer {
+                grant,
+                files,
+                remote,
+                transport: pipe.transport(),
+                alarm,
+            })))
         });
         match self.import(id) {
             Some(import) if matches!(import.phase, Phase::Asked) => {
@@ -117,6 +170,7 @@ impl Worker {
             Some(_) => return Err(Broken::protocol("a region is granted twice")),
             None => {}
         }
+        self.attach_granted(id);
         Ok(())
     }
 
@@ -141,9 +195,7 @@ impl Worker {
     pub(crate) fn attached(&mut self, attachment: Arc<Attachment>, files: Vec<OwnedFd>) {
         let id = attachment.id;
         self.attachments.insert(id.token, attachment);
-        if let Some(import) = self.import(id) {
-            (import.attaching, import.files) = (false, files.into());
-        }
+        self.end_attaching(id, files);
     }
 
     /// Keeps the import from closing until [`Self::end_mapping`], and gives its descriptors. `None` if it is closing.
@@ -158,7 +210,7 @@ impl Worker {
         self.peers.meet(id.rank).was_mapped |= mapping.as_ref().is_some_and(|mapping| mapping.binds_owner);
         match self.import(id) {
             Some(import) => import.mappings.extend(mapping),
-            None => self.leftovers.close_later(mapping.into_iter().collect(), None),
+            None => self.leftovers.close_later(mapping.into_iter().collect(), Notify::Nobody),
         }
         self.unpin(id);
     }
@@ -240,7 +292,11 @@ impl Worker {
                     Closing::Moved => progress = true,
                     Closing::Finished => {
                         (peer.is_in_use, progress) = (true, true);
-                        let owner = import.binds_owner().then_some((id.rank, import.region));
+                        let owner = if import.binds_owner() {
+                            Notify::Owner(id.rank, import.region)
+                        } else {
+                            Notify::Nobody
+                        };
                         self.leftovers.close_later(std::mem::take(&mut import.mappings), owner);
                         peer.imports.remove(&id.token);
                     }
@@ -259,15 +315,17 @@ impl Worker {
         self.closing.iter().filter_map(import).any(|import| !import.mappings.is_empty())
     }
 
-    /// The owner has gone, so there is nobody to tell.
-    pub(super) fn drop_imports(&mut self, rank: usize) {
+    /// The owner has gone, so there is nobody to tell. An outsider's `farewell` is dropped with the last mapping.
+    pub(super) fn drop_imports(&mut self, rank: usize, farewell: Option<Arc<Farewell>>) {
+        self.leftovers.part_with(rank, &farewell);
         let Some(peer) = self.peers.get_mut(&rank) else { return };
         for (token, import) in std::mem::take(&mut peer.imports) {
             self.open_imports.remove(&(rank, import.region, token));
             self.chains.review_users_of(Named::Import(token));
             import.open.store(false, Ordering::Relaxed);
             self.proxy.forget(import.twin);
-            self.leftovers.close_later(import.mappings, None);
+            self.leftovers
+                .close_later(import.mappings, farewell.clone().map_or(Notify::Nobody, Notify::Gone));
         }
     }
 }

@@ -1,17 +1,26 @@
 //! GPU memory and mappings that are no longer used, and cannot be given back yet.
 //!
 //! Closing a CUDA IPC mapping and freeing GPU memory both wait for the GPU's kernels, which may be waiting for this
-//! rank or another. So only the program's own calls that allocate or free do either, and a peer's drop never does.
+//! rank or another. So only the program's own calls that allocate or free do either, or an endpoint's own thread.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::endpoint::Farewell;
 use super::{ControlMessage, Worker};
 use crate::gpu::Mapping;
 use crate::memory::Owner;
 
-/// The mappings of one import, with the rank and region that wait to hear of their end.
-type Idle = (Vec<Mapping>, Option<(usize, u64)>);
+/// Who waits to hear that some mappings are closed.
+pub(super) enum Notify {
+    Nobody,
+    /// That rank, for that region.
+    Owner(usize, u64),
+    Gone(#[expect(dead_code, reason = "dropping it says so")] Arc<Farewell>),
+}
+
+/// The mappings of one import.
+type Idle = (Vec<Mapping>, Notify);
 
 #[derive(Default)]
 pub(crate) struct Leftovers {
@@ -22,10 +31,33 @@ pub(crate) struct Leftovers {
 }
 
 impl Leftovers {
-    pub(super) fn close_later(&mut self, mappings: Vec<Mapping>, owner: Option<(usize, u64)>) {
+    pub(super) fn close_later(&mut self, mappings: Vec<Mapping>, owner: Notify) {
         if !mappings.is_empty() {
             self.idle.push((mappings, owner));
         }
+    }
+
+    /// What `rank` was to be told on its link, it now learns from the farewell.
+    pub(super) fn part_with(&mut self, rank: usize, farewell: &Option<Arc<Farewell>>) {
+        for (_, notify) in &mut self.idle {
+            if let (Notify::Owner(owner, _), Some(farewell)) = (&notify, farewell)
+                && *owner == rank
+            {
+                *notify = Notify::Gone(Arc::clone(farewell));
+            }
+        }
+    }
+
+    pub(super) fn free_later(&mut self, memory: Vec<Owner>) {
+        self.unmapped.extend(memory);
+    }
+
+    pub(super) fn has_any(&self) -> bool {
+        !self.idle.is_empty() || !self.unmapped.is_empty()
+    }
+
+    pub(super) fn is_mapped_by(&self, rank: usize) -> bool {
+        self.mapped.range((rank, 0)..=(rank, u64::MAX)).next().is_some()
     }
 
     pub(super) fn keep_for(&mut self, rank: usize, region: u64, memory: Owner) {
@@ -55,8 +87,12 @@ impl Worker {
     pub(crate) fn take_leftovers(&mut self) -> (impl Sized + use<>, Vec<(usize, u64)>) {
         let is_unused =
             |(mappings, _): &mut Idle| mappings.iter().all(|it| Arc::strong_count(&it.storage) == 1);
-        let (mappings, owners): (Vec<_>, Vec<_>) = self.leftovers.idle.extract_if(.., is_unused).unzip();
-        ((mappings, std::mem::take(&mut self.leftovers.unmapped)), owners.into_iter().flatten().collect())
+        let idle = Vec::from_iter(self.leftovers.idle.extract_if(.., is_unused));
+        let owner = |(_, notify): &Idle| {
+            if let &Notify::Owner(rank, region) = notify { Some((rank, region)) } else { None }
+        };
+        let owners = idle.iter().filter_map(owner).collect();
+        ((idle, std::mem::take(&mut self.leftovers.unmapped)), owners)
     }
 
     pub(crate) fn tell_of_unmapping(&mut self, rank: usize, region: u64) {

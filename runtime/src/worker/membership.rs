@@ -7,6 +7,7 @@ use persica_kernel_shim::fork::private_socket;
 use super::Worker;
 use super::inbox::Notice;
 use super::peer::{Connection, Peer};
+use crate::base::party::is_outsider;
 use crate::bootstrap::{ConnectionManager, NoLink};
 use crate::control::machine::{Action, Event};
 use crate::control::message::ControlMessage;
@@ -17,6 +18,9 @@ use crate::{Error, Result, Transport};
 impl Worker {
     /// Why nothing more can be done with `rank`.
     pub(crate) fn error_for(&self, rank: usize) -> Option<Error> {
+        if is_outsider(rank) {
+            return self.endpoint.error_for(rank);
+        }
         let told = || self.peers.get(&rank)?.error.clone();
         // A rank that has heard of the job's end closes its links, perhaps before this one is ready to.
         let has_closed = |_: &Error| {
@@ -118,6 +122,9 @@ impl Worker {
     }
 
     pub(super) fn give_up_link(&mut self, rank: usize, broken: Broken) {
+        if is_outsider(rank) {
+            return self.outsiders_link_broke(rank, broken);
+        }
         if let Some(extra) = self.peers.get(&rank).and_then(|peer| peer.extra.as_ref()) {
             return self.extra_link_broke(rank, extra.rank, broken);
         }
@@ -157,6 +164,7 @@ impl Worker {
     }
 
     pub(super) fn run_timers(&mut self, now: Instant) {
+        self.review_outsiders(now);
         self.watch_extra_links(now);
         for (&rank, peer) in self.peers.iter_mut().filter(|(_, peer)| peer.extra.is_none()) {
             if peer.take_sign_of_life(self.control.timeout()) == Some(true) {
@@ -205,7 +213,7 @@ impl Worker {
                     self.pass_on_departure(rank);
                 }
                 Action::Lost(rank) => {
-                    self.drop_imports(rank);
+                    self.drop_imports(rank, None);
                     self.pass_on_departure(rank);
                 }
                 Action::Close { rank, has_ended } => self.close(rank, has_ended),
@@ -229,7 +237,7 @@ impl Worker {
         }
     }
 
-    fn destroy(&mut self, link: Box<Link>) {
+    pub(super) fn destroy(&mut self, link: Box<Link>) {
         if link.holds_queue_pairs() {
             self.teardowns.push(link);
         }
@@ -241,7 +249,7 @@ impl Worker {
             lock.take_back_from(rank);
         }
         self.regions.cut_off(rank);
-        self.drop_imports(rank);
+        self.drop_imports(rank, None);
     }
 
     /// A CUDA IPC mapping cannot be revoked, and its memory must outlive it. So what a rank has mapped when
@@ -283,8 +291,9 @@ impl Worker {
 
     /// The state machine closes the links to the other ranks.
     pub(super) fn fail(&mut self, error: Error) {
-        let notice = Notice::Failed(self.failure.get_or_insert(error).clone());
-        self.tell_dedicated_workers(&notice);
+        let error = self.failure.get_or_insert(error).clone();
+        self.fail_outsiders(&error);
+        self.tell_dedicated_workers(&Notice::Failed(error));
         self.close_guests(|_| true);
         self.close(self.me, false);
     }

@@ -1,12 +1,14 @@
 //! The program's messages: those that wait to be received, and the credit that bounds them.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::Thread;
 
 use super::Worker;
 use super::peer::Peer;
 use crate::Result;
 use crate::base::limits::MAX_UNRECEIVED;
+use crate::base::party::is_outsider;
 use crate::control::machine::Event;
 use crate::control::message::ControlMessage;
 use crate::protocol::Link;
@@ -30,13 +32,83 @@ struct Correspondent {
     sent: usize,
 }
 
+/// Those of a job, or those of an endpoint.
 #[derive(Default)]
 pub(super) struct Messages {
     correspondents: BTreeMap<usize, Correspondent>,
     /// The number and the sender of each rank's oldest unread message.
     oldest: BTreeSet<(u64, usize)>,
-    arrivals: u64,
-    sleepers: Vec<Thread>,
+}
+
+/// A message that has been received, and the credit that is due to its sender, if any.
+pub(super) struct Taken {
+    sender: usize,
+    data: Vec<u8>,
+    credit: Option<usize>,
+}
+
+impl Messages {
+    /// Numbers an arrival.
+    pub(super) fn next_number() -> u64 {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        NEXT.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Takes credit for a message of `len` bytes, if `rank` has room.
+    pub(super) fn reserve(&mut self, rank: usize, len: usize) -> bool {
+        let sent = &mut self.correspondents.entry(rank).or_default().sent;
+        let has_room = *sent + weight_of(len) <= MAX_UNRECEIVED;
+        *sent += if has_room { weight_of(len) } else { 0 };
+        has_room
+    }
+
+    /// False if its sender had no credit.
+    fn accept(&mut self, rank: usize, data: Vec<u8>) -> bool {
+        let (correspondent, number) = (self.correspondents.entry(rank).or_default(), Self::next_number());
+        correspondent.arrived += weight_of(data.len());
+        if correspondent.arrived > MAX_UNRECEIVED {
+            return false;
+        }
+        if correspondent.unread.is_empty() {
+            self.oldest.insert((number, rank));
+        }
+        correspondent.unread.push_back((number, data));
+        true
+    }
+
+    /// The number of the oldest unread message.
+    pub(super) fn oldest(&self) -> Option<u64> {
+        Some(self.oldest.first()?.0)
+    }
+
+    /// The oldest message from `senders`, or from anyone.
+    pub(super) fn take(&mut self, senders: Option<&[usize]>) -> Option<Taken> {
+        let front = |rank: &usize| Some((self.correspondents.get(rank)?.unread.front()?.0, *rank));
+        let (number, sender) = match senders {
+            None => *self.oldest.first()?,
+            Some(_) if self.oldest.is_empty() => return None,
+            Some(ranks) => ranks.iter().filter_map(front).min()?,
+        };
+        let correspondent = self.correspondents.get_mut(&sender)?;
+        let (_, data) = correspondent.unread.pop_front()?;
+        self.oldest.remove(&(number, sender));
+        self.oldest.extend(correspondent.unread.front().map(|&(next, _)| (next, sender)));
+        correspondent.received += weight_of(data.len());
+        // A sender that is out of credit is owed far more than this.
+        let is_due = correspondent.received >= MAX_UNRECEIVED / 4;
+        let credit = is_due.then(|| std::mem::take(&mut correspondent.received));
+        correspondent.arrived -= credit.unwrap_or(0);
+        Some(Taken { sender, data, credit })
+    }
+
+    /// For a sender that is gone. Says whether it is forgotten.
+    pub(super) fn forget_if_all_read(&mut self, sender: usize) -> bool {
+        let is_all_read = self.correspondents.get(&sender).is_none_or(|it| it.unread.is_empty());
+        if is_all_read {
+            self.correspondents.remove(&sender);
+        }
+        is_all_read
+    }
 }
 
 impl Worker {
@@ -52,71 +124,60 @@ impl Worker {
         if let Some(error) = self.error_for_awaited(rank) {
             return Some(Err(error));
         }
-        let sent = &mut self.messages.correspondents.entry(rank).or_default().sent;
-        if !self.peers.meet(rank).is_open || *sent + weight_of(len) > MAX_UNRECEIVED {
-            return None;
-        }
-        *sent += weight_of(len);
-        Some(Ok(()))
+        (self.peers.meet(rank).is_open && self.messages.reserve(rank, len)).then_some(Ok(()))
     }
 
     pub(crate) fn has_had_messages(&self) -> bool {
         !self.messages.correspondents.is_empty()
     }
 
+    fn messages_of(&mut self, rank: usize) -> &mut Messages {
+        if is_outsider(rank) { &mut self.endpoint.news.messages } else { &mut self.messages }
+    }
+
     pub(super) fn take_credit(&mut self, rank: usize, weight: usize) {
-        if let Some(correspondent) = self.messages.correspondents.get_mut(&rank) {
+        if let Some(correspondent) = self.messages_of(rank).correspondents.get_mut(&rank) {
             correspondent.sent = correspondent.sent.saturating_sub(weight);
         }
     }
 
     pub(super) fn collect_messages(&mut self, rank: usize) -> Result<(), Broken> {
         while let Some(data) = self.peers.get_mut(&rank).and_then(Peer::link).and_then(Link::next_message) {
-            let Messages { correspondents, oldest, arrivals, sleepers } = &mut self.messages;
-            let correspondent = correspondents.entry(rank).or_default();
-            correspondent.arrived += weight_of(data.len());
-            if correspondent.arrived > MAX_UNRECEIVED || rank >= self.size {
+            if self.is_guest(rank) || !self.messages_of(rank).accept(rank, data) {
                 return Err(Broken::protocol("it sends messages without credit"));
             }
-            *arrivals += 1;
-            if correspondent.unread.is_empty() {
-                oldest.insert((*arrivals, rank));
-            }
-            correspondent.unread.push_back((*arrivals, data));
-            for sleeper in sleepers.drain(..) {
-                sleeper.unpark();
-            }
+            self.endpoint.news.update_bell();
+            self.wake_sleepers();
         }
         Ok(())
     }
 
     /// The oldest message from `senders`, or from any rank, with its sender.
     pub(crate) fn take_message(&mut self, senders: Option<&[usize]>) -> Option<(usize, Vec<u8>)> {
-        let Messages { correspondents, oldest, .. } = &mut self.messages;
-        let front = |rank: &usize| Some((correspondents.get(rank)?.unread.front()?.0, *rank));
-        let (number, rank) = match senders {
-            None => *oldest.first()?,
-            Some(_) if oldest.is_empty() => return None,
-            Some(ranks) => ranks.iter().filter_map(front).min()?,
-        };
-        let correspondent = correspondents.get_mut(&rank)?;
-        let (_, data) = correspondent.unread.pop_front()?;
-        oldest.remove(&(number, rank));
-        oldest.extend(correspondent.unread.front().map(|&(next, _)| (next, rank)));
-        correspondent.received += weight_of(data.len());
-        // A sender that is out of credit is owed far more than this.
-        if correspondent.received >= MAX_UNRECEIVED / 4 {
-            let weight = std::mem::take(&mut correspondent.received);
-            correspondent.arrived -= weight;
-            self.send_control(rank, &ControlMessage::Received { weight });
-        }
-        Some((rank, data))
+        self.messages.take(senders).map(|taken| self.give_credit(taken))
     }
 
-    /// Has the next message wake `thread`.
-    pub(crate) fn wake_for_message(&mut self, thread: Thread) {
-        if self.messages.sleepers.iter().all(|sleeper| sleeper.id() != thread.id()) {
-            self.messages.sleepers.push(thread);
+    pub(super) fn give_credit(&mut self, Taken { sender, data, credit }: Taken) -> (usize, Vec<u8>) {
+        if let Some(weight) = credit {
+            self.send_control(sender, &ControlMessage::Received { weight });
+        }
+        (sender, data)
+    }
+
+    /// Has the next message, or other event of an endpoint, wake `thread`.
+    pub(super) fn wake_for_news(&mut self, thread: Thread) {
+        if self.sleepers.iter().all(|sleeper| sleeper.id() != thread.id()) {
+            self.sleepers.push(thread);
+        }
+    }
+
+    pub(super) fn stop_sleeping(&mut self, thread: &Thread) {
+        self.sleepers.retain(|sleeper| sleeper.id() != thread.id());
+    }
+
+    pub(super) fn wake_sleepers(&mut self) {
+        for sleeper in self.sleepers.drain(..) {
+            sleeper.unpark();
         }
     }
 }

@@ -1,14 +1,15 @@
 //! The data path: a worker has links, and runs under its own lock on whichever thread polls it.
 //!
-//! A rank has a default worker, which also serves other ranks, runs chains and the GPU proxy, and drives the control
-//! plane. A queue may have a [`dedicated`] one. A worker never blocks or calls CUDA, and [defers](deferred) what is
-//! long.
+//! A rank has a default worker, which also serves other ranks, runs chains, the GPU proxy and any [`endpoint`], and
+//! drives the control plane. A queue may have a [`dedicated`] one. A worker never blocks or calls CUDA, and
+//! [defers](deferred) what is long.
 
 mod active;
 mod attachment;
 mod chains;
 mod dedicated;
 mod deferred;
+mod endpoint;
 mod events;
 mod exports;
 pub(crate) mod failover;
@@ -26,6 +27,7 @@ mod pace;
 mod peer;
 mod peers;
 pub(crate) mod progress;
+mod promptness;
 mod proxy;
 mod route;
 #[cfg(test)]
@@ -35,6 +37,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::thread::Thread;
 use std::time::{Duration, Instant};
 
 use self::active::ActiveLinks;
@@ -45,6 +48,11 @@ pub(crate) use self::chains::{Action, Plan};
 use self::dedicated::Role;
 pub(crate) use self::deferred::Deferred;
 use self::deferred::Teardowns;
+pub use self::endpoint::Cancellation;
+use self::endpoint::Endpoint;
+pub(crate) use self::endpoint::{
+    Batch, Chore, Door, Keeper, News, Pair, Part, PeerImport, PeerState, RequestState,
+};
 use self::events::Events;
 pub(crate) use self::imports::{Answer, ImportId};
 use self::inbox::Inbox;
@@ -55,8 +63,10 @@ use self::messages::Messages;
 use self::pace::Pace;
 use self::peer::{Connection, Peer};
 use self::peers::Peers;
+use self::promptness::{FEW_BYTES, Promptness};
 use self::proxy::Proxy;
 pub(crate) use self::proxy::{Lowered, StreamState};
+use crate::base::party::{Party, is_outsider};
 use crate::base::settings::GpuPath;
 use crate::base::twin::Tag;
 use crate::bootstrap::{ConnectionManager, Directory, NoLink};
@@ -106,6 +116,10 @@ pub(crate) struct Worker {
     overdue: VecDeque<u64>,
     teams: Teams,
     messages: Messages,
+    endpoint: Endpoint,
+    /// The threads that sleep until there is news, and a count by which those that poll see that there is work.
+    sleepers: Vec<Thread>,
+    busy_turns: u64,
     control: Control,
     /// Set once this rank can no longer take part.
     failure: Option<Error>,
@@ -119,6 +133,7 @@ pub(crate) struct Worker {
     last_words: LastWords,
     leftovers: Leftovers,
     pace: Pace,
+    promptness: Promptness,
 }
 
 impl Worker {
@@ -153,6 +168,9 @@ impl Worker {
             overdue: VecDeque::new(),
             teams: Teams::new(me),
             messages: Messages::default(),
+            endpoint: Endpoint::default(),
+            sleepers: Vec::new(),
+            busy_turns: 0,
             control: Control::new(me, directory.size(), settings.timeout, now),
             failure: None,
             connection_manager: None,
@@ -162,6 +180,7 @@ impl Worker {
             last_words: LastWords::default(),
             leftovers: Leftovers::default(),
             pace: Pace::new(now),
+            promptness: Promptness::default(),
         };
         worker.linked.push(me);
         let link = worker.new_link(me, AnyPipe::new(Loopback::default()));
@@ -185,6 +204,7 @@ impl Worker {
             take(&mut self.proxy),
             take(&mut self.leftovers),
             take(&mut self.last_words),
+            take(&mut self.endpoint),
         );
         (self.connection_manager.take(), memory)
     }
@@ -209,7 +229,7 @@ impl Worker {
         if self.error_for(rank).is_none() {
             let peer = self.peers.meet(rank);
             peer.send(message);
-            if !peer.is_open {
+            if !peer.is_open && !is_outsider(rank) {
                 self.tell_control(Event::Needed(rank));
             }
         }
@@ -243,7 +263,7 @@ impl Worker {
         if let Some(Err(error)) = pipe.socket().map(|socket| self.events.watch(socket, rank)) {
             return Err(NoLink::Shortage(format!("cannot watch the connection: {error}")));
         }
-        tracing::debug!("rank {} reaches rank {rank} over {}", self.me, pipe.transport());
+        tracing::debug!("rank {} reaches {} over {}", self.me, Party(rank), pipe.transport());
         self.linked.push(rank);
         let link = self.new_link(rank, pipe);
         let peer = self.peers.meet(rank);
@@ -253,7 +273,10 @@ impl Worker {
     }
 
     fn remove_link(&mut self, rank: usize) -> Option<Box<Link>> {
-        self.take_last_operations(rank);
+        // An outsider has been heard out, unless it is this end that stops listening.
+        if !is_outsider(rank) {
+            self.take_last_operations(rank);
+        }
         let mut link = self.peers.get_mut(&rank)?.take_link()?;
         // The last control messages are worth one try.
         let _ = link.dispatch(true, &mut self.staging);
@@ -281,6 +304,7 @@ impl Worker {
     /// Does what there is to do, looking at sockets only as often as they are worth a system call.
     pub(crate) fn poll(&mut self, now: Instant) -> bool {
         self.pace.advance_to(now);
+        self.promptness.end();
         let (has_tcp, needs_events) = (self.active.has_tcp(), self.active.needs_events());
         let is_due = (has_tcp || needs_events) && self.pace.takes_socket_turn(has_tcp && self.is_eager(now));
         self.run(now, is_due && needs_events, is_due && self.active.reads_tcp_directly())
@@ -289,6 +313,18 @@ impl Worker {
     pub(crate) fn poll_everything(&mut self, now: Instant) -> bool {
         self.pace.advance_to(now);
         self.run(now, true, false)
+    }
+
+    /// For a progress thread that has found the program away: polls everything, and says whether a link had work.
+    pub(crate) fn catch_up(&mut self, now: Instant) -> bool {
+        self.take_woken_links();
+        let is_left_behind = |rank| {
+            self.peers.get_mut(&rank).and_then(Peer::link).is_some_and(|link| link.has_lone_puts(FEW_BYTES))
+        };
+        if self.active.ranks().any(is_left_behind) {
+            self.promptness.begin();
+        }
+        self.poll_everything(now) && self.pace.has_just_had_traffic()
     }
 
     /// Reads no socket and takes no event, so whatever work it finds still wakes a sleeping progress thread.
@@ -319,6 +355,9 @@ impl Worker {
         progress |= self.run_chains_and_streams(now);
         // After that, so that a stream learns how its starts went before their chains are forgotten.
         progress |= self.review_chains();
+        if self.endpoint.has_work() {
+            progress |= self.serve_endpoint();
+        }
         if self.last_words.holds_messages() {
             progress |= self.send_held_messages();
         }
@@ -328,6 +367,10 @@ impl Worker {
         if now >= self.control.next_timer() {
             self.run_timers(now);
             progress = true;
+        }
+        if progress {
+            self.busy_turns += 1;
+            self.interface.alarm.ring();
         }
         (!self.last_words.holds_messages() && self.settle()) || progress
     }
@@ -368,6 +411,9 @@ impl Worker {
             let mut again = (1..RING_READS).map(|_| link.receive(&self.regions, &mut self.staging));
             outcome = again.find(|read| *read != Ok(true)).unwrap_or(Ok(true)).map(|_| true);
         }
+        if outcome == Ok(true) {
+            self.promptness.count_answer();
+        }
         // Control messages come first even from a broken link: its last one may say that the peer has left.
         if link.has_mail() {
             outcome = self.read_control(rank).and(outcome);
@@ -404,6 +450,9 @@ impl Worker {
                 ControlMessage::Unmapped { region } => self.leftovers.take_unmapped(rank, region),
                 ControlMessage::Detach { region, is_mapped } => self.take_detach(rank, region, is_mapped),
                 ControlMessage::Received { weight } => self.take_credit(rank, weight),
+                ControlMessage::Team(..) if is_outsider(rank) => {
+                    return Err(Broken::protocol("it is in no team"));
+                }
                 ControlMessage::Team(team, message) => {
                     self.with_teams(|teams| teams.receive(rank, team, message))
                 }
@@ -422,6 +471,7 @@ impl Worker {
             && self.arm_links()
             && !self.run(now, false, false)
             && !self.close_imports(usize::MAX)
+            && !self.release_all_regions()
             && !self.interface.has_woken()
             && !self.has_deferred();
         let longest = if self.proxy.has_served_streams() { MAILBOX_EVERY } else { Duration::MAX };

@@ -8,6 +8,7 @@ use super::peer::{Connection, Peer};
 use super::{Attachment, Worker};
 use crate::base::counters::Totals;
 use crate::base::hint::rarely;
+use crate::base::party::is_outsider;
 use crate::gpu::Staging;
 use crate::protocol::{Completion, FlowId, Link, Operation, ShortPut, Target};
 use crate::transport::{Broken, Effort, RemoteRegion};
@@ -48,11 +49,11 @@ impl Worker {
         if let Some(remote) = to.remote().filter(|_| !to.relays_put(bytes.len(), None)) {
             return self.put_inline(flow, bytes, to, remote, offset, Effort::Full);
         }
-        let target = to.put_target(offset, bytes.len(), None);
+        let (target, urgent) = (to.put_target(offset, bytes.len(), None), self.promptness.take());
         self.start_short(
             to,
             #[inline(always)]
-            |link, staging| Ok(link.put_in_frame(flow, bytes, &target, staging)),
+            |link, staging| Ok(link.put_in_frame(flow, bytes, &target, urgent, staging)),
         )
     }
 
@@ -83,7 +84,7 @@ impl Worker {
         if !to.takes_writes() {
             return rarely(ShortPut::Refused);
         }
-        let Some(Peer { connection: Connection::Linked(link), .. }) = self.peers.get_mut(&to.id.rank) else {
+        let Some(Peer { connection: Connection::Linked(link), .. }) = self.peers.rank_mut(to.id.rank) else {
             return rarely(ShortPut::Refused);
         };
         start(link, &self.staging).unwrap_or_else(|broken| {
@@ -94,7 +95,7 @@ impl Worker {
 
     /// What has gone to each rank, apart from the loads and stores of queues.
     pub(crate) fn count_into(&mut self, totals: &mut Totals) {
-        for (&index, peer) in self.peers.iter_mut() {
+        for (&index, peer) in self.peers.iter_mut().filter(|(index, _)| !is_outsider(**index)) {
             let rank = peer.extra.as_ref().map_or(index, |extra| extra.rank);
             totals.add_stores(rank, peer.stored);
             let live = peer.link().map(|link| (link.transport(), link.traffic()));
@@ -128,7 +129,7 @@ impl Worker {
     /// Starts what has been submitted, and returns a number that covers all of it.
     pub(crate) fn dispatch(&mut self, rank: usize, urgent: bool) -> Result<u64> {
         if let Some(link) = self.peers.get_mut(&rank).and_then(Peer::link) {
-            match link.dispatch(urgent, &mut self.staging) {
+            match link.dispatch(urgent || self.promptness.take(), &mut self.staging) {
                 Ok(()) => return Ok(link.initiator().submitted()),
                 Err(broken) => self.link_broke(rank, broken),
             }
@@ -138,6 +139,10 @@ impl Worker {
             return Ok(link.initiator().submitted());
         }
         self.error_for(rank).map_or(Ok(0), Err)
+    }
+
+    pub(crate) fn cost_of_local_flush(&mut self, rank: usize) -> u64 {
+        self.peers.get_mut(&rank).and_then(Peer::link).map_or(0, |link| link.cost_of_local_flush())
     }
 
     /// Makes sure that [`Self::outcome`] will have an answer for `operation`.

@@ -46,6 +46,10 @@ impl Pace {
         }
     }
 
+    pub(super) fn has_just_had_traffic(&self) -> bool {
+        self.network_eager_until.max(self.rings_eager_until) == self.now + EAGER_FOR
+    }
+
     pub(super) fn expects_network(&self) -> bool {
         self.now < self.network_eager_until
     }

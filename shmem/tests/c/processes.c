@@ -38,7 +38,8 @@ static void *contend(void *number) {
 CASE(threads, threads_share_a_context_a_lock_and_an_active_set) {
     pthread_t threads[THREADS];
     fresh();
-    for (long thread = 0; thread < THREADS; thread++) CHECK(!pthread_create(threads + thread, NULL, contend, (void *)thread));
+    for (long thread = 0; thread < THREADS; thread++)
+        CHECK(!pthread_create(threads + thread, NULL, contend, (void *)thread));
     for (int thread = 0; thread < THREADS; thread++) pthread_join(threads[thread], NULL);
     settle();
     CHECK(me != 0 || (counter == 2 * pes * THREADS * ROUNDS && guarded == pes * THREADS * ROUNDS));
@@ -63,4 +64,39 @@ CASE(behaviour, a_pe_goes_on_after_fork_and_system) {
     CHECK(data[1] == previous + 1 && shmem_long_g(data, next) == 2);
     CHECK(write(gate[1], "", 1) == 1 && waitpid(child, &status, 0) == child && status == 0);
     close(gate[0]), close(gate[1]);
+}
+
+CASE(behaviour, static_data_is_mapped_within_a_host) {
+    static long word = 5, zeros[1 << 16];
+    const char *transport = getenv("PERSICA_TRANSPORT");
+    bool is_mapped = pes == 1 || (transport && !strcmp(transport, "shm") && !getenv("TEST_STATIC_DATA_IS_PRIVATE"));
+    long *theirs = shmem_ptr(&word, next);
+    CHECK((theirs != NULL) == is_mapped && word == 5 && shmem_long_g(zeros + 40000, next) == 0);
+    settle();
+    if (theirs) *theirs = 100 + me;
+    settle();
+    CHECK(word == (theirs ? 100 + previous : 5));
+    word = 5;
+}
+
+// As a library's lock is: taken before a fork, and given back on both sides. They are set before shmem_init.
+static volatile int held, seen_held;
+static void hold(void) { held++; }
+static void let_go(void) { seen_held = held--; }
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(hold, let_go, let_go); }
+
+CASE(behaviour, a_childs_static_data_is_its_own_from_the_first_fork_handler_on) {
+    static volatile long sparse[1 << 16], initialised = 7;
+    int status;
+    sparse[50000] = 1;
+    pid_t child = fork();
+    if (child == 0) {
+        bool is_right = held == 0 && seen_held == 1 && sparse[50000] == 1 && sparse[20000] == 0 && initialised == 7;
+        sparse[50000] = sparse[20000] = initialised = 2;
+        pid_t grandchild = fork();
+        if (grandchild == 0) _exit(initialised != 2);
+        _exit(!is_right || waitpid(grandchild, &status, 0) != grandchild || status != 0);
+    }
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    CHECK(held == 0 && seen_held == 1 && sparse[50000] == 1 && sparse[20000] == 0 && initialised == 7);
 }

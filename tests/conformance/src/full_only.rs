@@ -8,7 +8,7 @@ use crate::paths::PATHS;
 /// A path that is on the software NIC too, and is not listed here, usually runs none in the lab.
 const ONLY: &[(&str, &[&str])] = &[
     // Soft-RoCE pins what is registered, which an idle rank's memory must allow for. A dead link cuts sockets too.
-    ("lab_strict_nic", &[PUTS, GETS, IDLE, DEAD_LINK]),
+    ("lab_strict_nic", &[PUTS, GETS, REQUESTS, IDLE, DEAD_LINK]),
     // Only here does a cut rail take the sockets with it, and a real provider say what it has dropped.
     (
         "lab_two_rails",
@@ -41,13 +41,13 @@ const ONLY: &[(&str, &[&str])] = &[
     ("libfabric_shm_unordered", &[SIGNAL]),
     ("libfabric_like_cxi", PROVIDER),
     ("libfabric_gpu_staged", &[PUTS, GETS]),
-    ("libfabric_gpu_like_efa", &[PUTS, GETS, SIGNAL, "stream_and_kernel_adds_*"]),
+    ("libfabric_gpu_like_efa", &[PUTS, GETS, SIGNAL, REQUESTS, "stream_and_kernel_adds_*"]),
     ("libfabric_gpu_like_cxi", &[PUTS, GETS, SIGNAL]),
     ("lab_libfabric", &[PUTS, GETS, SIGNAL]),
 ];
 
 const PROVIDER: &[&str] =
-    &[PUTS, GETS, SIGNAL, "random_operations_*", "a_queues_own_worker_hears_of_a_death"];
+    &[PUTS, GETS, SIGNAL, REQUESTS, "random_operations_*", "a_queues_own_worker_hears_of_a_death"];
 
 /// Cases, each with the paths that leave it out.
 const NOT_ON: &[(&str, &[&str])] = &[
@@ -62,6 +62,7 @@ const NOT_ON: &[(&str, &[&str])] = &[
 const PUTS: &str = "puts_of_every_size_move_exactly_their_bytes";
 const GETS: &str = "gets_of_every_size_move_exactly_their_bytes";
 const SIGNAL: &str = "a_signal_covers_every_earlier_put";
+const REQUESTS: &str = "an_endpoints_requests_move_exactly_their_bytes";
 const IDLE: &str = "an_idle_rank_holds_under_16_mb";
 const DEAD_LINK: &str = "a_link_that_goes_dead_loses_the_rank_behind_it";
 

@@ -58,6 +58,24 @@ fn seal(version: u32, job: u64, rank: usize, name: RegionName) -> [u8; Handle::L
 
 /// The owner's rank and the region's name.
 pub(super) fn decode(job: u64, bytes: &[u8]) -> Result<(usize, RegionName)> {
+    match read(bytes)? {
+        ((theirs, rank), name) if theirs == job => Ok((rank, name)),
+        ((theirs, _), _) => Err(Error::BadHandle {
+            problem: format!("it belongs to job {theirs:016x}, and this is job {job:016x}"),
+        }),
+    }
+}
+
+/// `owner` is the job and the rank in the peer's address.
+pub(super) fn decode_of_peer(owner: (u64, usize), bytes: &[u8]) -> Result<RegionName> {
+    let problem =
+        "it is another endpoint's, or it is stale since its process has restarted. Ask this peer for its own";
+    let (theirs, name) = read(bytes)?;
+    if theirs == owner { Ok(name) } else { Err(Error::BadHandle { problem: problem.into() }) }
+}
+
+/// With the owner's job and rank.
+fn read(bytes: &[u8]) -> Result<((u64, usize), RegionName)> {
     let bad = |problem: String| Error::BadHandle { problem };
     let layout = Layout::read_from_bytes(bytes)
         .map_err(|_| bad(format!("it has {} bytes, and a handle has {}", bytes.len(), Handle::LEN)))?;
@@ -80,9 +98,6 @@ pub(super) fn decode(job: u64, bytes: &[u8]) -> Result<(usize, RegionName)> {
             ours: VERSION,
         });
     }
-    if layout.job != job {
-        return Err(bad(format!("it belongs to job {:016x}, and this is job {job:016x}", layout.job.get())));
-    }
     let size = |value: U64| usize::try_from(value.get()).unwrap_or(usize::MAX);
     let name = RegionName {
         number: layout.number.get(),
@@ -90,7 +105,7 @@ pub(super) fn decode(job: u64, bytes: &[u8]) -> Result<(usize, RegionName)> {
         on_gpu: layout.on_gpu != 0,
         is_read_only: layout.is_read_only != 0,
     };
-    Ok((size(layout.rank), name))
+    Ok(((layout.job.get(), size(layout.rank)), name))
 }
 
 #[cfg(test)]

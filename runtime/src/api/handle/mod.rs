@@ -13,11 +13,11 @@ use crate::api::runtime::Runtime;
 use crate::base::clock::Deadline;
 use crate::base::settings::GpuPath;
 use crate::control::RegionName;
-use crate::worker::Attachment;
 use crate::worker::progress::Progress;
+use crate::worker::{Attachment, PeerImport, PeerState};
 use crate::{Block, Error, Path, Region, RemoteBlock, Result, twin};
 
-/// A region of some rank, this one included, that operations can name.
+/// A region of some rank, this one included, or of a [`Peer`](crate::Peer), that operations can name.
 ///
 /// Once the owner drops the region, operations fail with [`Error::StaleHandle`]. Dropping the handle lets
 /// the operations already issued on it complete.
@@ -26,6 +26,8 @@ pub struct Handle {
     name: RegionName,
     import: Import,
     dedicated: DedicatedImports,
+    /// A peer's region has this in place of those two.
+    of_peer: Option<Box<(Arc<PeerState>, Arc<PeerImport>)>>,
     runtime: Arc<Runtime>,
 }
 
@@ -46,6 +48,7 @@ impl Handle {
             name,
             import: Import::default(),
             dedicated: DedicatedImports::default(),
+            of_peer: None,
             runtime: Arc::clone(runtime),
         }
     }
@@ -58,7 +61,20 @@ impl Handle {
         Ok(handle)
     }
 
-    /// The rank that owns the region.
+    pub(crate) fn of_peer(runtime: &Arc<Runtime>, peer: &Arc<PeerState>, bytes: &[u8]) -> Result<Self> {
+        let name = bytes::decode_of_peer(peer.address.owner, bytes)?;
+        let import =
+            runtime.progress.post(|worker| worker.attach_later(peer, name, runtime.settings.gpu_path))?;
+        let mut handle = Self::unattached(runtime, peer.number, name);
+        handle.of_peer = Some(Box::new((Arc::clone(peer), import)));
+        Ok(handle)
+    }
+
+    pub(crate) fn peers_import(&self) -> Option<&Arc<PeerImport>> {
+        Some(&self.of_peer.as_ref()?.1)
+    }
+
+    /// The rank that owns the region. A peer's handle has a number that no job has.
     #[inline]
     pub fn rank(&self) -> usize {
         self.rank
@@ -100,6 +116,17 @@ impl Handle {
         Ok(self.attachment()?.view().filter(|_| !self.is_read_only()).map(|view| view.window().as_ptr()))
     }
 
+    /// Wakes the owner's waits, after a store through [`as_ptr`](Self::as_ptr) that one of them may be waiting for.
+    ///
+    /// Otherwise a wait that has gone to sleep sees the store up to 8 ms later. While none sleeps, this only reads a
+    /// word.
+    #[inline(always)]
+    pub fn wake(&self) {
+        if let Some(attachment) = self.attached() {
+            attachment.alarm.ring();
+        }
+    }
+
     /// The region's first byte for the kernels of the GPU with this CUDA ordinal, if it is GPU memory that is mapped
     /// there and not read-only. It attaches the handle.
     ///
@@ -113,10 +140,18 @@ impl Handle {
         Ok(mapping.map(|(storage, _)| std::ptr::with_exposed_provenance_mut(storage.address() as usize)))
     }
 
-    /// How bytes travel between `local` and this region, and why.
+    /// How bytes travel between `local` and this region, and why. It may wait for the owner to grant the region.
     pub fn path(&self, local: &Region) -> Result<Path> {
         local.check_job(&self.runtime)?;
-        Ok(self.attachment_for(local)?.path(local.storage()))
+        let Some((peer, import)) = self.of_peer.as_deref() else {
+            return Ok(self.attachment_for(local)?.path(local.storage()));
+        };
+        let granted = |_: &mut _| peer.check().err().map(Err).or_else(|| import.attachment.get().cloned());
+        let attachment = super::endpoint::wait(&self.runtime, None, String::new, granted)?;
+        if let Some(gpu) = local.storage().gpu() {
+            self.runtime.map_for(&attachment, gpu);
+        }
+        Ok(attachment.path(local.storage()))
     }
 
     #[inline]
@@ -174,6 +209,9 @@ impl Handle {
 
     #[cold]
     fn attach(&self, deadline: Option<Deadline>) -> Result<bool> {
+        if self.of_peer.is_some() {
+            return Err(Error::invalid("a peer's handle serves only the requests of that peer"));
+        }
         self.import.attach(
             &self.runtime.progress,
             (self.rank, self.name),
@@ -244,6 +282,9 @@ impl Drop for Handle {
     fn drop(&mut self) {
         if self.runtime.is_inherited() {
             return std::mem::forget(std::mem::take(&mut self.dedicated));
+        }
+        if let Some(import) = self.peers_import() {
+            return self.runtime.progress.post(|worker| worker.detach(import.id));
         }
         self.import.detach(&self.runtime.progress);
         if let Some(twin) = self.attached().and_then(|attachment| attachment.twin_if_made()) {

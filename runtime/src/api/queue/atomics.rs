@@ -60,6 +60,7 @@ impl Queue {
         let (view, word) =
             self.mapped_to_write(place, change.len()).filter(|_| self.is_clear(place.handle.rank()))?;
         let old = change.apply(word)?;
+        place.handle.wake();
         Some(self.confirm_read(view, place, change.len()).map(|()| old))
     }
 

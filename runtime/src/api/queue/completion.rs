@@ -9,6 +9,11 @@ use crate::base::clock::Deadline;
 use crate::protocol::Completion;
 use crate::worker::Worker;
 
+/// A local flush on TCP copies what the peer has not confirmed. From so many bytes on, it first waits for the peer, for
+/// about as long as that copy would take.
+const WORTH_AWAITING: u64 = 256 << 10;
+const COPIED_A_NANOSECOND: u64 = 4;
+
 impl Queue {
     /// Waits for the operations of `pending` up to `operation`.
     pub(super) fn wait_for_operation(
@@ -38,6 +43,9 @@ impl Queue {
     #[inline(never)]
     pub(super) fn wait_for_pending(&mut self, completion: Completion, limit: Option<Duration>) -> Result<()> {
         self.runtime.check_process()?;
+        if completion == Completion::Local && self.completes_sooner_than_a_copy(limit) {
+            return Ok(());
+        }
         if self.request_completion(completion) {
             return Ok(());
         }
@@ -61,6 +69,35 @@ impl Queue {
                 });
             }
         }
+        outcome
+    }
+
+    fn completes_sooner_than_a_copy(&mut self, limit: Option<Duration>) -> bool {
+        let &[Pending { rank, via, last, .. }] = &self.pending[..] else { return false };
+        let progress = self.progress(via);
+        let cost = progress.peek().cost_of_local_flush(rank);
+        if cost < WORTH_AWAITING {
+            return false;
+        }
+        progress.enter().request_completion(rank, last, Completion::Remote);
+        let patience = Duration::from_nanos(cost / COPIED_A_NANOSECOND).min(limit.unwrap_or(Duration::MAX));
+        let outcome = |worker: &mut Worker| worker.outcome(rank, last, Completion::Remote);
+        let outcome = progress.wait(Some(patience), String::new, outcome);
+        if outcome == Some(Ok(())) {
+            self.pending.clear();
+        }
+        // A link that has closed holds no source either. The rank may well have had all, so a full flush reports that.
+        outcome.is_some()
+    }
+
+    /// A local flush for one rank, which the fate of the others does not concern.
+    pub(crate) fn flush_local_to(&mut self, rank: usize) -> Result<()> {
+        let Ok(index) = self.find(rank) else { return Ok(()) };
+        let only = vec![self.pending[index]];
+        let mut all = std::mem::replace(&mut self.pending, only);
+        let outcome = self.flush_local();
+        all.splice(index..=index, self.pending.drain(..));
+        self.pending = all;
         outcome
     }
 

@@ -1,5 +1,7 @@
 //! Sending messages.
 
+use std::sync::Arc;
+
 use super::{Pending, Queue, Via};
 use crate::protocol::{Operation, Step};
 use crate::worker::Worker;
@@ -14,10 +16,7 @@ impl Queue {
     pub fn send(&mut self, rank: usize, data: &[u8], wait: Wait<'_>) -> Result<()> {
         self.runtime.check_process()?;
         self.runtime.check_rank(rank)?;
-        if data.len() > Message::MAX_LEN {
-            let (len, most) = (data.len(), Message::MAX_LEN);
-            return Err(Error::invalid(format!("a message has {len} bytes, and may have at most {most}")));
-        }
+        let data = Message::copy_of(data)?;
         if self.find(rank).is_ok_and(|index| self.pending[index].via == Via::OwnWorker) {
             self.flush_rank(rank)?;
         }
@@ -31,7 +30,7 @@ impl Queue {
             let reserved = worker.reserve_message(rank, data.len())?;
             Some(reserved.and_then(|()| {
                 pending.announce_fence(worker, flow);
-                worker.submit(rank, flow, Operation::Other(Step::Message(data.into())));
+                worker.submit(rank, flow, Operation::Other(Step::Message(Arc::clone(&data))));
                 worker.dispatch(rank, true)
             }))
         };

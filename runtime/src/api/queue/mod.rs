@@ -132,13 +132,14 @@ impl Queue {
     #[doc(hidden)]
     #[inline(always)]
     pub fn put_at_once(&mut self, from: Span<'_>, to: Place<'_>) -> bool {
-        if from.len == size_of::<u64>()
-            && self.pending.is_empty()
+        if self.pending.is_empty()
+            && from.len <= Window::COPIED_WITH_NO_CALL
             && let Some((_, target)) = self.mapped_to_write(to, from.len)
             && let Some(source) = self.own(from)
             && self.stores.try_add(to.handle.rank(), from.len)
         {
             target.copy_from(source);
+            to.handle.wake();
             return true;
         }
         false
@@ -184,12 +185,34 @@ impl Queue {
     /// earlier put of this queue to that rank is in place.
     #[inline]
     pub fn signal(&mut self, signal: Place<'_>, update: Update) -> Result<()> {
-        if let Some(word) = self.writable(signal, size_of::<u64>()).and_then(|word| word.word(0)) {
-            update.apply(word);
-            self.count_store(signal, size_of::<u64>());
-            return Ok(());
-        }
-        self.issue_signal(signal, update)
+        if self.store_signal(signal, update) { Ok(()) } else { self.issue_signal(signal, update, true) }
+    }
+
+    /// The same for a signal that may share a write with what follows it, or leave at the next wait.
+    #[inline]
+    pub(crate) fn signal_unhurried(&mut self, signal: Place<'_>, update: Update) -> Result<()> {
+        if self.store_signal(signal, update) { Ok(()) } else { self.issue_signal(signal, update, false) }
+    }
+
+    #[inline(always)]
+    fn store_signal(&mut self, signal: Place<'_>, update: Update) -> bool {
+        let word = self.writable(signal, size_of::<u64>()).and_then(|word| word.word(0));
+        word.inspect(|word| update.apply(word))
+            .inspect(|_| self.count_store(signal, size_of::<u64>()))
+            .is_some()
+    }
+
+    /// Lets `read` see the `len` bytes at `from` where they are, if they are mapped here. It attaches the handle.
+    pub(crate) fn read_in_place(
+        &mut self,
+        from: Place<'_>,
+        len: usize,
+        read: impl FnOnce(Window<'_>) -> Result<()>,
+    ) -> Result<bool> {
+        from.check(&self.runtime, len)?;
+        let Some((view, source)) = self.mapped(from, len) else { return Ok(false) };
+        read(source)?;
+        self.confirm_read(view, from, len).map(|()| true)
     }
 
     /// Fills `into` from the place `from`. The bytes are there after a [`flush`](Self::flush).
@@ -323,7 +346,7 @@ impl Queue {
 
     #[inline]
     fn confirm_read(&mut self, view: &SharedView, from: Place<'_>, len: usize) -> Result<()> {
-        self.count_store(from, len);
+        self.count_access(from, len);
         self.check_was_live(view, from)
     }
 
@@ -337,9 +360,15 @@ impl Queue {
         }
     }
 
-    /// Counts an operation that was done by loads and stores.
+    /// Counts a write that was done by stores, and wakes whoever waits for it.
     #[inline(always)]
     pub(crate) fn count_store(&mut self, place: Place<'_>, len: usize) {
+        place.handle.wake();
+        self.count_access(place, len);
+    }
+
+    #[inline(always)]
+    fn count_access(&mut self, place: Place<'_>, len: usize) {
         if !self.stores.try_add(place.handle.rank(), len) {
             self.count_first_store(place.handle.rank(), len);
         }

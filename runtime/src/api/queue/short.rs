@@ -10,7 +10,7 @@ use persica_kernel_shim::socket::Piece;
 use super::{Pending, Queue, Via};
 use crate::base::hint::rarely;
 use crate::protocol::{SHORT_PUT, ShortPut};
-use crate::transport::{Effort, RemoteRegion};
+use crate::transport::{Effort, PLAIN_LEN, RemoteRegion};
 use crate::worker::{Attachment, Worker};
 use crate::{Place, Span};
 
@@ -18,8 +18,8 @@ use crate::{Place, Span};
 const SEND_SLOT_PATIENCE: Duration = Duration::from_millis(20);
 
 #[inline(always)]
-fn word_by_nic(place: Place<'_>, len: usize) -> Option<(&Attachment, &RemoteRegion)> {
-    let attachment = place.handle.attached().filter(|_| len == size_of::<u64>())?;
+fn plain_by_nic(place: Place<'_>, len: usize) -> Option<(&Attachment, &RemoteRegion)> {
+    let attachment = place.handle.attached().filter(|_| len <= PLAIN_LEN && len > 0)?;
     Some((attachment, attachment.remote()?))
 }
 
@@ -28,7 +28,7 @@ impl Queue {
     #[doc(hidden)]
     #[inline(always)]
     pub fn put_inline(&mut self, from: Span<'_>, to: Place<'_>) -> bool {
-        let Some((attachment, remote)) = word_by_nic(to, from.len) else { return false };
+        let Some((attachment, remote)) = plain_by_nic(to, from.len) else { return false };
         let Some(source) = self.own(from) else { return rarely(false) };
         self.try_inline(Piece::Window(source), to, attachment, remote).is_some()
     }
@@ -45,7 +45,7 @@ impl Queue {
 
     #[inline(always)]
     fn put_piece_inline(&mut self, source: Piece<'_>, to: Place<'_>) -> bool {
-        let Some((attachment, remote)) = word_by_nic(to, source.len()) else { return false };
+        let Some((attachment, remote)) = plain_by_nic(to, source.len()) else { return false };
         self.try_inline(source, to, attachment, remote).is_some()
     }
 

@@ -93,7 +93,7 @@ impl Queue {
                 Ok(true)
             });
         }
-        signal.map_or(Ok(()), |(place, update)| self.issue_signal(place, update))
+        signal.map_or(Ok(()), |(place, update)| self.issue_signal(place, update, true))
     }
 
     /// A store cannot be held back, so it waits here for what a fence has put before it.
@@ -114,16 +114,14 @@ impl Queue {
     }
 
     #[inline(never)]
-    pub(super) fn issue_signal(&mut self, signal: Place<'_>, update: Update) -> Result<()> {
+    pub(super) fn issue_signal(&mut self, signal: Place<'_>, update: Update, urgent: bool) -> Result<()> {
         let attachment = signal.check_signal(&self.runtime)?;
         self.forget_completed(attachment);
-        if let Some(word) = self.writable(signal, size_of::<u64>()).and_then(|word| word.word(0)) {
-            update.apply(word);
-            self.count_store(signal, size_of::<u64>());
+        if self.store_signal(signal, update) {
             return Ok(());
         }
         // Behind work in the worker, even a mapped signal is relayed, so that the caller need not wait.
-        self.submit_change(signal.handle, Local::Host, true, |attachment| {
+        self.submit_change(signal.handle, Local::Host, urgent, |attachment| {
             attachment.signal(signal.offset, update)
         })
     }

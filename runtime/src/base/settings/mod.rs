@@ -21,7 +21,7 @@ pub(crate) use launcher::{Launcher, Offer};
 pub(crate) use network::{Ports, Selector};
 pub use transport::Transport;
 pub(crate) use transport::Transports;
-pub(crate) use values::{Endpoint, GpuPath, Secret};
+pub(crate) use values::{Endpoint, GpuPath, OneCopy, Secret, Waiting};
 use values::{optional, shown};
 
 use crate::base::limits::MAX_RANKS;
@@ -94,7 +94,7 @@ settings! {
     "PERSICA_RENDEZVOUS" => rendezvous: Option<Endpoint> = None,
         |text| Endpoint::parse(text).map(Some), optional;
 
-    /// Random text that every rank of the job knows, and nobody else. It is never sent.
+    /// Random text that every rank of the job or every peer knows, and nobody else. It is never sent.
     "PERSICA_SECRET" => secret: Option<Secret> = None, |text| Ok(Some(Secret::new(text))), optional;
 
     /// The interfaces or subnets that TCP may use, in order of preference, such as `ib0,eth*,10.1.0.0/16`.
@@ -114,6 +114,16 @@ settings! {
         |text| values::choice(text, &[("off", false), ("on", true), ("0", false), ("1", true)]),
         |&is_on| shown(&if is_on { "on" } else { "off" });
 
+    /// When long transfers within a host are read with `process_vm_readv`, where that works, and not passed through a
+    /// ring: `auto`, while that is faster, `on`, or `off` in a sandbox that would kill the process for trying.
+    "PERSICA_ONE_COPY" => one_copy: OneCopy = OneCopy::Auto,
+        |text| values::choice(text, &OneCopy::NAMES), |value| values::name_of(value, &OneCopy::NAMES);
+
+    /// How waits and the progress thread trade CPU for latency: `auto` polls for 0.4 to 2 ms and then sleeps, and
+    /// `sleep` does so at once. With `spin`, no wait sleeps, nor does a progress thread that has a second core.
+    "PERSICA_PROGRESS" => progress: Waiting = Waiting::Auto,
+        |text| values::choice(text, &Waiting::NAMES), |value| values::name_of(value, &Waiting::NAMES);
+
     /// Another libibverbs to open.
     "PERSICA_VERBS_LIBRARY" => verbs_library: Option<PathBuf> = None,
         |text| Ok(Some(text.into())), |path| shown(&path.as_ref()?.display());
@@ -131,6 +141,12 @@ settings! {
     /// The RDMA devices to use, each as `name` or `name:port`, with commas between them. Unset, they are
     /// those nearest the GPU.
     "PERSICA_NIC" => nics: Vec<(String, Option<u8>)> = Vec::new(), values::nics, |nics| values::show_nics(nics);
+
+    /// When a job opens its NIC: `auto`, if it spans hosts, or `always`, so that a job on one host can give an endpoint
+    /// that uses RDMA.
+    "PERSICA_OPEN_NIC" => always_opens_nic: bool = false,
+        |text| values::choice(text, &[("auto", false), ("always", true)]),
+        |&always| shown(&if always { "always" } else { "auto" });
 
     /// The most RDMA ports that long transfers are spread over. Unset, it is all that `PERSICA_NIC` names, or 2 a GPU.
     "PERSICA_RAILS" => rails: Option<usize> = None,

@@ -36,6 +36,31 @@ impl Display for GpuPath {
     }
 }
 
+/// When long transfers within a host are read straight from the sender's memory.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum OneCopy {
+    Auto,
+    On,
+    Off,
+}
+
+impl OneCopy {
+    pub(super) const NAMES: [(&str, Self); 3] = [("auto", Self::Auto), ("on", Self::On), ("off", Self::Off)];
+}
+
+/// What a thread does while it has nothing to do.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Waiting {
+    Auto,
+    Spin,
+    Sleep,
+}
+
+impl Waiting {
+    pub(super) const NAMES: [(&str, Self); 3] =
+        [("auto", Self::Auto), ("spin", Self::Spin), ("sleep", Self::Sleep)];
+}
+
 /// The job's secret, which no formatting reveals.
 #[derive(Clone)]
 pub(crate) struct Secret(Arc<str>);
@@ -179,6 +204,10 @@ pub(super) fn show_nics(nics: &[(String, Option<u8>)]) -> Option<String> {
         port.map_or_else(|| name.clone(), |port| format!("{name}:{port}"))
     };
     (!nics.is_empty()).then(|| Vec::from_iter(nics.iter().map(show)).join(","))
+}
+
+pub(super) fn name_of<T: PartialEq>(value: &T, choices: &[(&str, T)]) -> Option<String> {
+    choices.iter().find(|(_, choice)| choice == value).map(|&(name, _)| name.into())
 }
 
 /// One of a few words, in any case.

@@ -9,11 +9,11 @@ use std::time::Duration;
 use persica_kernel_shim::Window;
 use zerocopy::IntoBytes;
 
-use super::inbox::{self, CELL_CAPACITY, CELLS, Closure, FLAG_LEN, Inbox, SLOT_CAPACITY, SLOTS};
+use super::inbox::{self, CELL_CAPACITY, CELLS, Closure, FLAG_LEN, Inbox, SLOTS};
 use crate::base::clock::Deadline;
 use crate::control::RegionName;
 use crate::control::teams::Stamp;
-use crate::{Handle, Place, Queue, Result, Update};
+use crate::{Handle, Place, Queue, Result, Span, Update};
 
 /// How long a team's drop waits to reach a member that it has only ever heard from.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -46,17 +46,38 @@ impl Flag {
     }
 }
 
-/// Where the next part of a long message is to be written.
-pub(super) struct Grant {
+/// Bytes of a member's region: where a long message lies, or where its next part is to be written.
+#[derive(Clone, Copy)]
+pub(super) struct Stretch {
     pub(super) region: RegionName,
     pub(super) offset: usize,
     pub(super) len: usize,
+}
+
+impl Stretch {
+    pub(super) fn of(span: Span<'_>) -> Self {
+        Self { region: span.region.name(), offset: span.offset, len: span.len }
+    }
+
+    pub(super) fn to_words(self) -> [u64; 5] {
+        let [number, region_len, flags] = self.region.to_words();
+        [number, region_len, flags, self.offset as u64, self.len as u64]
+    }
+
+    pub(super) fn from_words([number, region_len, flags, offset, len]: [u64; 5]) -> Self {
+        Self {
+            region: RegionName::from_words([number, region_len, flags]),
+            offset: offset as usize,
+            len: len as usize,
+        }
+    }
 }
 
 /// The other member's inbox.
 pub(super) struct Outbox {
     pub(super) handle: Arc<Handle>,
     pub(super) offset: usize,
+    pub(super) slot_capacity: usize,
 }
 
 impl Outbox {
@@ -75,13 +96,15 @@ struct Counts {
 
 #[inline]
 fn takes_slot(len: usize) -> bool {
-    (CELL_CAPACITY + 1..=SLOT_CAPACITY).contains(&len)
+    len > CELL_CAPACITY
 }
 
 pub(super) struct Channel {
     /// The other member's rank in the team, and in the job.
     pub(super) member: usize,
     pub(super) rank: usize,
+    /// Whether the two share memory.
+    pub(super) is_near: bool,
     pub(super) inbox: Inbox,
     pub(super) outbox: Outbox,
     sent: Counts,
@@ -98,10 +121,11 @@ pub(super) struct Channel {
 }
 
 impl Channel {
-    pub(super) fn new(member: usize, inbox: Inbox, outbox: Outbox) -> Self {
+    pub(super) fn new(member: usize, inbox: Inbox, outbox: Outbox, is_near: bool) -> Self {
         Self {
             member,
             rank: outbox.handle.rank(),
+            is_near,
             inbox,
             outbox,
             sent: Counts::default(),
@@ -141,26 +165,47 @@ impl Channel {
             (self.sent.messages, self.reported) = (number, self.taken);
             return Ok(());
         }
-        let mut bytes = [0; CELL_CAPACITY];
-        let len = message.read(&mut bytes);
-        self.send(&bytes[..len], stamp, queue)
+        self.send_copy(message, stamp, queue)
     }
 
-    /// There is room for it, and it fits a slot.
     #[inline(never)]
-    pub(super) fn send(&mut self, bytes: &[u8], stamp: Stamp, queue: &mut Queue) -> Result<()> {
+    fn send_copy(&mut self, message: Window<'_>, stamp: Stamp, queue: &mut Queue) -> Result<()> {
+        let mut bytes = [0; CELL_CAPACITY];
+        let len = message.read(&mut bytes);
+        self.send(&bytes[..len], stamp, true, queue)
+    }
+
+    /// There is room for it, and it fits a slot. Unless it is `urgent`, it may wait for what follows.
+    #[inline]
+    pub(super) fn send(&mut self, bytes: &[u8], stamp: Stamp, urgent: bool, queue: &mut Queue) -> Result<()> {
+        let (data, cell, flag) = self.next_message(bytes.len(), stamp);
+        if !bytes.is_empty() {
+            queue.put_bytes(bytes, data)?;
+        }
+        if urgent { queue.signal(cell, flag) } else { queue.signal_unhurried(cell, flag) }
+    }
+
+    /// The same, with no copy but the one that frees the source.
+    pub(super) fn send_span(&mut self, span: Span<'_>, stamp: Stamp, queue: &mut Queue) -> Result<()> {
+        let (data, cell, flag) = self.next_message(span.len, stamp);
+        queue.put_signal(span, data, cell, flag)?;
+        queue.flush_local_to(self.rank)
+    }
+
+    /// Counts a message as sent, and gives the places of its bytes and its flag, and that flag.
+    #[inline]
+    fn next_message(&mut self, len: usize, stamp: Stamp) -> (Place<'_>, Place<'_>, Update) {
         self.sent.messages += 1;
         let cell = inbox::cell(self.sent.messages);
-        if takes_slot(bytes.len()) {
-            queue.put_bytes(bytes, self.outbox.at(inbox::slot(self.sent.slots)))?;
+        let mut data = cell + FLAG_LEN;
+        if takes_slot(len) {
+            data = inbox::slot(self.sent.slots, self.outbox.slot_capacity);
             self.slot_users[(self.sent.slots % SLOTS) as usize] = self.sent.messages;
             self.sent.slots += 1;
-        } else if !bytes.is_empty() {
-            queue.put_bytes(bytes, self.outbox.at(cell + FLAG_LEN))?;
         }
         self.reported = self.taken;
         let flag = Flag::new(self.sent.messages, self.taken.messages, stamp);
-        queue.signal(self.outbox.at(cell), Update::Set(flag.0))
+        (self.outbox.at(data), self.outbox.at(cell), Update::Set(flag.0))
     }
 
     #[inline]
@@ -178,7 +223,8 @@ impl Channel {
     #[inline]
     pub(super) fn message(&self, len: usize) -> Window<'_> {
         let in_cell = inbox::cell(self.taken.messages + 1) + FLAG_LEN;
-        self.inbox.bytes(if takes_slot(len) { inbox::slot(self.taken.slots) } else { in_cell }, len)
+        let in_slot = inbox::slot(self.taken.slots, self.inbox.slot_capacity);
+        self.inbox.bytes(if takes_slot(len) { in_slot } else { in_cell }, len)
     }
 
     /// Gives up the message that has arrived, which has `len` bytes.
@@ -207,12 +253,12 @@ impl Channel {
         self.granted - self.landed < inbox::GRANTS
     }
 
-    pub(super) fn grant(&mut self, grant: &Grant, stamp: Stamp, queue: &mut Queue) -> Result<()> {
+    /// It leaves by the next wait, which always follows.
+    pub(super) fn grant(&mut self, place: Stretch, stamp: Stamp, queue: &mut Queue) -> Result<()> {
         self.granted += 1;
-        let (line, [number, region_len, flags]) = (inbox::grant(self.granted), grant.region.to_words());
-        let words = [number, region_len, flags, grant.offset as u64, grant.len as u64];
-        queue.put_bytes(words.as_bytes(), self.outbox.at(line + FLAG_LEN))?;
-        queue.signal(self.outbox.at(line), Update::Set(Flag::new(self.granted, 0, stamp).0))
+        let line = inbox::grant(self.granted);
+        queue.put_bytes(place.to_words().as_bytes(), self.outbox.at(line + FLAG_LEN))?;
+        queue.signal_unhurried(self.outbox.at(line), Update::Set(Flag::new(self.granted, 0, stamp).0))
     }
 
     /// Whether the oldest grant that has not been dealt with is fulfilled.
@@ -225,13 +271,13 @@ impl Channel {
     }
 
     /// The other member's next grant and its call, once that has arrived.
-    pub(super) fn next_grant(&self) -> Option<(Grant, Stamp)> {
+    pub(super) fn next_grant(&self) -> Option<(Stretch, Stamp)> {
         let line = inbox::grant(self.fulfilled + 1);
         let flag = Some(Flag(self.inbox.load(line))).filter(|flag| flag.is_for(self.fulfilled + 1))?;
-        let [number, region_len, flags, offset, len] =
-            [1, 2, 3, 4, 5].map(|word| self.inbox.load(line + 8 * word));
-        let region = RegionName::from_words([number, region_len, flags]);
-        Some((Grant { region, offset: offset as usize, len: len as usize }, flag.stamp()))
+        Some((
+            Stretch::from_words([1, 2, 3, 4, 5].map(|word| self.inbox.load(line + 8 * word))),
+            flag.stamp(),
+        ))
     }
 
     /// Counts that grant as fulfilled, and returns the signal that has to follow its data.

@@ -39,13 +39,15 @@ pub(super) const SLOTS: u64 = 4;
 /// A line starts with its flag.
 pub(super) const FLAG_LEN: usize = size_of::<u64>();
 
-/// The longest message that a cell holds, and that a slot does.
+/// The longest message that a cell holds, and that every slot does.
 pub(super) const CELL_CAPACITY: usize = LINE - FLAG_LEN;
 pub(super) const SLOT_CAPACITY: usize = 8 << 10;
 
+/// The same for a slot that is written over TCP, where a grant takes as long as 50 KiB do and pages are not pinned.
+pub(super) const WIDE_SLOT_CAPACITY: usize = 128 << 10;
+
 /// All but the slots.
 const HEAD_LEN: usize = 4 << 10;
-pub(super) const LEN: usize = HEAD_LEN + SLOTS as usize * SLOT_CAPACITY;
 const _: () = assert!(cell(CELLS - 1) + LINE <= HEAD_LEN);
 
 /// The offset of the line for grant `number`.
@@ -59,38 +61,45 @@ pub(super) const fn cell(number: u64) -> usize {
 }
 
 /// The offset for the message that needs a slot after `earlier` others have.
-pub(super) const fn slot(earlier: u64) -> usize {
-    HEAD_LEN + (earlier % SLOTS) as usize * SLOT_CAPACITY
+pub(super) const fn slot(earlier: u64, capacity: usize) -> usize {
+    HEAD_LEN + (earlier % SLOTS) as usize * capacity
+}
+
+pub(super) const fn len(slot_capacity: usize) -> usize {
+    HEAD_LEN + SLOTS as usize * slot_capacity
 }
 
 pub(super) struct Inbox {
-    // Worked out once, since every message reads it. It is lent for no longer than `self`.
-    words: &'static [AtomicU64; LEN / FLAG_LEN],
+    // Worked out once, since every message reads them. They are lent for no longer than `self`.
+    head: &'static [AtomicU64; HEAD_LEN / FLAG_LEN],
+    bytes: Window<'static>,
+    pub(super) slot_capacity: usize,
     pub(super) region: Arc<Region>,
     pub(super) offset: usize,
 }
 
 impl Inbox {
     /// As many as a host region has room for.
-    pub(super) fn all_in(region: &Arc<Region>) -> impl Iterator<Item = Self> {
-        let words = region.storage().window().map_or(&[][..], Window::words);
-        words.as_chunks().0.iter().enumerate().map(|(index, words)| {
+    pub(super) fn all_in(region: &Arc<Region>, slot_capacity: usize) -> impl Iterator<Item = Self> {
+        let len = len(slot_capacity);
+        (0..region.len() / len).filter_map(move |index| {
+            let bytes = region.storage().window()?.part(index * len, len)?;
             // SAFETY: the inbox keeps the region alive.
-            let words = unsafe { &*std::ptr::from_ref(words) };
-            Self { words, region: Arc::clone(region), offset: index * LEN }
+            let bytes = unsafe { Window::from_raw(bytes.as_ptr(), len) };
+            let (head, region) = (bytes.words().first_chunk()?, Arc::clone(region));
+            Some(Self { head, bytes, slot_capacity, region, offset: index * len })
         })
     }
 
     #[inline]
     pub(super) fn bytes(&self, offset: usize, len: usize) -> Window<'_> {
-        // SAFETY: atomics may be written through a shared reference, and these are only ever viewed as such.
-        unsafe { Window::from_raw(self.words.as_ptr().cast_mut().cast(), LEN) }.skip(offset).take(len)
+        self.bytes.skip(offset).take(len)
     }
 
     /// Acquire: whatever was written before the word is there too.
     #[inline]
     pub(super) fn load(&self, offset: usize) -> u64 {
-        self.words[offset / FLAG_LEN].load(Ordering::Acquire)
+        self.head[offset / FLAG_LEN].load(Ordering::Acquire)
     }
 
     pub(super) fn is_closed(&self) -> bool {

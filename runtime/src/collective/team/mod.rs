@@ -11,6 +11,7 @@ mod collective;
 mod collectives;
 mod gpu;
 mod inbox;
+mod interruption;
 mod members;
 mod of_job;
 mod opening;
@@ -41,6 +42,9 @@ pub(crate) use crate::control::teams::Kind;
 use crate::control::teams::{Call, TeamId};
 use crate::{Error, Reduction, Result, Wait};
 
+/// So many stores to other cores take less time than the rounds that they save.
+const FEW: usize = 8;
+
 /// Some of a job's ranks, numbered from 0, that make collective calls together.
 ///
 /// All members make a team's collective calls in the same order, with arguments that agree. Different teams
@@ -70,6 +74,10 @@ pub struct Team {
     members: Members,
     rank: usize,
     hosts: Option<Hosts>,
+    /// Whether it has from three to [`FEW`] members, and they share memory.
+    is_few_on_one_host: bool,
+    /// Whether its members take turns on the CPUs of one host, so that only the sum of their work counts.
+    is_crowd: bool,
     /// Whether it is the [`JobTeam`].
     is_the_jobs: bool,
     /// How many times it has been divided.
@@ -87,8 +95,13 @@ impl Team {
         let hosts = Hosts::new(members.len(), |one, other| {
             directory.share_memory(members.at(one), members.at(other))
         });
+        let is_few_on_one_host = (3..=FEW).contains(&members.len())
+            && hosts.is_none()
+            && directory.share_memory(members.at(0), members.at(1));
         Self {
             id,
+            is_few_on_one_host,
+            is_crowd: directory.crowd_one_host((0..members.len()).map(|member| members.at(member))),
             members,
             rank,
             hosts,

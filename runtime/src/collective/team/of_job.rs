@@ -1,8 +1,8 @@
 //! The team on which a [`Job`](crate::Job) makes its own collective calls: its barrier, and its exchanges of handles.
 //!
 //! A barrier that times out must still count as an arrival, so this team cannot wait for a member's offer of an inbox.
-//! Its channels are known from the start instead: each rank keeps their inboxes, in the same order, in its first region.
-//! It ends only with the job, so it closes no channel, and learns of absent members from the job's membership.
+//! Its channels are known from the start instead: each rank keeps their inboxes, in the same order, in its first
+//! region. It ends only with the job, so it closes no channel, and learns of absent members from the job's membership.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,10 +11,12 @@ use std::time::Duration;
 
 use super::algorithms::Circle;
 use super::channel::{Channel, Outbox};
-use super::inbox::{self, Inbox};
+use super::inbox::{self, Inbox, SLOT_CAPACITY};
 use super::{Kind, Members, Team, TeamId, algorithms};
 use crate::base::clock::Deadline;
 use crate::{Error, Handle, Memory, Region, Result};
+
+const INBOX_LEN: usize = inbox::len(SLOT_CAPACITY);
 
 pub(crate) struct JobTeam(Team);
 
@@ -37,19 +39,26 @@ impl JobTeam {
                 (circles, local + steps(hosts.sizes().count()).len())
             }
         };
-        let region = Arc::new(Region::allocate(runtime, inbox_count * inbox::LEN, Memory::Host)?);
+        let region = Arc::new(Region::allocate(runtime, inbox_count * INBOX_LEN, Memory::Host)?);
 
         let mut team = Team::new(&world.pool, TeamId::named("job"), Members::all(size), me);
         team.is_the_jobs = true;
         let channels = &mut team.state.get_mut().channels;
         for (circle, first) in circles {
             let steps = steps(circle.size);
-            for ((index, step), inbox) in steps.iter().enumerate().zip(Inbox::all_in(&region).skip(first)) {
+            for ((index, step), inbox) in
+                steps.iter().enumerate().zip(Inbox::all_in(&region, SLOT_CAPACITY).skip(first))
+            {
                 let partner = circle.member((circle.me + step) % circle.size);
                 let handle = Arc::new(Handle::unattached(runtime, partner, region.name()));
                 // The steps are symmetric, so the partner has this rank as far from the other end of its list.
-                let offset = (first + steps.len() - 1 - index) * inbox::LEN;
-                channels.push(Channel::new(partner, inbox, Outbox { handle, offset }));
+                let offset = (first + steps.len() - 1 - index) * INBOX_LEN;
+                channels.push(Channel::new(
+                    partner,
+                    inbox,
+                    Outbox { handle, offset, slot_capacity: SLOT_CAPACITY },
+                    world.pool.is_near(partner),
+                ));
             }
         }
         channels.sort_by_key(|channel| channel.member);

@@ -1,14 +1,14 @@
 //! Finding the channel to a member, which is opened when the two first meet in a step.
 
 use super::channel::{Channel, Outbox};
-use super::inbox::Inbox;
+use super::inbox::{Inbox, SLOT_CAPACITY, WIDE_SLOT_CAPACITY};
 use super::session::Session;
 use crate::control::teams::Offer;
 use crate::{Error, Result};
 
 impl Session<'_> {
     #[inline(always)]
-    fn find(&self, member: usize) -> Result<usize, usize> {
+    pub(super) fn find(&self, member: usize) -> Result<usize, usize> {
         self.state.channels.binary_search_by_key(&member, |channel| channel.member)
     }
 
@@ -31,9 +31,9 @@ impl Session<'_> {
         let mut offered: Vec<(usize, Inbox)> = Vec::new();
         for member in members {
             if self.find(member).is_err() && offered.iter().all(|(other, _)| *other != member) {
-                let inbox = pool.take_inbox()?;
-                let offer = Offer { region: inbox.region.name(), offset: inbox.offset, digest };
                 let rank = self.team.members.at(member);
+                let inbox @ Inbox { offset, slot_capacity, .. } = pool.take_inbox(rank)?;
+                let offer = Offer { region: inbox.region.name(), offset, slot_capacity, digest };
                 pool.runtime.progress.enter().with_teams(|teams| teams.make_offer(team, rank, offer));
                 offered.push((member, inbox));
             }
@@ -47,9 +47,11 @@ impl Session<'_> {
                     "ranks {me} and {rank} list different members for a team"
                 )));
             }
-            let outbox = Outbox { handle: pool.handle(rank, offer.region), offset: offer.offset };
+            let slot_capacity = offer.slot_capacity.clamp(SLOT_CAPACITY, WIDE_SLOT_CAPACITY);
+            let outbox =
+                Outbox { handle: pool.handle(rank, offer.region), offset: offer.offset, slot_capacity };
             let (Ok(index) | Err(index)) = self.find(member);
-            self.state.channels.insert(index, Channel::new(member, inbox, outbox));
+            self.state.channels.insert(index, Channel::new(member, inbox, outbox, pool.is_near(rank)));
         }
         Ok(())
     }

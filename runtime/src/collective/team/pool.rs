@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::TeamId;
 use super::bulk::LANDING_LEN;
-use super::inbox::{self, Inbox};
+use super::inbox::{self, Inbox, SLOT_CAPACITY, WIDE_SLOT_CAPACITY};
 use crate::api::runtime::Runtime;
 use crate::control::RegionName;
 use crate::{Handle, Memory, Region, Result};
@@ -41,7 +41,8 @@ struct Handles {
 
 pub(super) struct Pool {
     handles: Mutex<Handles>,
-    inboxes: Mutex<Inboxes>,
+    /// Those with the usual slots, and those with wide ones.
+    inboxes: [Mutex<Inboxes>; 2],
     /// As many as there have been long messages arriving at once.
     landings: Mutex<Vec<Region>>,
     /// How many teams of each name have been made.
@@ -53,7 +54,7 @@ impl Pool {
     pub(super) fn new(runtime: &Arc<Runtime>) -> Arc<Self> {
         Arc::new(Self {
             handles: Mutex::default(),
-            inboxes: Mutex::default(),
+            inboxes: Default::default(),
             landings: Mutex::default(),
             made: Mutex::default(),
             runtime: Arc::clone(runtime),
@@ -79,23 +80,33 @@ impl Pool {
         handle
     }
 
-    pub(super) fn take_inbox(&self) -> Result<Inbox> {
-        let inboxes = &mut *self.inboxes.lock();
+    /// Whether `rank` shares memory with this one. It gives the same answer.
+    pub(super) fn is_near(&self, rank: usize) -> bool {
+        self.runtime.directory.share_memory(self.runtime.directory.rank(), rank)
+    }
+
+    /// For the messages of `rank`.
+    pub(super) fn take_inbox(&self, rank: usize) -> Result<Inbox> {
+        let is_wide = self.runtime.nic.is_err() && !self.is_near(rank);
+        let (inboxes, capacity) = (
+            &mut *self.inboxes[usize::from(is_wide)].lock(),
+            if is_wide { WIDE_SLOT_CAPACITY } else { SLOT_CAPACITY },
+        );
         loop {
             if let Some(inbox) = inboxes.free.pop() {
                 return Ok(inbox);
             }
             if !inboxes.sweep() {
                 let count = FIRST_INBOXES.max(inboxes.total);
-                let region = Region::allocate(&self.runtime, count * inbox::LEN, Memory::Host)?;
-                inboxes.free.extend(Inbox::all_in(&Arc::new(region)));
+                let region = Region::allocate(&self.runtime, count * inbox::len(capacity), Memory::Host)?;
+                inboxes.free.extend(Inbox::all_in(&Arc::new(region), capacity));
                 inboxes.total += count;
             }
         }
     }
 
     pub(super) fn return_inbox(&self, inbox: Inbox) {
-        self.inboxes.lock().draining.push(inbox);
+        self.inboxes[usize::from(inbox.slot_capacity > SLOT_CAPACITY)].lock().draining.push(inbox);
     }
 
     pub(super) fn take_landing(&self) -> Result<Region> {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use persica_kernel_shim::Window;
 use zerocopy::IntoBytes;
 
+use super::algorithms::around;
 use super::channel::Channel;
 use super::inbox::{CELL_CAPACITY, Closure, SLOT_CAPACITY};
 use super::{Pool, Team};
@@ -19,11 +20,14 @@ use crate::{Error, Queue, Reduction, Result};
 /// A larger workspace is given back after its call.
 const KEPT_WORKSPACE: usize = 8 << 20;
 
+/// Within a host, a second copy of more than this takes longer than the messages that avoid it.
+const WORTH_A_HANDSHAKE: usize = 4 << 10;
+
 /// What a team keeps between calls.
 pub(super) struct State {
     /// In the order of their ranks.
     pub(super) channels: Vec<Channel>,
-    /// For cells, credit and grants. It is never flushed, and on shared memory it only ever stores.
+    /// For cells, slots, credit and grants. It is never flushed remotely, and on shared memory it only ever stores.
     pub(super) queue: Queue,
     /// For long messages.
     pub(super) bulk_queue: Queue,
@@ -116,6 +120,8 @@ pub(super) struct Session<'a> {
     pub(super) call: Call,
     pub(super) stamp: Stamp,
     pub(super) deadline: Option<Deadline>,
+    /// Whether the algorithm has no need of messages that leave before they are received.
+    pub(super) is_moving_bulk: bool,
 }
 
 impl Team {
@@ -158,7 +164,8 @@ impl Team {
         let can_resume = self.is_the_jobs && kind == Kind::Barrier;
         state.queue.deadline = deadline.filter(|_| !can_resume);
         state.bulk_queue.deadline = state.queue.deadline;
-        let mut session = Session { team: self, state, call, stamp: call.stamp(), deadline };
+        let mut session =
+            Session { team: self, state, call, stamp: call.stamp(), deadline, is_moving_bulk: false };
         algorithm(&mut session).map_err(|symptom| {
             if can_resume && matches!(symptom, Error::TimedOut { .. }) && !session.was_told_of_a_failure() {
                 session.state.calls -= 1;
@@ -175,6 +182,13 @@ impl Session<'_> {
     #[inline]
     pub(super) fn place(&self) -> (usize, usize) {
         (self.team.rank(), self.team.size())
+    }
+
+    /// Whether small calls take one round, in which each member writes to all. The job's team keeps to the same few
+    /// pairs.
+    #[inline]
+    pub(super) fn is_flat(&self) -> bool {
+        self.team.is_few_on_one_host && !self.team.is_the_jobs
     }
 
     pub(super) fn with_workspace(
@@ -200,8 +214,8 @@ impl Session<'_> {
         self.step(None, Some((from, receipt)))
     }
 
-    /// Sends to one other member while it receives from one. Data that fits a slot has left before anything
-    /// is received, so it may be overwritten in the same step.
+    /// Sends to one other member while it receives from one. Up to [`SLOT_CAPACITY`] bytes have left before
+    /// anything is received, so they may be overwritten in the same step.
     #[inline]
     pub(super) fn step(
         &mut self,
@@ -213,18 +227,68 @@ impl Session<'_> {
         let [to, from] = self.channels([to, from])?;
         self.attach_in_time(&[to, from])?;
         let (send, receive) = (send.map(|(_, data)| (to, data)), receive.map(|(_, into)| (from, into)));
-        if let Some((channel, data)) = send {
-            self.post(channel, data)?;
+        let long = send
+            .filter(|&(channel, data)| !self.takes_slots(channel, |it| it.outbox.slot_capacity, data.len()));
+        match (long, send) {
+            (Some((channel, data)), _) => self.announce(channel, data)?,
+            (None, Some((channel, data))) => self.post(channel, data)?,
+            (None, None) => {}
         }
-        match (send.filter(|(_, data)| data.len() > SLOT_CAPACITY), receive) {
+        match (long, receive) {
             (None, None) => Ok(()),
-            (None, Some((channel, receipt))) if receipt.into.len() <= SLOT_CAPACITY => {
+            (None, Some((channel, receipt)))
+                if self.takes_slots(channel, |it| it.inbox.slot_capacity, receipt.into.len()) =>
+            {
                 let awaited = &self.state.channels[channel];
                 let stamp = self.wait_on(&[awaited], || awaited.arrival())?;
                 self.collect(channel, stamp, &receipt)
             }
             (long, receive) => self.move_bulk(long, receive),
         }
+    }
+
+    /// Whether a message of `len` bytes passes through a slot of that `capacity`.
+    #[inline]
+    pub(super) fn takes_slots(
+        &self,
+        channel: usize,
+        capacity: impl Fn(&Channel) -> usize,
+        len: usize,
+    ) -> bool {
+        let channel = &self.state.channels[channel];
+        len <= if self.is_moving_bulk && channel.is_near { WORTH_A_HANDSHAKE } else { capacity(channel) }
+    }
+
+    /// Sends `data` if that needs no wait, and says whether it did. So it cannot cause a deadlock, whenever it is
+    /// tried.
+    pub(super) fn try_send(&mut self, to: usize, data: Buffer<'_>) -> Result<bool> {
+        let takes =
+            |channel: &Channel| data.len() <= channel.outbox.slot_capacity && channel.has_room(data.len());
+        let Some(channel) = self.find(to).ok().filter(|&index| takes(&self.state.channels[index])) else {
+            return Ok(false);
+        };
+        self.attach_in_time(&[channel])?;
+        self.post(channel, data).map(|()| true)
+    }
+
+    /// Sends `message`, which fits a cell, to every other member, and then gives each one's to `accept`.
+    #[inline]
+    pub(super) fn swap_with_all(
+        &mut self,
+        message: Window<'_>,
+        mut accept: impl FnMut(usize, Window<'_>),
+    ) -> Result<()> {
+        let (me, size) = self.place();
+        for distance in 1..size {
+            let [to, _] = self.channels(around(me, distance, size).into())?;
+            self.attach_in_time(&[to])?;
+            self.send_cell(to, message)?;
+        }
+        (1..size).try_for_each(|distance| {
+            let (_, member) = around(me, distance, size);
+            let [from, _] = self.channels([member; 2])?;
+            self.receive_cell(from, message.len(), |theirs| accept(member, theirs))
+        })
     }
 
     /// A [step](Self::step) in which both messages have the length of `message`, which fits a cell. Sums of a few
@@ -291,9 +355,7 @@ impl Session<'_> {
 
     #[inline(always)]
     fn send_cell(&mut self, to: usize, message: Window<'_>) -> Result<()> {
-        if !self.state.channels[to].has_room(message.len()) {
-            self.wait_for_room(to, message.len())?;
-        }
+        self.make_room(to, message.len())?;
         self.state.channels[to].send_in_cell(message, self.stamp, &mut self.state.queue)
     }
 
@@ -306,21 +368,28 @@ impl Session<'_> {
         Ok(())
     }
 
+    #[inline(always)]
+    pub(super) fn make_room(&self, channel: usize, len: usize) -> Result<()> {
+        if self.state.channels[channel].has_room(len) { Ok(()) } else { self.wait_for_room(channel, len) }
+    }
+
     #[inline(never)]
     fn wait_for_room(&self, channel: usize, len: usize) -> Result<()> {
         let awaited = &self.state.channels[channel];
         self.wait_on(&[awaited], || awaited.has_room(len).then_some(()))
     }
 
-    /// Sends the message or, if it is long, an empty one that lets the receiver check the call.
+    /// Sends a message that fits a slot.
     #[inline]
     fn post(&mut self, channel: usize, data: Buffer<'_>) -> Result<()> {
-        let data = if data.len() > SLOT_CAPACITY { Buffer::empty() } else { data };
-        if !self.state.channels[channel].has_room(data.len()) {
-            self.wait_for_room(channel, data.len())?;
-        }
+        self.make_room(channel, data.len())?;
         let State { channels, queue, scratch, .. } = self.state;
-        data.lend(scratch, |bytes| channels[channel].send(bytes, self.stamp, queue))
+        match data {
+            Buffer::Region(span) if span.len > SLOT_CAPACITY => {
+                channels[channel].send_span(span, self.stamp, queue)
+            }
+            _ => data.lend(scratch, |bytes| channels[channel].send(bytes, self.stamp, true, queue)),
+        }
     }
 
     /// Takes what the other member has [posted](Self::post).
@@ -329,7 +398,7 @@ impl Session<'_> {
         self.check(channel, stamp)?;
         let State { channels, queue, scratch, .. } = self.state;
         let len = receipt.into.len();
-        if (1..=SLOT_CAPACITY).contains(&len) {
+        if len > 0 {
             receipt.accept(0, Buffer::Plain(channels[channel].message(len)), scratch)?;
         }
         channels[channel].take(len, queue);

@@ -2,10 +2,12 @@
 //!
 //! A member that fails tells those that it has dealings with, so the cause reaches whoever waits for it.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::channel::Channel;
+use super::interruption::{self, IsInterrupted};
 use super::session::Session;
 use crate::base::clock::{Deadline, Instant};
 use crate::control::teams::{Kind, Offer};
@@ -63,6 +65,11 @@ impl Session<'_> {
         }
     }
 
+    #[cold]
+    fn interrupted(&self) -> Box<Error> {
+        Error::mismatch(format!("rank {} was interrupted in the {}", self.job_rank(), self.call)).into()
+    }
+
     /// Attaches the other members' inboxes within the call's limit, which an operation on them would not keep to.
     #[inline(always)]
     pub(super) fn attach_in_time(&self, channels: &[usize]) -> Result<()> {
@@ -103,15 +110,22 @@ impl Session<'_> {
         let is_suspicious = !self.team.is_the_jobs || self.call.kind == Kind::MakeHeap;
         let (mut suspicion, mut noticed) = (is_suspicious.then_some(SUSPICION), None);
         let ranks = || Vec::from_iter(BTreeSet::from_iter(awaited().map(|(rank, _)| rank)));
+        // The hook is asked once for each look at the worker, but afterwards, when its lock is free.
+        let (hook, due_hook) = (interruption::hook(), Cell::new(None));
+        let glance = || match glance() {
+            Some(answer) => Some(Ok(answer)),
+            None => due_hook.take().filter(|ask: &IsInterrupted| ask()).map(|_| Err(self.interrupted())),
+        };
         loop {
             let inspect = |worker: &mut Worker| {
+                due_hook.set(hook);
                 // The obstacle is looked for first, so what a member sent before it went is never missed.
                 let obstacle = self.obstacle(worker, awaited(), &mut noticed);
                 look(worker).map(Ok).or_else(|| obstacle.map(|error| Err(Box::new(error))))
             };
             let limit = suspicion.take().into_iter().chain(self.deadline.map(Deadline::left)).min();
             let describe = || self.describe(&ranks());
-            if let Some(outcome) = progress.watch(limit, describe, || glance().map(Ok), inspect) {
+            if let Some(outcome) = progress.watch(limit, describe, glance, inspect) {
                 return outcome.map_err(|error| *error);
             }
             if self.deadline.is_some_and(Deadline::has_passed) {

@@ -22,6 +22,7 @@ const REMEMBERED: usize = 4096;
 pub(crate) struct Offer {
     pub(crate) region: RegionName,
     pub(crate) offset: usize,
+    pub(crate) slot_capacity: usize,
     /// A digest of the members, as the sender knows them.
     pub(crate) digest: u64,
 }

@@ -254,6 +254,9 @@ impl Issuer {
                 let frame = Frame::Change { region, offset, change, fetches: false };
                 matches!(self.change(frame, &mut None, order, outbox, staging), Issued::All)
             }
+            Work::Other(Step::Message(ref bytes)) if !outbox.has_rma => {
+                matches!(self.message(bytes, order, outbox, staging), Issued::All)
+            }
             Work::Other(Step::Fence(Across::EachDomain))
                 if !self.holds_signals()
                     && outbox.rma().is_some_and(|rma| {
@@ -295,16 +298,23 @@ impl Issuer {
         order.written.requests = self.requests;
     }
 
-    pub(super) fn reply_target(&mut self, len: usize) -> Result<Extent, Broken> {
-        let awaited = self.awaited.front_mut().filter(|awaited| awaited.len() >= len);
-        let awaited =
-            awaited.ok_or_else(|| Broken::protocol(format!("no get awaits a reply of {len} bytes")))?;
-        let target = awaited.split_front(len);
-        self.awaited_bytes -= len;
-        if awaited.is_empty() {
-            self.awaited.pop_front();
+    /// Adds the places of a reply of `len` bytes to `targets`.
+    pub(super) fn reply_targets(
+        &mut self,
+        mut len: usize,
+        targets: &mut VecDeque<Extent>,
+    ) -> Result<(), Broken> {
+        let unawaited = || Broken::protocol(format!("no get awaits a reply of {len} bytes"));
+        self.awaited_bytes = self.awaited_bytes.checked_sub(len).ok_or_else(unawaited)?;
+        while let Some(awaited) = self.awaited.front_mut().filter(|_| len > 0) {
+            let target = awaited.split_front(len);
+            len -= target.len();
+            targets.push_back(target);
+            if awaited.is_empty() {
+                self.awaited.pop_front();
+            }
         }
-        Ok(target)
+        Ok(())
     }
 
     pub(super) fn fetched_target(&mut self, len: usize) -> Result<Extent, Broken> {

@@ -1,12 +1,15 @@
 //! Puts and gets: as RMA requests, as copies by the GPU, or as frames.
 
 use persica_kernel_shim::socket::Piece;
+use zerocopy::IntoBytes;
 
-use super::{Issued, Issuer, Lent, Order, StagedRead};
+use super::{Issued, Issuer, Lent, Order, StagedRead, Step};
 use crate::gpu::{Pool, Staging};
 use crate::memory::{Extent, Flush};
 use crate::protocol::Listed;
+use crate::protocol::backlog::{Backlog, Work};
 use crate::protocol::frame::Frame;
+use crate::protocol::group::{Group, Member};
 use crate::protocol::outbox::{Outbox, Reach, Target};
 use crate::transport::Release;
 
@@ -78,6 +81,33 @@ impl Issuer {
         }
         self.count_relayed_write(order);
         outbox.push_front_of(from, staging, |len| to.put_frame(len))
+    }
+
+    /// Issues the puts at the front of the backlog as one frame, if there are several that can go. Says whether it did.
+    pub(in crate::protocol) fn put_group(
+        &mut self,
+        backlog: &mut Backlog<Step>,
+        order: &mut Order,
+        outbox: &mut Outbox,
+        staging: &Staging,
+    ) -> bool {
+        let may_go = !outbox.has_rma && self.has_credit(outbox) && staging.has_done(order.fenced.copy);
+        let Some(group) = may_go.then(|| Group::at_front(backlog.unstaged(), |_| false)).flatten() else {
+            return false;
+        };
+        self.count_relayed_write(order);
+        outbox.push(Frame::Puts { len: group.members * size_of::<Member>() });
+        for work in backlog.unstaged().take(group.entries) {
+            if let Work::Bytes { from, to } = work {
+                outbox.append(|out| out.extend_from_slice(Member::of(from, to).as_bytes()));
+            }
+        }
+        for work in backlog.drain(group.entries) {
+            if let Work::Bytes { from, .. } = work {
+                outbox.borrow(from);
+            }
+        }
+        true
     }
 
     pub(in crate::protocol) fn put_bytes(

@@ -10,9 +10,11 @@ use std::sync::Arc;
 
 use persica_kernel_shim::Window;
 use persica_kernel_shim::socket::{MAX_PIECES, Piece};
+use smallvec::SmallVec;
 
-use self::unconfirmed::Unconfirmed;
+use self::unconfirmed::{RESERVED, Unconfirmed, is_worth_moving};
 use super::frame::{Frame, MAX_FRAME, MAX_PAYLOAD};
+use super::group::SHORTEST_MEMBER;
 use super::keys::Keys;
 use crate::base::counters::Traffic;
 use crate::gpu::Staging;
@@ -30,7 +32,7 @@ pub(crate) const GATHERED_ROW: usize = 4 << 10;
 const PACKED: usize = 128 << 10;
 
 /// Once so many bytes wait, they are written without a signal or flush to prompt it.
-const WORTH_A_WRITE: usize = 32 << 10;
+const WORTH_A_WRITE: usize = 64 << 10;
 
 /// No further operation is taken on while so many bytes wait.
 const FULL: usize = 256 << 10;
@@ -96,7 +98,9 @@ pub(super) struct Outbox {
     pub(super) traffic: Traffic,
     /// The payloads that stay where they are, each with how many copied bytes go between it and the one before.
     in_place: VecDeque<(usize, Extent)>,
+    /// Up to `copied_done` they are of no more use, and from there to `copied_sent` they are unconfirmed.
     copied: Vec<u8>,
+    copied_done: usize,
     copied_sent: usize,
     /// How many of the copied bytes that wait go before the last payload in place.
     copied_ahead: usize,
@@ -131,6 +135,7 @@ impl Outbox {
             traffic: Traffic::default(),
             in_place: VecDeque::new(),
             copied: Vec::new(),
+            copied_done: 0,
             copied_sent: 0,
             copied_ahead: 0,
             waiting: 0,
@@ -176,6 +181,10 @@ impl Outbox {
         self.waiting == 0
     }
 
+    pub(super) fn waiting(&self) -> usize {
+        self.waiting
+    }
+
     pub(super) fn is_worth_a_write(&self) -> bool {
         self.waiting >= WORTH_A_WRITE
     }
@@ -192,6 +201,12 @@ impl Outbox {
         self.borrowed_until
     }
 
+    /// The weight of the slots that wait here.
+    pub(super) fn slots_held(&self, staging: &Staging) -> usize {
+        let slots = self.in_place.iter().filter(|(_, payload)| staging.is_slot(payload));
+        slots.map(|(_, slot)| Staging::weight(slot.storage().len())).sum()
+    }
+
     /// Whether the pipe can take `memory` as it is. Otherwise it has to be staged.
     pub(super) fn reaches(&self, memory: &Extent) -> bool {
         !memory.storage().on_gpu() || (memory.storage().is_registered() && self.has_rma)
@@ -200,8 +215,10 @@ impl Outbox {
     /// Makes room for all that can wait here. Pages that are never used cost no memory.
     pub(super) fn reserve(&mut self) {
         // Sent bytes, waiting bytes, one more payload, and control messages and acknowledgements, which need no room.
-        self.copied.reserve((2 * (FULL + PACKED + MAX_FRAME)).saturating_sub(self.copied.len()));
-        self.in_place.reserve(((FULL + MAX_PAYLOAD) / GATHERED_ROW + 1).saturating_sub(self.in_place.len()));
+        let room = if self.grade.is_some() { RESERVED } else { 2 * (FULL + PACKED + MAX_FRAME) };
+        self.copied.reserve(room.saturating_sub(self.copied.len()));
+        self.in_place
+            .reserve(((FULL + MAX_PAYLOAD) / SHORTEST_MEMBER + 1).saturating_sub(self.in_place.len()));
         if self.grade.is_some() {
             self.unconfirmed.reserve();
         }
@@ -272,7 +289,8 @@ impl Outbox {
         len
     }
 
-    fn borrow(&mut self, payload: Extent) {
+    /// Takes a payload, or a part of one, that stays where it is.
+    pub(super) fn borrow(&mut self, payload: Extent) {
         let between = self.copied.len() - self.copied_sent - self.copied_ahead;
         self.copied_ahead += between;
         self.waiting += payload.len();
@@ -284,7 +302,7 @@ impl Outbox {
     }
 
     #[inline(always)]
-    fn append(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+    pub(super) fn append(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         let before = self.copied.len();
         write(&mut self.copied);
         self.waiting += self.copied.len() - before;
@@ -321,38 +339,35 @@ impl Outbox {
                 len => (self.pipe.send(&[Piece::Bytes(&copied[..len])])?, len),
             });
         }
-        let mut pieces = [Piece::Bytes(&[]); MAX_PIECES];
-        let (mut used, mut offered) = (0, 0);
+        let (mut pieces, mut offered) = (SmallVec::<[Piece<'_>; MAX_PIECES]>::new(), 0);
         let mut add = |piece| {
-            let slot = pieces.get_mut(used)?;
-            *slot = piece;
-            used += usize::from(!piece.is_empty());
-            offered += piece.len();
-            Some(())
+            (pieces.len() < MAX_PIECES).then(|| {
+                offered += Piece::len(piece);
+                pieces.extend(Some(piece).filter(|piece| !piece.is_empty()));
+            })
         };
         let listed = self.in_place.iter().try_for_each(|(between, extent)| {
             add(Piece::Bytes(copied.split_off(..*between)?))?;
             add(Piece::Window(extent.window()?))
         });
         listed.and_then(|()| add(Piece::Bytes(copied)));
-        Ok((self.pipe.send(&pieces[..used])?, offered))
+        Ok((self.pipe.send(&pieces)?, offered))
     }
 
     /// Keeps the first `count` bytes that wait, which the pipe has just taken.
     #[inline]
     fn keep(&mut self, mut count: usize) {
-        let mut copied = &self.copied[self.copied_sent..];
         for (between, payload) in &self.in_place {
             let of_copied = count.min(*between);
             let of_payload = (count - of_copied).min(payload.len());
-            self.unconfirmed.keep_bytes(copied.split_off(..of_copied).unwrap_or_default());
+            self.unconfirmed.keep_copied(of_copied);
             self.unconfirmed.keep_in_place(payload.clone().split_front(of_payload));
             count -= of_copied + of_payload;
             if count == 0 {
                 break;
             }
         }
-        self.unconfirmed.keep_bytes(&copied[..count]);
+        self.unconfirmed.keep_copied(count);
         if self.sent < self.saved_until {
             self.unconfirmed.save_payloads();
         }
@@ -378,13 +393,25 @@ impl Outbox {
             }
         }
         self.copied_sent += count;
-        if self.copied_sent == self.copied.len() {
-            self.copied.clear();
-            self.copied_sent = 0;
-        } else if self.copied_sent >= FULL {
-            self.copied.drain(..self.copied_sent);
-            self.copied_sent = 0;
+        if self.grade.is_none() {
+            self.forget_copied(self.copied_sent - self.copied_done);
         }
+    }
+
+    /// Lets go of the next `count` copied bytes, which have been sent.
+    #[inline]
+    fn forget_copied(&mut self, count: usize) {
+        self.copied_done += count;
+        if self.copied_done == self.copied.len() {
+            self.copied.clear();
+        } else if is_worth_moving(&self.copied, self.copied_done)
+            || (self.grade.is_none() && self.copied_done >= FULL)
+        {
+            self.copied.drain(..self.copied_done);
+        } else {
+            return;
+        }
+        self.copied_sent -= std::mem::take(&mut self.copied_done);
     }
 }
 

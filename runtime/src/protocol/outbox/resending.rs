@@ -50,7 +50,8 @@ impl Outbox {
         if bytes > self.sent {
             return Err(Broken::protocol(format!("{bytes} of {} bytes are confirmed", self.sent)));
         }
-        self.unconfirmed.confirm(bytes);
+        let copied = self.unconfirmed.confirm(bytes);
+        self.forget_copied(copied);
         Ok(())
     }
 
@@ -68,13 +69,26 @@ impl Outbox {
         self.unconfirmed.save_payloads();
     }
 
+    /// About how many bytes that would copy.
+    pub(in crate::protocol) fn cost_of_letting_go(&self) -> u64 {
+        let is_kept = self.grade.is_some() && !self.has_rma;
+        if is_kept {
+            self.borrowed_until.saturating_sub(self.unconfirmed.start().max(self.saved_until))
+        } else {
+            0
+        }
+    }
+
     /// Whether a payload in GPU memory may yet have to be sent again.
     pub(in crate::protocol) fn needs_gpu_memory(&self) -> bool {
         self.grade.is_some() && self.gpu_until > self.unconfirmed.start()
     }
 
     pub(in crate::protocol) fn shrink(&mut self) {
-        self.unconfirmed.shrink();
+        if !self.unconfirmed.is_reserved() && self.grade.is_some() {
+            self.copied.shrink_to(4 << 10);
+            self.unconfirmed.shrink();
+        }
     }
 
     pub(in crate::protocol) fn replace_pipe(&mut self, mut pipe: AnyPipe) -> AnyPipe {
@@ -91,7 +105,8 @@ impl Outbox {
         self.rescue = None;
         let mut unconfirmed = std::mem::take(&mut self.unconfirmed);
         let (in_place, copied) = (std::mem::take(&mut self.in_place), std::mem::take(&mut self.copied));
-        let mut copied = &copied[std::mem::take(&mut self.copied_sent)..];
+        let (kept, mut copied) = copied.split_at(std::mem::take(&mut self.copied_sent));
+        let kept = &kept[std::mem::take(&mut self.copied_done)..];
         self.sent = unconfirmed.start();
         self.waiting = 0;
         self.copied_ahead = 0;
@@ -108,7 +123,7 @@ impl Outbox {
             }
             Again::InPlace(payload) => self.borrow(payload),
         };
-        unconfirmed.drain(&mut send);
+        unconfirmed.drain(kept, &mut send);
         for (between, payload) in in_place {
             send(Again::Bytes(copied.split_off(..between).unwrap_or_default()));
             send(Again::InPlace(payload));

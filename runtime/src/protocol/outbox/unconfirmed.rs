@@ -7,7 +7,13 @@ use std::collections::VecDeque;
 use crate::memory::Extent;
 
 /// Room for what a socket's buffers hold at both ends. Pages that are never used cost no memory.
-const RESERVED: usize = 16 << 20;
+pub(super) const RESERVED: usize = 16 << 20;
+
+/// Whether moving the bytes from `start` on to the front adds at most a quarter to the copying.
+#[inline]
+pub(super) fn is_worth_moving(bytes: &[u8], start: usize) -> bool {
+    start >= 4 * (bytes.len() - start)
+}
 
 /// Bytes in the order in which they came.
 #[derive(Default)]
@@ -19,8 +25,7 @@ struct Fifo {
 impl Fifo {
     fn drop_front(&mut self, count: usize) {
         self.start += count;
-        // Moving what is left then adds at most a quarter to the copying.
-        if self.start >= 4 * (self.bytes.len() - self.start) {
+        if is_worth_moving(&self.bytes, self.start) {
             self.bytes.drain(..self.start);
             self.start = 0;
         }
@@ -33,8 +38,9 @@ impl Fifo {
 }
 
 enum Part {
-    /// So many bytes of `copied`, or of `saved`.
+    /// So many bytes of headers and small payloads, which stay in the outbox.
     Copied(usize),
+    /// So many bytes of `saved`.
     Saved(usize),
     Borrowed(Extent),
 }
@@ -50,8 +56,6 @@ pub(super) struct Unconfirmed {
     /// The position in the stream of the first byte that is kept.
     start: u64,
     parts: VecDeque<Part>,
-    /// Headers and small payloads.
-    copied: Fifo,
     /// The payloads whose memory has been given back.
     saved: Fifo,
     /// How many of the last parts may be borrowed host memory.
@@ -65,12 +69,11 @@ impl Unconfirmed {
     }
 
     #[inline]
-    pub(super) fn keep_bytes(&mut self, bytes: &[u8]) {
-        self.copied.bytes.extend_from_slice(bytes);
+    pub(super) fn keep_copied(&mut self, count: usize) {
         match self.parts.back_mut() {
-            Some(Part::Copied(len)) => *len += bytes.len(),
-            _ if bytes.is_empty() => {}
-            _ => self.push(Part::Copied(bytes.len())),
+            Some(Part::Copied(len)) => *len += count,
+            _ if count == 0 => {}
+            _ => self.push(Part::Copied(count)),
         }
     }
 
@@ -99,19 +102,24 @@ impl Unconfirmed {
         }
     }
 
-    /// Forgets all before `position`, which is no further than what has been kept.
-    pub(super) fn confirm(&mut self, position: u64) {
+    /// Forgets all before `position`, which is no further than what has been kept. Returns how much of it was copied.
+    pub(super) fn confirm(&mut self, position: u64) -> usize {
+        let mut copied = 0;
         while let Some(part) = self.parts.front_mut().filter(|_| self.start < position) {
             let at_most = usize::try_from(position - self.start).unwrap_or(usize::MAX);
-            let shorten = |len: &mut usize, fifo: &mut Fifo| {
-                let count = at_most.min(*len);
-                fifo.drop_front(count);
-                *len -= count;
-                (count, *len)
-            };
             let (count, left) = match part {
-                Part::Copied(len) => shorten(len, &mut self.copied),
-                Part::Saved(len) => shorten(len, &mut self.saved),
+                Part::Copied(len) => {
+                    let count = at_most.min(*len);
+                    copied += count;
+                    *len -= count;
+                    (count, *len)
+                }
+                Part::Saved(len) => {
+                    let count = at_most.min(*len);
+                    self.saved.drop_front(count);
+                    *len -= count;
+                    (count, *len)
+                }
                 Part::Borrowed(payload) => {
                     let count = at_most.min(payload.len());
                     payload.advance(count);
@@ -123,35 +131,35 @@ impl Unconfirmed {
                 self.parts.pop_front();
             }
         }
+        copied
     }
 
-    /// Hands out all that is kept, which is then no longer.
-    pub(super) fn drain(&mut self, mut send: impl FnMut(Again<'_>)) {
+    /// Hands out all that is kept, which is then no longer. `copied` are the outbox's unconfirmed bytes.
+    pub(super) fn drain(&mut self, mut copied: &[u8], mut send: impl FnMut(Again<'_>)) {
         for part in self.parts.drain(..) {
             send(match part {
-                Part::Copied(len) => Again::Bytes(self.copied.take_front(len)),
+                Part::Copied(len) => Again::Bytes(copied.split_off(..len).unwrap_or_default()),
                 Part::Saved(len) => Again::Bytes(self.saved.take_front(len)),
                 Part::Borrowed(payload) => Again::InPlace(payload),
             });
         }
-        self.copied.drop_front(0);
         self.saved.drop_front(0);
     }
 
     /// Makes room, so that keeping need not allocate.
     pub(super) fn reserve(&mut self) {
         if !std::mem::replace(&mut self.is_reserved, true) {
-            self.copied.bytes.reserve(RESERVED);
             self.saved.bytes.reserve(RESERVED);
             self.parts.reserve(RESERVED >> 11);
         }
     }
 
+    pub(super) fn is_reserved(&self) -> bool {
+        self.is_reserved
+    }
+
     /// Gives back the memory that an idle link does not need.
     pub(super) fn shrink(&mut self) {
-        if !self.is_reserved {
-            self.copied.bytes.shrink_to(4 << 10);
-            self.saved.bytes.shrink_to_fit();
-        }
+        self.saved.bytes.shrink_to_fit();
     }
 }

@@ -2,6 +2,7 @@
 
 mod flows;
 mod frames;
+mod groups;
 mod reordering;
 mod traffic;
 

@@ -1,6 +1,7 @@
 //! [`Pipe`] on libfabric.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use persica_kernel_shim::Window;
@@ -12,7 +13,7 @@ use super::link::{Far, Link};
 use super::rma::Transfers;
 use super::wire::Wire;
 use crate::Transport;
-use crate::transport::{Broken, Pipe, Rma, Waker};
+use crate::transport::{Broken, Pipe, Remains, Rma, Waker};
 
 /// A peer with no wait descriptor naps for longer the longer it sees no traffic, and it does not see reads and writes.
 /// So while those go on, it gets an empty message this often.
@@ -82,6 +83,11 @@ impl FabricPipe {
 impl Pipe for FabricPipe {
     fn transport(&self) -> Transport {
         Transport::Libfabric
+    }
+
+    fn remains(&self) -> Option<Remains> {
+        let (port, id) = (Arc::clone(&self.connection.port), self.connection.id);
+        Some(Box::new(move || port.has_transfers_of(id)))
     }
 
     fn reserve(&mut self) {

@@ -117,6 +117,12 @@ impl Port {
         }
     }
 
+    /// Whether a link that is closed has reads or writes under way.
+    pub(super) fn has_transfers_of(&self, id: u64) -> bool {
+        let is_its_own = |cargo: &Cargo| matches!(cargo.owner, Owner::Link(link, _) if link == id);
+        self.lock().stranded().any(|cargo| is_its_own(cargo) && !cargo.is_buffer)
+    }
+
     #[inline]
     pub(crate) fn poll(&self) {
         self.lock().poll();
@@ -227,13 +233,10 @@ impl State {
         self.stranded_since = has_stranded.then(Instant::now);
     }
 
-    /// Whether only stranded requests keep a region of the caller's own memory from being given back. Its drop waits for
-    /// that with no limit, and a request to a stopped peer may never end.
+    /// Whether only stranded requests keep a region of the caller's own memory from being given back. Its drop waits
+    /// for that with no limit, and a request to a stopped peer may never end.
     fn holds_up_a_drop(&self) -> bool {
-        let is_callers = |cargo: &&Cargo| {
-            let storage = cargo.memory.storage();
-            storage.owner().is_none() && storage.pages().is_none()
-        };
+        let is_callers = |cargo: &&Cargo| cargo.memory.storage().is_borrowed();
         let memory = Vec::from_iter(self.stranded().filter(is_callers).map(|cargo| &cargo.memory));
         memory.iter().any(|one| {
             let requests = memory.iter().filter(|other| std::ptr::eq(one.storage(), other.storage())).count();
@@ -242,7 +245,8 @@ impl State {
         })
     }
 
-    /// Ends every request and fails every link. The next link opens another endpoint, unless regions are tied to this one.
+    /// Ends every request and fails every link. The next link opens another endpoint, unless regions are tied to this
+    /// one.
     #[cold]
     fn close_endpoint(&mut self, cause: &str) {
         if self.wire.as_ref().is_some_and(|wire| wire.endpoint.binding().is_none()) {

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Negotiation, Setback};
+use crate::base::party::Party;
 use crate::transport::libfabric::Connection;
 use crate::transport::{Adapter, Broken};
 use crate::{Settings, Transport};
@@ -32,8 +33,8 @@ impl Negotiation<'_> {
         match self.agree(provider, |()| ()) {
             Ok(_) => self.introduce_and_test(settings.timeout / 2).inspect_err(|setback| {
                 if let Setback::NoRdma(reason) = setback {
-                    let (me, peer) = (self.directory.rank(), self.peer);
-                    tracing::warn!("ranks {me} and {peer} cannot use libfabric: {reason}");
+                    let (me, peer) = (self.directory.me(), Party(self.peer));
+                    tracing::warn!("{me} and {peer} cannot use libfabric: {reason}");
                 }
             }),
             // That reason already tells what became of this rank's search for a provider.

@@ -14,6 +14,7 @@ use super::tcp::{StripedPipe, TcpPipe};
 use super::verbs::VerbsPipe;
 use super::{Adapter, AnyPipe, Broken, Interface};
 use crate::base::notice;
+use crate::base::party::Party;
 use crate::bootstrap::{Channel, Directory, NoLink};
 use crate::transport::verbs::nic;
 use crate::{Settings, Transport};
@@ -48,7 +49,7 @@ pub(crate) fn negotiate(
 ) -> Result<AnyPipe, NoLink> {
     let mut negotiation = Negotiation { channel, directory, interface, peer };
     if negotiation.channel.is_local() {
-        return Ok(AnyPipe::new(negotiation.share_rings()?));
+        return Ok(AnyPipe::new(negotiation.share_rings(settings.one_copy)?));
     }
     let on_libfabric = String::from("it uses libfabric");
     let rails = adapter.and_then(|adapter| adapter.rails().ok_or(&on_libfabric));
@@ -67,7 +68,7 @@ pub(crate) fn negotiate(
             tcp_pipe(negotiation.channel, reason)
         }
         Err(Setback::NoRdma(reason)) => Err(NoLink::Peer(format!(
-            "no transport reaches it: it shares no memory with this rank, there is no RDMA ({reason}), and \
+            "no transport reaches it: it shares no memory with this process, there is no RDMA ({reason}), and \
              PERSICA_TRANSPORT does not allow tcp on both"
         ))),
     }
@@ -84,7 +85,7 @@ fn tcp_pipe(mut channel: Channel, fallback_reason: String) -> Result<AnyPipe, No
 
 impl Negotiation<'_> {
     fn is_lower_rank(&self) -> bool {
-        self.directory.rank() < self.peer
+        self.directory.goes_first(self.peer)
     }
 
     fn both_allow(&self, transport: Transport) -> bool {
@@ -97,9 +98,9 @@ impl Negotiation<'_> {
     fn tell_of_fall_to_tcp(&self, no_nic: Option<&String>, reason: &str) {
         static FALL: notice::Once = notice::Once::new();
         if self.both_allow(Transport::Verbs) && !no_nic.is_some_and(|why| nic::is_absent(why)) {
-            let (me, peer, reason) = (self.directory.rank(), self.peer, reason.trim_end_matches('.'));
+            let (me, peer, reason) = (self.directory.me(), Party(self.peer), reason.trim_end_matches('.'));
             FALL.slower_path(format_args!(
-                "rank {me} reaches rank {peer} by TCP and not by RDMA: {reason}. See `persica doctor`."
+                "{me} reaches {peer} by TCP and not by RDMA: {reason}. See `persica doctor`."
             ));
         }
     }
@@ -112,7 +113,7 @@ impl Negotiation<'_> {
     ) -> Result<(T, Shared), Setback> {
         self.channel.send(&outcome.as_ref().map(share))?;
         let theirs: Result<Shared, String> = self.channel.receive()?;
-        let on_rank = |rank: usize| move |reason| Setback::NoRdma(format!("on rank {rank}, {reason}"));
-        Ok((outcome.map_err(on_rank(self.directory.rank()))?, theirs.map_err(on_rank(self.peer))?))
+        let on = |party: Party| move |reason| Setback::NoRdma(format!("on {party}, {reason}"));
+        Ok((outcome.map_err(on(self.directory.me()))?, theirs.map_err(on(Party(self.peer)))?))
     }
 }

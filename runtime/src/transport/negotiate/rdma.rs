@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Negotiation, Setback};
 use crate::base::limits::MAX_QUEUE_PAIRS;
+use crate::base::party::Party;
 use crate::transport::Broken;
 use crate::transport::verbs::nic::{Choice, Nic, Offer, Rails, Way, pair_rails};
 use crate::transport::verbs::{Endpoint, History, Patience, Rail, Role, Terms, Trial};
@@ -91,7 +92,7 @@ impl<'a> Search<'a> {
     }
 
     /// Says how the link falls short of what this rank's ports promised, if it does.
-    fn report(&self, used: &[Candidate<'_>], peer: usize) -> String {
+    fn report(&self, used: &[Candidate<'_>], peer: Party) -> String {
         let mut remarks = Vec::new();
         let is_missed = |&number: &usize| {
             let is_spare = self.rails[number].choice != Choice::Best;
@@ -107,7 +108,7 @@ impl<'a> Search<'a> {
                 format!("{} {} not used", names(&missed), if missed.len() == 1 { "is" } else { "are" });
             let instead = names(&Vec::from_iter(used.iter().map(|candidate| candidate.number)));
             self.rails[*first].dropped.slower_path(format_args!(
-                "{unused} to reach rank {peer}, only {instead}: {why}. PERSICA_NIC can name the ports that work."
+                "{unused} to reach {peer}, only {instead}: {why}. PERSICA_NIC can name the ports that work."
             ));
             remarks.push(format!("{unused}, only {instead}: {why}"));
         }
@@ -116,7 +117,7 @@ impl<'a> Search<'a> {
             let remark =
                 format!("{nic} uses an MTU of {mtu} and not {port_mtu}, since longer packets get lost");
             nic.lowered_mtu.slower_path(format_args!(
-                "{remark} on the way to rank {peer}. Give the switches the ports' MTU."
+                "{remark} on the way to {peer}. Give the switches the ports' MTU."
             ));
             remarks.push(remark);
         }
@@ -224,7 +225,7 @@ impl Negotiation<'_> {
             }
             if is_settled {
                 let mut first = rails.remove(0);
-                first.remark = search.report(&set, self.peer);
+                first.remark = search.report(&set, Party(self.peer));
                 return Ok(Some((first, rails)));
             }
         }
@@ -296,11 +297,11 @@ impl Negotiation<'_> {
             return Err(Setback::Fatal(Broken::protocol("it has paired other rails")));
         }
         // A reason from an earlier step already names its rank.
-        let on_rank = |rank: usize| {
-            move |why: String| if why.starts_with("on rank") { why } else { format!("on rank {rank}, {why}") }
+        let on = |party: Party| {
+            move |why: String| if why.starts_with("on ") { why } else { format!("on {party}, {why}") }
         };
         let both = |(mine, theirs): (Result<T, String>, Result<Shared, String>)| {
-            Ok((mine.map_err(on_rank(self.directory.rank()))?, theirs.map_err(on_rank(self.peer))?))
+            Ok((mine.map_err(on(self.directory.me()))?, theirs.map_err(on(Party(self.peer)))?))
         };
         Ok(outcomes.into_iter().zip(theirs).map(both).collect())
     }

@@ -19,8 +19,23 @@ pub(super) struct TcpPipe {
 
 /// Reads a socket on which the end of the stream means that the peer is gone.
 pub(super) fn receive(socket: &OwnedFd, into: Window<'_>) -> Result<usize, Broken> {
-    match socket::receive(socket.as_fd(), into) {
-        Ok(0) if !into.is_empty() => Err(Broken::HungUp),
+    count_of(socket::receive(socket.as_fd(), into), !into.is_empty())
+}
+
+fn receive_scattered(socket: &OwnedFd, into: &[Window<'_>]) -> Result<usize, Broken> {
+    match into {
+        [only] => receive(socket, *only),
+        _ => count_of(
+            socket::receive_scattered(socket.as_fd(), into),
+            into.iter().any(|window| !window.is_empty()),
+        ),
+    }
+}
+
+#[inline]
+fn count_of(received: std::io::Result<usize>, had_room: bool) -> Result<usize, Broken> {
+    match received {
+        Ok(0) if had_room => Err(Broken::HungUp),
         Err(error) if error.kind() == WouldBlock => Ok(0),
         result => Ok(result?),
     }
@@ -58,6 +73,10 @@ impl Pipe for TcpPipe {
 
     fn receive(&mut self, into: Window<'_>) -> Result<usize, Broken> {
         receive(&self.socket, into)
+    }
+
+    fn receive_scattered(&mut self, into: &[Window<'_>]) -> Result<usize, Broken> {
+        receive_scattered(&self.socket, into)
     }
 
     fn socket(&self) -> Option<BorrowedFd<'_>> {

@@ -9,8 +9,9 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use persica_kernel_shim::Window;
 use persica_kernel_shim::socket::{MAX_PIECES, Piece};
 use rustix::event::epoll;
+use smallvec::SmallVec;
 
-use super::{receive, send};
+use super::{receive_scattered, send};
 use crate::Transport;
 use crate::transport::{Broken, Grade, Pipe, total_len};
 
@@ -31,28 +32,36 @@ fn watch(epoll: &OwnedFd, socket: &OwnedFd) -> io::Result<()> {
     Ok(epoll::add(epoll, socket, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?)
 }
 
-/// Fills `clipped` with the `len` bytes of the pieces that follow the first `skip`, and returns the part that it used.
-fn clip<'a, 'b>(
-    pieces: &[Piece<'a>],
-    mut skip: usize,
-    mut len: usize,
-    clipped: &'b mut [Piece<'a>; MAX_PIECES],
-) -> &'b [Piece<'a>] {
-    let mut used = 0;
+/// The `len` bytes of the pieces that follow the first `skip`, each part made by `cut` from its start and its length.
+fn clip<T: Copy>(
+    pieces: &[T],
+    (mut skip, mut len): (usize, usize),
+    len_of: impl Fn(T) -> usize,
+    cut: impl Fn(T, usize, usize) -> T,
+) -> SmallVec<[T; MAX_PIECES]> {
+    let mut clipped = SmallVec::new();
     for &piece in pieces {
-        let start = skip.min(piece.len());
-        let count = (piece.len() - start).min(len);
+        let start = skip.min(len_of(piece));
+        let count = (len_of(piece) - start).min(len);
         skip -= start;
         len -= count;
-        if count > 0 && used < MAX_PIECES {
-            clipped[used] = match piece {
-                Piece::Bytes(bytes) => Piece::Bytes(&bytes[start..start + count]),
-                Piece::Window(window) => Piece::Window(window.skip(start).take(count)),
-            };
-            used += 1;
+        clipped.extend((count > 0).then(|| cut(piece, start, count)));
+        if len == 0 {
+            break;
         }
     }
-    &clipped[..used]
+    clipped
+}
+
+fn cut_window(window: Window<'_>, start: usize, len: usize) -> Window<'_> {
+    window.skip(start).take(len)
+}
+
+fn cut_piece(piece: Piece<'_>, start: usize, len: usize) -> Piece<'_> {
+    match piece {
+        Piece::Bytes(bytes) => Piece::Bytes(&bytes[start..start + len]),
+        Piece::Window(window) => Piece::Window(cut_window(window, start, len)),
+    }
 }
 
 impl StripedPipe {
@@ -104,10 +113,9 @@ impl Pipe for StripedPipe {
 
     fn send(&mut self, pieces: &[Piece<'_>]) -> Result<usize, Broken> {
         let (all, mut total) = (total_len(pieces), 0);
-        let mut clipped = [Piece::Bytes(&[]); MAX_PIECES];
         while total < all {
             let (socket, room) = self.turn_at(self.sent);
-            let outcome = send(&self.sockets[socket], clip(pieces, total, room, &mut clipped));
+            let outcome = send(&self.sockets[socket], &clip(pieces, (total, room), Piece::len, cut_piece));
             let count = unless_progressed(total, outcome)?;
             self.sent += count as u64;
             total += count;
@@ -119,11 +127,16 @@ impl Pipe for StripedPipe {
     }
 
     fn receive(&mut self, into: Window<'_>) -> Result<usize, Broken> {
-        let (start, mut total) = (self.received, 0);
-        while total < into.len() {
+        self.receive_scattered(&[into])
+    }
+
+    fn receive_scattered(&mut self, into: &[Window<'_>]) -> Result<usize, Broken> {
+        let (start, all, mut total) = (self.received, into.iter().map(|window| window.len()).sum(), 0);
+        while total < all {
             let (socket, room) = self.turn_at(self.received);
-            let count =
-                unless_progressed(total, receive(&self.sockets[socket], into.skip(total).take(room)))?;
+            let outcome =
+                receive_scattered(&self.sockets[socket], &clip(into, (total, room), Window::len, cut_window));
+            let count = unless_progressed(total, outcome)?;
             self.received += count as u64;
             total += count;
             if count < room {

@@ -4,13 +4,14 @@ use std::collections::VecDeque;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
+use persica_kernel_shim::socket::Piece;
 use persica_kernel_shim::verbs::{Local, Remote};
 
 use super::WriteList;
 use super::bounce::Bounces;
 use crate::memory::Extent;
 use crate::transport::rma::RemoteMemory;
-use crate::transport::{RemoteAddress, Request, Unfinished};
+use crate::transport::{PLAIN_LEN, RemoteAddress, Request, Unfinished};
 
 /// The most requests that can be outstanding.
 pub(super) const MAX_DEPTH: usize = 512;
@@ -31,7 +32,7 @@ pub(super) enum Entry {
         from: Local,
         to: Remote,
     },
-    /// An inline write, whose bytes are in the journal.
+    /// A longer inline write, whose bytes are in the journal.
     Inline {
         len: usize,
         to: Remote,
@@ -42,29 +43,36 @@ pub(super) enum Entry {
     },
 }
 
-/// A write of one word, which is the put that must be cheapest. Addresses that no memory has stand for other requests.
+/// A short write, which is the put that must be cheapest. Addresses that no memory has stand for other requests.
 #[derive(Clone, Copy)]
-#[repr(C)]
 pub(super) struct Brief {
-    /// First, which saves an instruction when it is posted from here.
-    value: [u8; 8],
     address: u64,
+    len: usize,
 }
 
 impl Brief {
     /// It has an [`Entry`], or need not be done again.
-    pub(super) const OTHER: Self = Self { address: 0, value: [0; 8] };
-    pub(super) const SIGNAL: Self = Self { address: 1, value: [0; 8] };
+    pub(super) const OTHER: Self = Self { address: 0, len: 0 };
+    pub(super) const SIGNAL: Self = Self { address: 1, len: 0 };
     const SEND: u64 = 2;
 
     pub(super) fn send(len: usize) -> Self {
-        Self { address: Self::SEND, value: len.to_ne_bytes() }
+        Self { address: Self::SEND, len }
     }
+}
+
+/// With the bytes, if it is a write.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Note {
+    /// First, which saves an instruction when they are posted from here.
+    bytes: [u8; PLAIN_LEN],
+    brief: Brief,
 }
 
 pub(super) struct Journal {
     /// By the request's number. The rows of a list leave theirs as they were.
-    briefs: Box<[Brief; MAX_DEPTH]>,
+    notes: Box<[Note; MAX_DEPTH]>,
     /// Each with its last request.
     entries: VecDeque<(u64, Entry)>,
     inline: VecDeque<u8>,
@@ -75,7 +83,7 @@ pub(super) struct Journal {
 impl Journal {
     pub(super) fn new(depth: usize, inline_bytes: usize) -> Self {
         Self {
-            briefs: Box::new([Brief::OTHER; MAX_DEPTH]),
+            notes: Box::new([Note { bytes: [0; PLAIN_LEN], brief: Brief::OTHER }; MAX_DEPTH]),
             entries: VecDeque::with_capacity(depth),
             inline: VecDeque::with_capacity(inline_bytes),
             last_on_region: 0,
@@ -84,19 +92,22 @@ impl Journal {
 
     #[inline(always)]
     pub(super) fn note(&mut self, request: u64, brief: Brief) {
-        self.briefs[request as usize % MAX_DEPTH] = brief;
+        self.notes[request as usize % MAX_DEPTH].brief = brief;
     }
 
-    /// Returns its copy.
+    /// For at most [`PLAIN_LEN`] bytes. Returns their copy.
     #[inline(always)]
-    pub(super) fn note_word(&mut self, request: u64, value: [u8; 8], to: Remote) -> &[u8] {
-        self.note(request, Brief { address: to.address, value });
-        &self.briefs[request as usize % MAX_DEPTH].value
+    pub(super) fn note_plain(&mut self, request: u64, bytes: Piece<'_>, to: Remote) -> &[u8] {
+        let note = &mut self.notes[request as usize % MAX_DEPTH];
+        let len = bytes.read(&mut note.bytes);
+        note.brief = Brief { address: to.address, len };
+        &note.bytes[..len]
     }
 
     pub(super) fn note_inline(&mut self, request: u64, bytes: &[u8], to: Remote) {
-        if let Ok(value) = bytes.try_into() {
-            return self.note(request, Brief { address: to.address, value });
+        if bytes.len() <= PLAIN_LEN {
+            self.note_plain(request, Piece::Bytes(bytes), to);
+            return;
         }
         self.note(request, Brief::OTHER);
         self.inline.extend(bytes);
@@ -137,14 +148,14 @@ impl Journal {
             let rows = |entry: &Entry| if let Entry::List(_, rows) = entry { rows.len() as u64 } else { 1 };
             let entry = entries.peek().copied().filter(|(last, entry)| last - number < rows(entry));
             entries.next_if(|(last, _)| *last == number);
-            let Brief { address, value } = self.briefs[number as usize % MAX_DEPTH];
+            let Note { bytes, brief: Brief { address, len } } = self.notes[number as usize % MAX_DEPTH];
             let request = match entry {
                 Some((last, Entry::List(list, rows))) => {
                     let row = list.row(rows.end - 1 - (last - number) as usize);
                     row.map(|(from, to)| Request::Write { from, to: place(to.address) })
                 }
                 _ if address == Brief::SEND => {
-                    frames += u64::from_ne_bytes(value);
+                    frames += len as u64;
                     None
                 }
                 _ if address == Brief::SIGNAL.address => {
@@ -169,7 +180,7 @@ impl Journal {
                 }),
                 Some((_, Entry::Keep { .. })) => None,
                 None if address == Brief::OTHER.address => None,
-                None => Some(Request::WriteBytes { bytes: value.into(), to: place(address) }),
+                None => Some(Request::WriteBytes { bytes: bytes[..len].into(), to: place(address) }),
             };
             found.extend(request.map(|request| (request, frames)));
         }
@@ -188,13 +199,13 @@ fn place(address: u64) -> RemoteAddress {
 #[test]
 fn unfinished_writes_keep_their_bytes_and_know_the_frames_that_follow_them() {
     let (mut journal, to) = (Journal::new(8, 0), |address| Remote { address, key: 7 });
-    journal.note_inline(511, b"done", to(100));
-    journal.note_inline(512, b"one word", to(200));
+    journal.note_inline(511, &[1; 70], to(100));
+    journal.note_inline(512, b"a short write", to(200));
     journal.note(513, Brief::send(40));
-    journal.note_inline(514, &[0; 16], to(300));
+    journal.note_inline(514, &[0; 80], to(300));
     journal.note(514, Brief::SIGNAL);
     journal.note(515, Brief::OTHER);
-    journal.note_inline(516, b"last", to(400));
+    journal.note_inline(516, &[2; 65], to(400));
     journal.note(517, Brief::send(2));
     journal.release(511);
     let found = journal.unfinished(512..=517, None).into_iter().map(|it| match it.request {
@@ -203,6 +214,6 @@ fn unfinished_writes_keep_their_bytes_and_know_the_frames_that_follow_them() {
     });
     assert_eq!(
         Vec::from_iter(found),
-        [(b"one word".into(), 200, 42), (vec![], 0, 2), (b"last".into(), 400, 2)]
+        [(b"a short write".into(), 200, 42), (vec![], 0, 2), (vec![2; 65], 400, 2)]
     );
 }

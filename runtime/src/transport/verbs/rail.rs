@@ -168,7 +168,7 @@ impl Rail {
 
     /// Notes the write before it is posted, so that nothing has to be kept across the call.
     #[inline(always)]
-    pub(super) fn write_plain(&mut self, word: [u8; 8], to: RemoteAddress) -> verbs::Result<Inline> {
+    pub(super) fn write_plain(&mut self, bytes: Piece<'_>, to: RemoteAddress) -> verbs::Result<Inline> {
         if !self.queue.takes_plain() {
             return rarely(Ok(Inline::Unsuited));
         }
@@ -179,7 +179,7 @@ impl Rail {
             }
             RemoteMemory::Gpu(..) => (self.wrote_gpu, self.has_asked_for_flush) = (Some(to), false),
         }
-        self.queue.write_plain(word, to.into()).map(|()| Inline::Posted)
+        self.queue.write_plain(bytes, to.into()).map(|()| Inline::Posted)
     }
 
     pub(super) fn write_inline(&mut self, bytes: Piece<'_>, to: RemoteAddress) -> verbs::Result<Inline> {

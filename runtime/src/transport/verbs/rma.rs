@@ -13,7 +13,9 @@ use crate::Update;
 use crate::base::hint::rarely;
 use crate::memory::{Cursor, Extent, Flush, Storage};
 use crate::transport::rma::RemoteMemory;
-use crate::transport::{Broken, Inline, Ordering, Release, RemoteAddress, RemoteKey, RemoteRegion, Rma};
+use crate::transport::{
+    Broken, Inline, Ordering, PLAIN_LEN, Release, RemoteAddress, RemoteKey, RemoteRegion, Rma,
+};
 
 /// What a [`RemoteKey`] holds.
 #[derive(Serialize, Deserialize)]
@@ -27,16 +29,16 @@ struct PackedKey {
 }
 
 impl VerbsPipe {
-    /// An inline write of one word that needs no completion, fence, poll or choice of key.
+    /// An inline write of some bytes that needs no completion, fence, poll or choice of key.
     #[inline(always)]
     pub(in crate::transport) fn write_plain(
         &mut self,
         bytes: Piece<'_>,
         to: RemoteAddress,
     ) -> Result<Inline, Broken> {
-        match bytes.to_array() {
-            Some(word) if self.stripes.is_plain(bytes.len()) => Ok(self.first.write_plain(word, to)?),
-            _ => rarely(Ok(Inline::Unsuited)),
+        match bytes.len() <= PLAIN_LEN && self.stripes.is_plain(bytes.len()) {
+            true => Ok(self.first.write_plain(bytes, to)?),
+            false => rarely(Ok(Inline::Unsuited)),
         }
     }
 }

@@ -51,6 +51,7 @@ impl Worker {
         if let Some(peer) = self.peers.get_mut(&attachment.id.rank) {
             peer.stored.add_many(operations, len as u64);
         }
+        attachment.alarm.ring();
     }
 
     /// Counts a copy that has been made. A get fails if its region was retired meanwhile.

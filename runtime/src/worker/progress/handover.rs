@@ -68,8 +68,20 @@ impl<E, B: Bell> Handover<E, B> {
         Guard(self.guarded.lock())
     }
 
+    /// A hint, which is false while another thread has the lock.
+    pub(crate) fn is_thread_asleep(&self) -> bool {
+        self.guarded.try_lock().is_some_and(|guarded| guarded.is_thread_asleep)
+    }
+
     pub(crate) fn activity(&self) -> u64 {
         self.activity.load(Ordering::Relaxed)
+    }
+
+    /// A turn of the progress thread after which it looks again by itself.
+    pub(crate) fn run_awake<T>(&self, work: impl FnOnce(&mut E) -> T) -> T {
+        let mut guarded = self.guarded.lock();
+        guarded.is_thread_asleep = false;
+        work(&mut guarded.worker)
     }
 
     /// The progress thread's turn. If `work` returns a plan to sleep, the bell rings for any work that comes later.

@@ -1,8 +1,10 @@
 //! Who runs the worker: a thread that is waiting anyway, and otherwise the progress thread.
 
 mod handover;
+mod idleness;
 mod patience;
 mod polls;
+mod sleep;
 mod thread;
 mod wait;
 

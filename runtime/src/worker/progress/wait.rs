@@ -1,4 +1,4 @@
-//! The one loop in which the program's threads wait: it spins, then yields, then naps.
+//! The one loop in which the program's threads wait: it spins, then yields, then sleeps.
 
 use std::ops::Deref;
 use std::sync::OnceLock;
@@ -7,37 +7,37 @@ use std::time::{Duration, Instant};
 use std::{hint, thread};
 
 use super::handover::{Bell, Handover};
+use super::idleness::{Found, Habits, Idleness, Pause, SPIN_FOR};
 use super::polls::Polls;
 use super::{EventBell, Patience};
 use crate::base::clock::Deadline;
+use crate::base::settings::Waiting;
+use crate::memory::Alarm;
 use crate::worker::{Deferred, Worker};
 
 /// How often a word is read between polls of the worker, while nothing is arriving through a pipe.
 const GLANCES: u32 = 128;
 
-/// After so long without progress, other threads get the core whenever they want it.
-const SPIN_FOR: Duration = Duration::from_micros(100);
-
-/// After so long, the progress thread is left to serve and the waiter naps: sooner where cores are short.
-const POLL_FOR: Duration = Duration::from_millis(20);
-const POLL_FOR_WHEN_CROWDED: Duration = Duration::from_millis(1);
-
-/// A store to shared memory wakes nobody, so naps are short: this fraction of the wait so far, up to a limit.
-const NAP_FRACTION: u32 = 32;
-const LONGEST_NAP: Duration = Duration::from_millis(8);
-
 pub(crate) struct Progress {
     handover: Handover<Worker, EventBell>,
     /// Whether the worker is likely to have work. Only a hint, so relaxed.
-    eager: AtomicBool,
+    pub(super) eager: AtomicBool,
     /// Whether ranks outnumber cores.
-    crowded: bool,
+    pub(super) crowded: bool,
+    pub(super) waiting: Waiting,
+    alarm: Alarm,
+    /// Whether the latest wait that was long enough to sleep ended soon after, and whether a thread is polling in one
+    /// now. They are hints too.
+    are_waits_short: AtomicBool,
+    pub(super) is_driven: AtomicBool,
     patience: Patience,
     polls: Polls,
     pub(super) progress_thread: OnceLock<thread::Thread>,
     /// Whether a stream has been given work since the progress thread last looked, and whether it is looking often.
     pub(super) summoned: AtomicBool,
     pub(super) is_attending: AtomicBool,
+    /// Whether the program has said that it is away.
+    pub(super) is_handed_over: AtomicBool,
 }
 
 impl Deref for Progress {
@@ -50,17 +50,22 @@ impl Deref for Progress {
 }
 
 impl Progress {
-    pub(crate) fn new(worker: Worker, crowded: bool, patience: Patience) -> Self {
-        let bell = worker.bell();
+    pub(crate) fn new(worker: Worker, crowded: bool, waiting: Waiting, patience: Patience) -> Self {
+        let (bell, alarm) = (worker.bell(), worker.interface.alarm.clone());
         Self {
             handover: Handover::new(worker, bell),
             eager: AtomicBool::new(false),
             crowded,
+            waiting,
+            alarm,
+            are_waits_short: AtomicBool::new(false),
+            is_driven: AtomicBool::new(false),
             patience,
             polls: Polls::new(Instant::now()),
             progress_thread: OnceLock::new(),
             summoned: AtomicBool::new(false),
             is_attending: AtomicBool::new(false),
+            is_handed_over: AtomicBool::new(false),
         }
     }
 
@@ -175,20 +180,61 @@ impl Progress {
             return glance().or_else(|| self.poll(inspect));
         }
         let spin = || self.spin(&glance);
-        spin().or_else(|| self.drive(Instant::now(), limit, &awaited, spin, inspect))
+        spin().or_else(|| {
+            let started = Instant::now();
+            self.spin_beside_thread(started, spin)
+                .or_else(|| self.drive(started, limit, &awaited, spin, inspect))
+        })
+    }
+
+    /// Taking the worker back from a sleeping progress thread wakes that, which takes longer than most waits for a store.
+    #[inline]
+    fn spin_beside_thread<T>(&self, started: Instant, spin: impl Fn() -> Option<T>) -> Option<T> {
+        let may_spin = || self.is_free() && self.waiting != Waiting::Sleep && self.is_thread_asleep();
+        while may_spin() && started.elapsed() < SPIN_FOR / 2 {
+            if let Some(answer) = spin() {
+                return Some(answer);
+            }
+        }
+        None
+    }
+
+    /// Whether the worker can be left alone.
+    #[inline(always)]
+    fn is_free(&self) -> bool {
+        !self.crowded && !self.eager.load(Ordering::Relaxed)
     }
 
     /// Glances for as long as the worker can be left alone.
     #[inline(always)]
     pub(crate) fn spin<T>(&self, glance: impl Fn() -> Option<T>) -> Option<T> {
-        let is_free = !self.crowded && !self.eager.load(Ordering::Relaxed);
-        for _ in 0..if is_free { GLANCES } else { 1 } {
+        for _ in 0..if self.is_free() { GLANCES } else { 1 } {
             if let Some(answer) = glance() {
                 return Some(answer);
             }
             hint::spin_loop();
         }
         None
+    }
+
+    /// Polls the worker once, unless another thread is at it, and then lets `inspect` look.
+    #[inline(always)]
+    fn take_turn<T>(
+        &self,
+        now: Instant,
+        inspect: impl FnOnce(&mut Worker) -> Option<T>,
+    ) -> (Found, Option<T>) {
+        let Some(mut worker) = self.try_drive() else { return (Found::Busy, None) };
+        let found = match worker.poll(now) {
+            true => Found::Work,
+            false if worker.is_copying() => Found::Copies,
+            false => Found::Nothing,
+        };
+        self.eager.store(worker.wants_polling(now), Ordering::Relaxed);
+        let Some(deferred) = worker.take_deferred() else { return (found, inspect(&mut worker)) };
+        drop(worker);
+        self.run_deferred(deferred);
+        (Found::Work, inspect(&mut self.enter()))
     }
 
     #[inline(never)]
@@ -201,53 +247,56 @@ impl Progress {
         mut inspect: impl FnMut(&mut Worker) -> Option<T>,
     ) -> Option<T> {
         let (mut deadline, mut left) = (None, limit.unwrap_or(Duration::MAX));
-        let (mut now, mut last_work, mut has_warned) = (started, started, false);
-        loop {
-            let idle = now - last_work;
-            let is_napping = idle > if self.crowded { POLL_FOR_WHEN_CROWDED } else { POLL_FOR };
-            let mut gives_way = self.crowded || idle > SPIN_FOR;
-            let answer = if is_napping {
-                let answer = inspect(&mut self.peek());
-                answer.inspect(|_| drop(self.enter()))
-            } else if let Some(mut worker) = self.try_drive() {
-                if worker.poll(now) {
-                    (last_work, gives_way) = (now, false);
+        let are_waits_short = self.are_waits_short.load(Ordering::Relaxed);
+        let habits = Habits { waiting: self.waiting, crowded: self.crowded, are_waits_short };
+        let (mut now, mut idleness, mut has_warned) = (started, Idleness::new(habits, started), false);
+        // The alarm's, once the waiter has stopped polling.
+        let mut setting = None;
+        let answer = loop {
+            self.is_driven.store(setting.is_none(), Ordering::Relaxed);
+            let (found, mut answer) = match setting {
+                None => self.take_turn(now, &mut inspect),
+                Some(_) => {
+                    let answer = inspect(&mut self.peek());
+                    (Found::Nothing, answer.inspect(|_| drop(self.enter())))
                 }
-                // The copier may be bound to this same core.
-                gives_way |= worker.is_copying();
-                self.eager.store(worker.wants_polling(now), Ordering::Relaxed);
-                match worker.take_deferred() {
-                    Some(deferred) => {
-                        drop(worker);
-                        self.run_deferred(deferred);
-                        (last_work, gives_way) = (now, false);
-                        inspect(&mut self.enter())
-                    }
-                    None => inspect(&mut worker),
-                }
-            } else {
-                gives_way = true;
-                // An answer that is there already must not be missed for a busy lock.
-                left.is_zero().then(|| inspect(&mut self.enter())).flatten()
             };
+            // An answer that is there already must not be missed for a busy lock.
+            if found == Found::Busy && left.is_zero() {
+                answer = inspect(&mut self.enter());
+            }
             if answer.is_some() || left.is_zero() {
-                return answer;
+                break answer;
             }
-            if gives_way && !has_warned {
-                has_warned = self.patience.warn_if_long(now - started, awaited);
-            }
-            if is_napping {
-                thread::sleep((idle / NAP_FRACTION).min(LONGEST_NAP).min(left));
-            } else if gives_way {
-                thread::yield_now();
+            let has_rung =
+                setting.is_some_and(|setting| self.alarm.sleep(setting, idleness.nap(now).min(left)));
+            match setting.is_none().then(|| idleness.pause(found, now)) {
+                None | Some(Pause::None) => {}
+                Some(Pause::Yield) => thread::yield_now(),
+                Some(Pause::FallAsleep) => {
+                    setting = Some(self.alarm.set());
+                    self.hand_over();
+                }
             }
             if let Some(answer) = spin() {
-                return Some(answer);
+                break Some(answer);
+            }
+            if !has_warned && idleness.length(now) > SPIN_FOR {
+                has_warned = self.patience.warn_if_long(now - started, awaited);
             }
             now = Instant::now();
+            if has_rung {
+                idleness.hear_alarm(now);
+                setting = None;
+            }
             if let Some(limit) = limit {
                 left = deadline.get_or_insert_with(|| Deadline::after(limit)).left_at(now);
             }
+        };
+        self.is_driven.store(false, Ordering::Relaxed);
+        if let Some(was_short) = idleness.was_short(now) {
+            self.are_waits_short.store(was_short, Ordering::Relaxed);
         }
+        answer
     }
 }

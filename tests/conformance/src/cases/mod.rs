@@ -11,6 +11,7 @@ mod bad_input;
 mod chains;
 mod confinement;
 mod costs;
+mod endpoints;
 mod endurance;
 mod fabrics;
 mod failover;
@@ -39,6 +40,7 @@ mod suspension;
 mod teams;
 mod threads;
 mod transfers;
+mod waiting;
 mod words;
 
 use crate::harness::Case;
@@ -49,7 +51,12 @@ pub static CASES: &[&[Case]] = &[
     words::CASES,
     strides::CASES,
     messages::CASES,
+    endpoints::requests::CASES,
+    endpoints::events::CASES,
+    endpoints::losses::CASES,
+    endpoints::crowds::CASES,
     progress::CASES,
+    waiting::CASES,
     threads::CASES,
     fairness::CASES,
     own_workers::CASES,

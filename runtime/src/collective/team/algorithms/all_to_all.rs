@@ -24,10 +24,19 @@ pub(in crate::collective::team) fn all_to_all(
             .with_workspace(workspace_len, |session, workspace| forward(session, from, into, workspace));
     }
     let part = |rank: usize| rank * len..(rank + 1) * len;
+    // What can leave at once does, so that no member waits for a part that is only held up by another step.
+    let mut early = 0;
+    for (below, _) in (1..size).map(|distance| around(me, distance, size)) {
+        if !session.try_send(below, from.part(part(below)))? {
+            break;
+        }
+        early += 1;
+    }
     into.part(part(me)).copy_from(from.part(part(me)))?;
     (1..size).try_for_each(|distance| {
         let (below, above) = around(me, distance, size);
-        session.step(Some((below, from.part(part(below)))), Some((above, into.part(part(above)).into())))
+        let send = (distance > early).then(|| (below, from.part(part(below))));
+        session.step(send, Some((above, into.part(part(above)).into())))
     })
 }
 

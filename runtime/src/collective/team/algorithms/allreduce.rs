@@ -2,15 +2,18 @@
 //!
 //! Both combine neighbouring ranks first, in an order that does not depend on where the members are.
 
+use persica_kernel_shim::Window;
+
 use super::allgather::spread;
 use super::broadcast::broadcast_in;
 use super::reduce::{merging_step, reduce_blocks};
 use super::widening::in_f32;
 use super::{Blocks, Circle, Hosts, distances};
 use crate::Result;
+use crate::base::element::Kernel;
 use crate::collective::team::inbox::{CELL_CAPACITY, SLOT_CAPACITY};
 use crate::collective::team::session::{Merge, Receipt, Session};
-use crate::collective::team::{Buffer, Reduction};
+use crate::collective::team::{Buffer, FEW, Reduction};
 
 #[inline(always)]
 pub(in crate::collective::team) fn allreduce(
@@ -19,6 +22,9 @@ pub(in crate::collective::team) fn allreduce(
     into: Buffer<'_>,
     reduction: &Reduction<'_>,
 ) -> Result<()> {
+    if let (true, Some(kernel), ..=CELL_CAPACITY) = (session.is_flat(), reduction.kernel(), from.len()) {
+        return combine_here(session, from, into, kernel);
+    }
     let (Some(kernel), Some(own), Some(result), ..=CELL_CAPACITY, (_, 2..), None) =
         (reduction.kernel(), from.window(), into.window(), from.len(), session.place(), &session.team.hosts)
     else {
@@ -34,6 +40,28 @@ pub(in crate::collective::team) fn allreduce(
     })
 }
 
+/// Every member gets every other's elements, and makes all the combinations that [`double`] would have shared out.
+#[inline(never)]
+fn combine_here(session: &mut Session<'_>, from: Buffer<'_>, into: Buffer<'_>, kernel: Kernel) -> Result<()> {
+    let ((me, size), mut cells) = (session.place(), [0; FEW * CELL_CAPACITY]);
+    let cells = Window::from(&mut cells[..]);
+    let cell = |member: usize| cells.skip(member * CELL_CAPACITY).take(from.len());
+    Buffer::Plain(cell(me)).copy_from(from)?;
+    session.swap_with_all(cell(me), |member, theirs| _ = cell(member).copy_from(theirs))?;
+    let players = 1 << size.ilog2();
+    let surplus = size - players;
+    for seat in 0..surplus {
+        kernel(cell(2 * seat), cell(2 * seat), cell(2 * seat + 1));
+    }
+    let of_seat = |seat: usize| cell(seat + seat.min(surplus));
+    for distance in distances(players) {
+        for seat in (0..players).step_by(2 * distance) {
+            kernel(of_seat(seat), of_seat(seat), of_seat(seat + distance));
+        }
+    }
+    into.copy_from(Buffer::Plain(cell(0)))
+}
+
 #[inline(never)]
 fn allreduce_any(
     session: &mut Session<'_>,
@@ -47,6 +75,7 @@ fn allreduce_any(
     } else if let Some((widening, wide)) = reduction.widened() {
         in_f32(from, into, widening, |from, into| allreduce_any(session, from, into, &wide))
     } else if from.len() > SLOT_CAPACITY {
+        session.is_moving_bulk = true;
         halve(session, 1, from, into, reduction)
     } else if from.window().is_some() && into.window().is_some() {
         double_in_slots(session, from, into, reduction)

@@ -1,5 +1,7 @@
 //! The barrier. One that has timed out goes on at the round where it was.
 
+use persica_kernel_shim::Window;
+
 use super::{Circle, Hosts, distances};
 use crate::Result;
 use crate::collective::team::session::{Rounds, Session};
@@ -9,6 +11,8 @@ use crate::collective::team::session::{Rounds, Session};
 pub(in crate::collective::team) fn barrier(session: &mut Session<'_>) -> Result<()> {
     if let Some(hosts) = &session.team.hosts {
         barrier_by_hosts(session, hosts)?;
+    } else if session.is_flat() && !session.call.kind.is_compared_whole() {
+        session.swap_with_all(Window::from(&mut [][..]), |_, _| {})?;
     } else {
         let all = Circle::spaced(session.place(), 1);
         while 1 << session.state.barrier.heard < all.size {

@@ -36,7 +36,8 @@ pub(super) fn broadcast_in(
 ) -> Result<()> {
     let Circle { me, size, .. } = circle;
     // Up to three members, the root would send no less.
-    let blocks = (data.len() >= SCATTERED && size > 3).then(|| Blocks::even(size, data.len(), 1));
+    let blocks = (data.len() >= SCATTERED && size > 3 && !session.team.is_crowd)
+        .then(|| Blocks::even(size, data.len(), 1));
     let for_subtree = |top: usize, width: usize| {
         blocks.map_or(data, |blocks| data.part(blocks.bytes(top..size.min(top + width))))
     };

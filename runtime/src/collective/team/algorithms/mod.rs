@@ -30,7 +30,7 @@ pub(super) fn distances(size: usize) -> impl DoubleEndedIterator<Item = usize> {
 
 /// The ranks `distance` below and above `rank` on the circle.
 #[inline]
-fn around(rank: usize, distance: usize, size: usize) -> (usize, usize) {
+pub(super) fn around(rank: usize, distance: usize, size: usize) -> (usize, usize) {
     let wrap = |rank| if rank >= size { rank - size } else { rank };
     (wrap(rank + size - distance), wrap(rank + distance))
 }

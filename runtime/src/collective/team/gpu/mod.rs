@@ -5,7 +5,7 @@ mod workspace;
 
 use std::sync::Arc;
 
-use self::plan::Planned;
+use self::plan::{Plain, Planned};
 use self::workspace::Layout;
 use super::{Collective, Kind, Team, TeamId};
 use crate::api::runtime::Runtime;
@@ -113,10 +113,25 @@ impl GpuTeam {
     ///
     /// Its buffers are spans of this GPU's memory, and the elements of a reduction are aligned and have at most 64
     /// bits.
-    pub fn enqueue(&self, mut collective: Collective<'_>, stream: &Stream) -> Result<()> {
+    pub fn enqueue(&self, collective: Collective<'_>, stream: &Stream) -> Result<()> {
+        self.launch(collective, stream, Plain::IsOnHost)
+    }
+
+    /// For the Python package: like [`enqueue`](Self::enqueue), but a buffer that is not a span is GPU memory. It needs
+    /// no region, since only this rank's kernel touches it.
+    ///
+    /// # Safety
+    /// Such a buffer is made from a device pointer of this team's GPU, and is valid whenever the call runs.
+    #[doc(hidden)]
+    #[allow(unsafe_code)]
+    pub unsafe fn enqueue_raw(&self, collective: Collective<'_>, stream: &Stream) -> Result<()> {
+        self.launch(collective, stream, Plain::IsOnGpu)
+    }
+
+    fn launch(&self, mut collective: Collective<'_>, stream: &Stream, plain: Plain) -> Result<()> {
         let (kind, len, detail) = collective.check(self.runtime(), (self.rank, self.size()))?;
         let Planned { plan, lanes, buffer_ids, starts } =
-            self.plan(&collective, Call { number: 0, kind, len, detail })?;
+            self.plan(&collective, Call { number: 0, kind, len, detail }, plain)?;
         let team = self.twin_on(stream, stream.plain_twin())?;
         let code = collective.reduction().map_or(0, |reduction| reduction.code);
         stream.enqueue_waiting(self.needs_proxy, |on, numbered| {

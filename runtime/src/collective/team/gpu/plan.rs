@@ -14,6 +14,13 @@ const ONE_STEP: usize = 512 << 10;
 /// What a block moves in about the time that a round's signals take. It is the least that is worth a further lane.
 const BYTES_A_LANE: usize = 8 << 10;
 
+/// Where a buffer lies that is not a span.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Plain {
+    IsOnHost,
+    IsOnGpu,
+}
+
 pub(super) struct Planned {
     pub(super) plan: Plan,
     pub(super) lanes: usize,
@@ -33,7 +40,7 @@ impl Blocks {
 
 impl GpuTeam {
     /// `collective` has been checked, and `call` is what that gave.
-    pub(super) fn plan(&self, collective: &Collective<'_>, call: Call) -> Result<Planned> {
+    pub(super) fn plan(&self, collective: &Collective<'_>, call: Call, plain: Plain) -> Result<Planned> {
         let (me, size, len) = (self.rank as u32, self.size(), call.len);
         let element_len = match collective.reduction() {
             Some(reduction) if reduction.is_custom() || reduction.element_len > size_of::<u64>() => {
@@ -41,8 +48,8 @@ impl GpuTeam {
             }
             reduction => reduction.map_or(1, |reduction| reduction.element_len),
         };
-        let (from, from_id) = self.locate(collective.from, element_len)?;
-        let (into, into_id) = self.locate(collective.into, element_len)?;
+        let (from, from_id) = self.locate(collective.from, element_len, plain)?;
+        let (into, into_id) = self.locate(collective.into, element_len, plain)?;
         let stamp = call.stamp().0;
         let mut plan =
             Plan { from, into, stamp, longest: len as u64, piece: 0, source: NOBODY, gatherer: NOBODY };
@@ -94,7 +101,7 @@ impl GpuTeam {
     }
 
     /// The whole buffer as every member's block, and the id of its region's twin.
-    fn locate(&self, buffer: Buffer<'_>, element_len: usize) -> Result<(Blocks, u64)> {
+    fn locate(&self, buffer: Buffer<'_>, element_len: usize, plain: Plain) -> Result<(Blocks, u64)> {
         let (address, len) = (buffer.address(), buffer.len() as u64);
         let blocks = Blocks { address, len, step: 0, starts: 0, only: EVERYONE, unused: 0 };
         match buffer {
@@ -105,6 +112,10 @@ impl GpuTeam {
                 }
                 Ok((blocks, span.region.twin(0).id))
             }
+            Buffer::Plain(_) if plain == Plain::IsOnGpu => match address as usize % element_len {
+                0 => Ok((blocks, 0)),
+                offset => Err(Error::Misaligned { offset, len: element_len }),
+            },
             _ => Err(Error::invalid(format!("a call on GPU {} takes only spans of its memory", self.gpu))),
         }
     }

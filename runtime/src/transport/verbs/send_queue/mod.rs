@@ -17,7 +17,7 @@ use super::journal::{Brief, Entry, Journal};
 use super::nic::MemoryRegions;
 use super::queue_pair::SharedQueuePair;
 use crate::memory::{Extent, Storage};
-use crate::transport::{Inline, Release, gather, total_len};
+use crate::transport::{Inline, PLAIN_LEN, Release, gather, total_len};
 
 const SIGNAL_EVERY: u64 = 64;
 
@@ -108,12 +108,11 @@ impl SendQueue {
 
     #[inline]
     fn review_plain(&mut self) {
-        let takes_words = self.pair.verbs.max_inline() >= size_of::<u64>();
-        self.plain_until =
-            match self.fence_next || self.owes_fence || self.pair.verbs.has_batch() || !takes_words {
-                true => 0,
-                false => (self.completed + self.capacity).min(self.last_signalled + self.signal_every - 1),
-            };
+        let fits = self.pair.verbs.max_inline() >= PLAIN_LEN;
+        self.plain_until = match self.fence_next || self.owes_fence || self.pair.verbs.has_batch() || !fits {
+            true => 0,
+            false => (self.completed + self.capacity).min(self.last_signalled + self.signal_every - 1),
+        };
     }
 
     pub(super) fn nic(&self) -> usize {
@@ -200,10 +199,11 @@ impl SendQueue {
     }
 
     #[inline(always)]
-    pub(super) fn write_plain(&mut self, word: [u8; 8], to: Remote) -> verbs::Result<()> {
-        self.posted += 1;
-        let copy = Piece::Bytes(self.journal.note_word(self.posted, word, to));
-        self.pair.verbs.write_at_once(self.posted, copy, to, false).map_err(|error| self.take_back(error))
+    pub(super) fn write_plain(&mut self, bytes: Piece<'_>, to: Remote) -> verbs::Result<()> {
+        let number = self.posted + 1;
+        self.posted = number;
+        let copy = Piece::Bytes(self.journal.note_plain(number, bytes, to));
+        self.pair.verbs.write_at_once(number, copy, to, false).map_err(|error| self.take_back(error))
     }
 
     /// Hands the NIC an inline write, unless it has to wait or join a batch.

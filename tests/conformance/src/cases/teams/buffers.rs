@@ -8,7 +8,10 @@ use crate::harness::{Outcome, Rank};
 /// Either side of each switch of protocol: what shares a line with its flag, what fits a slot, a scattered
 /// broadcast, and more parts than are granted at once.
 pub fn lens(rank: &Rank) -> &'static [usize] {
-    rank.scaled(&[0, 1, 56, 57, 257, 8 * KIB, 8 * KIB + 1, 65 * KIB + 3, 700 * KIB], &[56, 57, 9 * KIB + 3])
+    rank.scaled(
+        &[0, 1, 56, 57, 257, 8 * KIB, 8 * KIB + 1, 65 * KIB + 3, 128 * KIB, 700 * KIB],
+        &[56, 57, 9 * KIB + 3],
+    )
 }
 
 /// Whether this rank gives spans: in one run all do, and in the other every second rank gives slices.

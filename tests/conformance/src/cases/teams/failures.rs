@@ -7,7 +7,7 @@ use super::{local_transports, plain_paths};
 use crate::case;
 use crate::cases::fairness::QUEUES_FOR_EVERY_FLOW;
 use crate::cases::support::{
-    A_WHILE, KIB, MIB, assert_fails, assert_same, each_transport, payload, repeat_until_error,
+    A_WHILE, KIB, MIB, assert_fails, assert_holds, assert_same, each_transport, payload, repeat_until_error,
 };
 use crate::harness::{Case, Outcome, Rank, Shared};
 
@@ -20,6 +20,7 @@ pub const CASES: &[Case] = &[
     case!(a_member_killed_amid_long_messages_is_named).ranks(&[3]).on(plain_paths).alone(),
     case!(a_member_that_drops_the_team_over_a_loss_is_not_blamed).ranks(&[3]).on(local_transports).alone(),
     case!(a_member_that_leaves_is_named_only_by_later_calls).ranks(&[5]).on(local_transports),
+    case!(a_member_passes_on_a_broadcast_whose_root_has_left).ranks(&[4]).on(|path| path.name == "tcp"),
     case!(members_that_disagree_are_told_so).ranks(&[2, 5]).on(local_transports),
     case!(members_that_all_wait_for_another_root_are_told_so).on(local_transports),
     case!(a_member_that_drops_the_team_ends_the_others_call).ranks(&[3]).on(local_transports),
@@ -121,6 +122,27 @@ fn a_member_that_leaves_is_named_only_by_later_calls(rank: &Rank) -> Outcome {
         rank.announce("told");
         (1..rank.size).for_each(|other| rank.hear(other, "told"));
     }
+    Ok(())
+}
+
+/// The data fits a slot. Member 2 has sent the root a barrier's message, which nothing has acknowledged.
+fn a_member_passes_on_a_broadcast_whose_root_has_left(rank: &Rank) -> Outcome {
+    let job = rank.join(&[])?;
+    let region = rank.region(&job, 32 * KIB)?;
+    region.write(0, &payload(rank.me, 0, 32 * KIB))?;
+    job.world().broadcast(0, region.span(..))?;
+    job.world().barrier()?;
+    if rank.me > 0 {
+        rank.hear(0, "left");
+    }
+    region.write(0, &payload(rank.me, 1, 32 * KIB))?;
+    job.world().broadcast(0, region.span(..))?;
+    assert_holds(&region, 0, &payload(0, 1, 32 * KIB));
+    if rank.me == 0 {
+        drop((region, job));
+        rank.announce("left");
+    }
+    rank.meet();
     Ok(())
 }
 

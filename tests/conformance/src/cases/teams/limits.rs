@@ -28,7 +28,7 @@ fn every_call_of_a_team_or_heap_ends_at_its_limit_for_all(rank: &Rank) -> Outcom
     let region = job.alloc(8, Memory::Host)?;
     let calls: [Call<'_>; 9] = [
         &Team::barrier,
-        &|team| team.broadcast(0, &mut [0_u8; 20 * KIB]),
+        &|team| team.broadcast(0, &mut [0_u8; 200 * KIB]),
         &|team| team.allreduce_in_place(&mut [0_u8; 8], sum),
         &|team| team.allgather(&[0_u8], &mut [0_u8; 2]),
         &|team| team.all_to_all(&[0_u8; 2], &mut [0_u8; 2]),

@@ -7,6 +7,8 @@
 //! One thread, asleep unless somebody calls, runs the acceptor. Each dial, and each caller that has proved
 //! itself, gets a thread until the handler is done with it.
 
+mod meeting;
+
 use std::cell::Cell;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -25,12 +27,16 @@ use super::acceptor::Acceptor;
 use super::call::{Failures, call};
 use super::channel::Cancel;
 use super::replacement::FurtherSockets;
-use super::{Channel, Directory, Listeners, Replacement, Unreached};
+use super::{Address, Channel, Directory, Listeners, Replacement, Unreached};
 use crate::base::clock::Instant;
+use crate::base::party::{Party, is_outsider};
 use crate::{Error, Result};
 
 /// Enough for a handler that calls into a NIC's driver.
 const STACK_SIZE: usize = 512 << 10;
+
+/// How many callers an endpoint keeps waiting while they prove themselves.
+const CALLERS_OF_AN_ENDPOINT: usize = 1024;
 
 /// How often a rank is called again when its acceptor is too crowded, and the pause before each.
 const REDIALS: usize = 5;
@@ -113,6 +119,8 @@ enum Purpose {
     Replacement { call: Replacement, number: u64 },
     /// One more socket for that call.
     Further { number: u64, place: u8 },
+    /// The one link of two endpoints.
+    Meeting { address: Box<Address>, number: usize },
 }
 
 /// Lets a thread of the program make connections of its own.
@@ -132,8 +140,7 @@ impl Dialler {
 
     /// Has `peer` called for a link that exists. The handler hears how it went.
     pub(crate) fn replace(&self, peer: usize, call: Replacement, patience: Duration) {
-        self.0.state.lock().requested.push((peer, Instant::now() + patience, Some(call)));
-        self.0.ring();
+        self.0.request(peer, patience, Some(call));
     }
 }
 
@@ -145,9 +152,11 @@ impl ConnectionManager {
         handler: Arc<dyn ConnectionHandler>,
     ) -> Result<Self> {
         let failed = |error| Error::io("start accepting connections", &error);
-        let acceptor = Acceptor::new(listeners.sockets, directory.identity(), directory.size(), timeout);
+        let callers =
+            if directory.own_address().is_some() { CALLERS_OF_AN_ENDPOINT } else { directory.size() };
+        let acceptor = Acceptor::new(listeners.sockets, directory.identity(), callers, timeout);
         let shared = Arc::new(Shared::new(directory, timeout).map_err(failed)?);
-        if shared.directory.size() == 1 {
+        if callers == 1 {
             return Ok(Self { shared, thread: None });
         }
         let theirs = Arc::clone(&shared);
@@ -215,6 +224,11 @@ impl Shared {
         })
     }
 
+    fn request(&self, peer: usize, patience: Duration, replacement: Option<Replacement>) {
+        self.state.lock().requested.push((peer, Instant::now() + patience, replacement));
+        self.ring();
+    }
+
     fn ring(&self) {
         // This fails only if the counter is full, and then the bell is ringing anyway.
         let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
@@ -243,7 +257,7 @@ impl Shared {
                     Ok(()) => self.state.lock().accept_failure = None,
                     Err(error) => {
                         self.record_accept_failure(format!(
-                            "cannot start a thread to answer rank {peer}: {}",
+                            "cannot start a thread to answer a call: {}",
                             limits::describe(&error)
                         ));
                     }
@@ -276,10 +290,13 @@ impl Shared {
 
     fn answer(&self, peer: usize, socket: Socket, handler: &dyn ConnectionHandler) {
         let mut channel = self.channel(socket, self.timeout);
-        if peer == self.directory.rank() {
-            return;
-        }
+        let is_endpoint = self.directory.own_address().is_some();
         match channel.receive() {
+            Ok(Purpose::Meeting { address, number }) if is_endpoint => {
+                return self.answer_outsider((*address, number), channel, handler);
+            }
+            // An endpoint's secret gives no way to the links of a job.
+            _ if peer == self.directory.rank() || is_outsider(peer) != is_endpoint => return,
             Ok(Purpose::Pair) => {}
             Ok(Purpose::Guest { worker }) => return handler.guest_connected(peer, worker, channel),
             Ok(Purpose::Replacement { call, number }) => {
@@ -288,10 +305,10 @@ impl Shared {
             Ok(Purpose::Further { number, place }) => {
                 return self.further.hand_in((peer, number, place), channel, self.timeout, &self.cancel);
             }
-            Err(_) => return,
+            Ok(Purpose::Meeting { .. }) | Err(_) => return,
         }
         let taken = self.claim(peer);
-        if self.decides_for(peer) {
+        if self.directory.goes_first(peer) {
             // If this fails, the handler finds the channel broken.
             let _ = channel.send(&taken);
         }
@@ -340,6 +357,9 @@ impl Shared {
     }
 
     fn dial(&self, peer: usize, deadline: Instant, handler: &dyn ConnectionHandler) {
+        if is_outsider(peer) {
+            return self.call_outsider(peer, deadline, handler);
+        }
         // Every rank hears this cause, so it names both ends.
         let (me, host) = (self.directory.rank(), self.directory.host_name(peer));
         let unreachable =
@@ -377,7 +397,7 @@ impl Shared {
         if let Some(address) = self.directory.local_address(peer) {
             match self.call(peer, &[address], deadline) {
                 Err(failures) if Instant::now() < deadline && !self.cancel.is_set() => {
-                    tracing::debug!("rank {peer} is not on this host ({failures})");
+                    tracing::debug!("{} is not on this host ({failures})", Party(peer));
                 }
                 outcome => return outcome,
             }
@@ -386,7 +406,8 @@ impl Shared {
     }
 
     fn call(&self, peer: usize, addresses: &[SockAddr], deadline: Instant) -> Result<Socket, Failures> {
-        let attempt = || call(&self.directory.identity(), peer, addresses, deadline, Some(&self.cancel));
+        let (me, callee) = self.directory.credentials(peer);
+        let attempt = || call(&me, callee, addresses, deadline, Some(&self.cancel));
         for _ in 0..REDIALS {
             match attempt() {
                 Err(failures) if failures.is_busy() && Instant::now() + PAUSE < deadline => {
@@ -400,7 +421,7 @@ impl Shared {
 
     /// Whether this connection, which we dialled, becomes the pair's.
     fn offer(&self, peer: usize, channel: &mut Channel) -> io::Result<bool> {
-        if !self.decides_for(peer) {
+        if !self.directory.goes_first(peer) {
             channel.send(&Purpose::Pair)?;
             return Ok(channel.receive::<bool>()? && self.claim(peer));
         }
@@ -410,10 +431,6 @@ impl Shared {
             let _ = channel.send(&Purpose::Pair);
         }
         Ok(taken)
-    }
-
-    fn decides_for(&self, peer: usize) -> bool {
-        self.directory.rank() < peer
     }
 
     /// Marks the pair as connected. True for the one caller that is to tell the handler.
@@ -426,6 +443,9 @@ impl Shared {
 
     /// Reports a failed dial, unless the peer's own has connected the pair meanwhile.
     fn give_up(&self, peer: usize, why: NoLink, handler: &dyn ConnectionHandler) {
+        if is_outsider(peer) {
+            return handler.unreachable(peer, why);
+        }
         let mut state = self.state.lock();
         if state.lines[peer] == Line::Dialling && !self.cancel.is_set() {
             state.lines[peer] = Line::Idle;

@@ -1,0 +1,107 @@
+"""Calls that go on in the background, and what torch waits on."""
+
+import queue
+import threading
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import torch
+
+import persica
+
+IDLE_SECONDS = 1.0
+"""How long a lane keeps its thread with nothing to do. There is a lane for each peer and tag in use."""
+
+
+class Work(torch.distributed.Work):
+    """One call. For a collective on CUDA tensors, it ends once the call is enqueued, and waits order streams."""
+
+    def __init__(self, outputs: list[torch.Tensor], devices: list[torch.device] | None = None) -> None:
+        super().__init__()
+        self._outputs = outputs
+        self._error: BaseException | None = None
+        self._future = torch.futures.Future(devices=devices)
+        self._ended = threading.Event()
+
+    def run(self, call: Callable[[], None]) -> None:
+        try:
+            call()
+        except Exception as error:
+            self._error = error
+        # The future finds the streams to wait for from the tensors in its result.
+        self._future.set_result(self._outputs)
+        self._ended.set()
+
+    def result(self) -> list[torch.Tensor]:
+        if self._error is not None:
+            raise self._error
+        return self._outputs
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        # To torch, zero means no limit.
+        if not self._ended.wait(timeout.total_seconds() if timeout else None):
+            raise persica.TimedOut(f"gave up after {timeout} of waiting for a call of torch.distributed")
+        self._future.wait()
+        self.result()
+        return True
+
+    def is_completed(self) -> bool:
+        return self._ended.is_set()
+
+    def is_success(self) -> bool:
+        return self._error is None
+
+    def exception(self) -> BaseException | None:
+        return self._error
+
+    def get_future(self) -> Any:
+        # C++ would take what `set_exception` stores for a result. It does see a callback that raises.
+        return self._future.then(lambda _: self.result())
+
+
+class Lane:
+    """Makes calls one after another, on a thread that exists while there are any."""
+
+    def __init__(self) -> None:
+        self._calls: queue.SimpleQueue[tuple[Work, Callable[[], None]] | None] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._latest: threading.Event | None = None
+
+    def is_idle(self) -> bool:
+        return self._latest is None or self._latest.is_set()
+
+    def submit(self, work: Work, call: Callable[[], None]) -> None:
+        with self._lock:
+            self._latest = work._ended
+            self._calls.put((work, call))
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._serve, name="persica-torch", daemon=True)
+                self._thread.start()
+
+    def finish(self, timeout: float | None) -> None:
+        """Waits for the calls so far, and for the thread's end."""
+        with self._lock:
+            thread = self._thread
+            self._calls.put(None)
+        if thread is not None:
+            thread.join(timeout)
+
+    def _serve(self) -> None:
+        while True:
+            if not self._serve_one():
+                with self._lock:
+                    if self._calls.empty():
+                        self._thread = None
+                        return
+
+    def _serve_one(self) -> bool:
+        # A function of its own, so that an idle thread holds no tensor.
+        try:
+            item = self._calls.get(timeout=IDLE_SECONDS)
+        except queue.Empty:
+            return False
+        if item is not None:
+            item[0].run(item[1])
+        return item is not None
