@@ -1,8 +1,9 @@
 .PHONY: compare compare-coarrays compare-libfabric count crowd flows check-probes
 
-# Times Persica beside UCX and Open MPI. The head of the script lists its variables.
+# Times Persica beside UCX, Open MPI, NIXL, Mooncake and gloo. The head of the script lists its variables.
 compare: build
 	@scripts/install-packages compare
+	$(CARGO) build --profile $(PROFILE) --locked -p persica-python
 	@bench/compare/run "$(BUILT)"
 
 # Times coarrays beside OpenCoarrays, and an accumulate beside Open MPI's.

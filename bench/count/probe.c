@@ -14,6 +14,7 @@ static persica_region *region;
 static const persica_handle *peer;
 static persica_queue *queue;
 static persica_chain *chain;
+static size_t put_len = 8;
 static uint64_t (*nic_count)(const char *);
 
 static _Thread_local bool counting, stops_at_post;
@@ -54,7 +55,9 @@ int I_WRAP_SONAME_FNNAME_ZU(libsoftZhnicZdso, poll_cq)(void *completions, void *
   return call_uncounted(function, completions, capacity, into);
 }
 
-static void put(void) { check(persica_queue_put(queue, persica_region_at(region, 0), persica_handle_at(peer, 0), 8)); }
+static void put(void) {
+  check(persica_queue_put(queue, persica_region_at(region, 0), persica_handle_at(peer, 0), put_len));
+}
 
 static void flush(void) { check(persica_queue_flush(queue, NULL)); }
 
@@ -134,6 +137,10 @@ static void count_all(const persica_job *job) {
   sample("control", allocate_and_call_the_kernel, 0, false);
   sample("put", put_until_posted, 1, true);
   sample("put_bytes", put_bytes_until_posted, 1, true);
+  put_len = 20;
+  sample("put_20", put_until_posted, 1, true);
+  put_len = 64;
+  sample("put_64", put_until_posted, 1, true);
   sample_chain(job, "chain_entry", false);
   sample_chain(job, "chain_row", true);
   CALLGRIND_STOP_INSTRUMENTATION;

@@ -29,6 +29,8 @@ END {
   if (parts ~ /instructions/) {
     instructions("put", "Instructions from an 8-byte put to ibv_post_send", 150, 1)
     instructions("put_bytes", "The same for put_bytes", 150, 1)
+    at_most("The same for a put of 20 bytes", ours["put_20"], "")
+    at_most("The same for a put of 64 bytes", ours["put_64"], "")
     at_most("Completions for 32 streamed puts", completions, 1)
     instructions("chain_entry", "Instructions an entry to start a chain of 64 unlike rows", 40, 0)
     instructions("chain_row", "The same for 64 rows that make one block", 40, 0)

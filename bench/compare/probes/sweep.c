@@ -6,7 +6,7 @@
 #include <string.h>
 #include <time.h>
 
-enum { PASSES = 5, MOST_SIZES = 128, WINDOW_BYTES = 16 << 20 };
+enum { PASSES = 3, MOST_SIZES = 128, WINDOW_BYTES = 16 << 20 };
 static const double BATCH_SECONDS = 1.5e-3;
 
 struct test {

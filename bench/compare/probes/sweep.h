@@ -3,7 +3,7 @@
 #include <stddef.h>
 
 // Each buffer has LEAD bytes before its payload, for a flag.
-enum { LARGEST = 64 << 20, LEAD = 64, BUFFER = LEAD + LARGEST + LEAD, WIDEST_WINDOW = 64 };
+enum { LARGEST = 16 << 20, LEAD = 64, BUFFER = LEAD + LARGEST + LEAD, WIDEST_WINDOW = 64 };
 
 // `size` bytes go from `offset` of a source to the same offset of the other rank's target.
 struct batch {

@@ -1,8 +1,8 @@
-//! What the plots show: each side's best figure at each power of two.
+//! What the plots show: each side's median at each power of two, at the setting that is best there.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
-use crate::results::{Results, Side, Transport};
+use crate::results::{Results, Side, Transport, best};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Quantity {
@@ -49,18 +49,14 @@ pub fn panels(results: &Results, quantity: Quantity) -> Vec<Panel> {
 
 fn curve(results: &Results, quantity: Quantity, transport: Transport, side: Side) -> Curve {
     let sweep = if quantity == Quantity::Latency { "put_latency" } else { "put_stream" };
-    let mut shortest = BTreeMap::new();
-    for sample in results.of(side, transport, sweep) {
-        if let Some(size) = sample.size.filter(|size| size.is_power_of_two()) {
-            let time = shortest.entry(size).or_insert(f64::INFINITY);
-            *time = sample.figure.value.min(*time);
-        }
-    }
+    let samples = || results.of(side, transport, sweep);
+    let sizes = BTreeSet::from_iter(samples().filter_map(|it| it.size).filter(|size| size.is_power_of_two()));
+    let time_of = |size| Some((size, best(samples().filter(|it| it.size == Some(size)), 1)?.spread.median));
     let point = |(size, microseconds)| match quantity {
         Quantity::Latency => (size, microseconds),
         Quantity::Bandwidth => (size, size as f64 / microseconds / 1e3),
     };
-    Curve { side, points: shortest.into_iter().map(point).collect() }
+    Curve { side, points: sizes.into_iter().filter_map(time_of).map(point).collect() }
 }
 
 #[cfg(test)]

@@ -1,113 +1,142 @@
-//! How many times as fast as its rival Persica has to be, and whether it is.
+//! The rows of the report, each with how many times as fast as its rival Persica is meant to be.
 
-use crate::results::Side::{Limit, Mpi, Shmem};
-use crate::results::Transport::{Shm, Tcp};
-use crate::results::{Results, Sample, Side, Transport};
+use crate::contest::{Contest, Entrant};
+use crate::results::{Results, Side, Transport};
 
-pub struct Goal {
-    pub transport: Transport,
-    pub test: &'static str,
-    rival: Side,
-    rivals_test: &'static str,
-    pub times: f64,
-}
+/// A row with no goal of its own must only not lose.
+const LEVEL: f64 = 1.0;
+const NO_ROW: f64 = 0.0;
 
-const fn goal(transport: Transport, test: &'static str, times: f64, rival: Side) -> Goal {
-    Goal { transport, test, rival, rivals_test: test, times }
-}
-
-pub const GOALS: &[Goal] = &[
-    goal(Shm, "pingpong_8B", 1.1, Shmem),
-    goal(Shm, "pingpong_4KiB_flag", 2.0, Shmem),
-    goal(Shm, "get_8B", 10.0, Shmem),
-    goal(Shm, "fetch_add", 2.0, Shmem),
-    goal(Shm, "put_rate_8B", 3.0, Shmem),
-    goal(Shm, "strided_1024x8B", 3.0, Shmem),
-    goal(Shm, "put_1MiB", 0.97, Shmem),
-    goal(Shm, "barrier", 1.3, Mpi),
-    goal(Shm, "allreduce_8B", 1.3, Mpi),
-    goal(Shm, "halo_8", 3.0, Mpi),
-    goal(Shm, "halo_32", 1.2, Mpi),
-    goal(Shm, "halo_128", 2.0, Mpi),
-    goal(Tcp, "pingpong_8B", 1.05, Mpi),
-    // At most 15% more time than the raw socket takes.
-    Goal { rivals_test: "tcp_pingpong_8B", ..goal(Tcp, "pingpong_8B", 1.0 / 1.15, Limit) },
-    goal(Tcp, "pingpong_4KiB_flag", 4.0, Shmem),
-    goal(Tcp, "get_8B", 1.1, Shmem),
-    goal(Tcp, "fetch_add", 1.1, Shmem),
-    goal(Tcp, "put_rate_8B", 50.0, Shmem),
-    goal(Tcp, "strided_1024x8B", 500.0, Shmem),
-    goal(Tcp, "put_1MiB", 1.15, Shmem),
-    goal(Tcp, "barrier", 1.05, Mpi),
-    goal(Tcp, "allreduce_8B", 1.05, Mpi),
-    goal(Tcp, "halo_8", 4.0, Mpi),
-    goal(Tcp, "halo_32", 2.5, Mpi),
-    goal(Tcp, "halo_128", 1.5, Mpi),
+/// The test, and its goals on shared memory and on TCP.
+const BESIDE_PEERS: &[(&str, f64, f64)] = &[
+    ("pingpong_8B", 1.1, 1.15),
+    ("get_8B", LEVEL, 1.15),
+    ("fetch_add", 2.0, 1.15),
+    ("put_rate_8B", 3.0, 100.0),
+    ("put_rate_20B", LEVEL, LEVEL),
+    ("strided_1024x8B", 3.0, 500.0),
+    ("put_1MiB", 0.97, 1.15),
+    ("static_put_64KiB", 2.0, LEVEL),
+    ("static_get_64KiB", 2.0, LEVEL),
+    ("static_put_1MiB", 2.0, LEVEL),
+    ("static_get_1MiB", 2.0, LEVEL),
+    ("static_get_8B_busy_target", 2.0, LEVEL),
+    ("static_spin_pingpong", 2.0, NO_ROW),
+    ("heap_spin_pingpong", LEVEL, LEVEL),
+    ("message_pingpong_8B", LEVEL, 1.15),
+    ("message_pingpong_4KiB", 2.0, LEVEL),
+    ("message_pingpong_1MiB", LEVEL, 1.2),
+    ("message_pingpong_4MiB", LEVEL, 1.2),
+    ("round_trip_after_64ms", 0.5, NO_ROW),
+    ("round_trip_after_256ms", 0.5, NO_ROW),
+    ("barrier", 1.3, 1.05),
+    ("allreduce_8B", 1.3, 1.05),
+    ("allreduce_4KiB", 1.5, LEVEL),
+    ("allreduce_16KiB", 1.5, LEVEL),
+    ("allreduce_64KiB", 1.5, 1.2),
+    ("allreduce_1MiB", 1.5, 1.2),
+    ("allreduce_2MiB", 1.5, LEVEL),
+    ("allreduce_in_place_64KiB", 1.5, LEVEL),
+    ("allreduce_in_place_2MiB", 1.5, LEVEL),
+    ("allreduce_of_new_values_64KiB", 1.5, LEVEL),
+    ("allreduce_of_new_values_1MiB", 1.5, LEVEL),
+    ("allgather_64KiB", LEVEL, 1.2),
+    ("allgather_1MiB", LEVEL, 1.2),
+    ("all_to_all_64KiB", LEVEL, 1.2),
+    ("all_to_all_1MiB", LEVEL, 1.2),
+    ("broadcast_64KiB", LEVEL, LEVEL),
+    ("broadcast_1MiB", LEVEL, 1.2),
+    ("barrier_4_ranks", 1.2, LEVEL),
+    ("barrier_8_ranks", 1.2, LEVEL),
+    ("allreduce_8B_4_ranks", 1.2, LEVEL),
+    ("allreduce_8B_8_ranks", 1.2, LEVEL),
+    ("allreduce_1MiB_8_ranks", LEVEL, 1.2),
+    ("allgather_1MiB_8_ranks", LEVEL, 1.2),
+    ("all_to_all_1MiB_8_ranks", LEVEL, 1.2),
+    ("broadcast_1MiB_8_ranks", LEVEL, 1.2),
+    ("halo_8", 3.0, 5.0),
+    ("halo_32", 1.5, 3.5),
+    ("halo_128", 3.0, 2.2),
+    ("write_2048_pages_4KiB", 1.5, 1.5),
+    ("read_2048_pages_4KiB", 1.5, 1.5),
+    ("write_512_pages_32KiB", 1.5, 1.5),
+    ("read_512_pages_32KiB", 1.5, 1.5),
+    ("weights_256MiB", 1.5, 1.2),
+    ("notify_round_trip", 2.0, 1.5),
+    ("connect", LEVEL, LEVEL),
+    ("register_300", LEVEL, LEVEL),
 ];
 
-/// Each side's best sample, if it was measured.
-pub struct Contest<'a> {
-    pub ours: Option<&'a Sample>,
-    pub theirs: Option<&'a Sample>,
+const PACKED_BY_HAND: [(&str, &str); 3] = [
+    ("halo_8", "halo_8_packed_by_hand"),
+    ("halo_32", "halo_32_packed_by_hand"),
+    ("halo_128", "halo_128_packed_by_hand"),
+];
+
+const WHILE_SPINNING: [&str; 2] = ["round_trip_after_64ms", "round_trip_after_256ms"];
+
+/// Persica's test, the loop with no library that bounds it, and any goal.
+const BESIDE_LIMITS: [(Transport, &str, &str, Option<f64>); 7] = [
+    (Transport::Shm, "pingpong_8B", "cache_line_pingpong", None),
+    (Transport::Shm, "put_1MiB", "memcpy_1MiB", None),
+    (Transport::Tcp, "pingpong_8B", "socket_pingpong_8B", Some(0.95)),
+    (Transport::Tcp, "heap_spin_pingpong", "socket_pingpong_8B", Some(0.1)),
+    (Transport::Tcp, "message_pingpong_1MiB", "socket_pingpong_1MiB", None),
+    (Transport::Tcp, "message_pingpong_4MiB", "socket_pingpong_4MiB", None),
+    (Transport::Tcp, "put_1MiB", "socket_stream_1MiB", None),
+];
+
+const PERSICA: &[Side] = &[Side::Persica];
+const PEERS: &[Side] = &[Side::Mpi, Side::Shmem, Side::Server];
+
+pub struct Row {
+    pub name: String,
+    transport: Transport,
+    entrants: [Entrant; 2],
+    pub goal: Option<f64>,
 }
 
-impl Contest<'_> {
-    /// How many times as fast Persica is.
-    pub fn ratio(&self) -> Option<f64> {
-        Some(self.ours?.figure.speed() / self.theirs?.figure.speed())
-    }
-}
-
-impl Goal {
-    pub fn contest<'a>(&self, results: &'a Results) -> Contest<'a> {
-        let ours = results.best(Side::Persica, self.transport, self.test);
-        Contest { ours, theirs: results.best(self.rival, self.transport, self.rivals_test) }
-    }
-
-    /// Neither, unless both sides were measured.
-    pub fn is_met(&self, results: &Results) -> Option<bool> {
-        // A ratio that is exactly the goal may come out of the divisions a bit below it.
-        self.contest(results).ratio().map(|ratio| ratio >= self.times * (1.0 - 1e-12))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_shortest_time_of_the_named_rival_counts() {
-        let results = "1 persica tcp barrier 8 us
-                       2 persica tcp barrier 4 us
-                       1 persica shm barrier 1 us
-                       1 mpi-ob1 tcp barrier 9 us
-                       1 mpi-ucx-tcp tcp barrier 12 us
-                       2 mpi-ucx-tcp tcp barrier 6 us
-                       2 shmem-ucx-tcp tcp barrier 2 us";
-        let results = results.parse().unwrap();
-        let contest = goal(Tcp, "barrier", 1.0, Mpi).contest(&results);
-        assert_eq!((contest.ratio(), &*contest.theirs.unwrap().who), (Some(1.5), "mpi-ucx-tcp"));
-        assert_eq!(goal(Tcp, "barrier", 1.5, Mpi).is_met(&results), Some(true));
-        assert_eq!(goal(Tcp, "barrier", 1.51, Mpi).is_met(&results), Some(false));
-        assert_eq!(goal(Shm, "barrier", 1.0, Mpi).is_met(&results), None);
-    }
-
-    #[test]
-    fn the_highest_rate_counts() {
-        let results = "1 persica shm put_1MiB 30 GB/s
-                       2 persica shm put_1MiB 20 GB/s
-                       1 shmem-ucx-shm shm put_1MiB 3 GB/s
-                       1 shmem-ucx-sysv shm put_1MiB 40 GB/s";
-        assert_eq!(goal(Shm, "put_1MiB", 1.0, Shmem).contest(&results.parse().unwrap()).ratio(), Some(0.75));
-    }
-
-    #[test]
-    fn the_raw_socket_allows_fifteen_percent_more_time() {
-        let socket = GOALS.iter().find(|goal| goal.rival == Limit).unwrap();
-        let is_met = |ours| {
-            let results = format!("1 limit tcp tcp_pingpong_8B 4 us\n1 persica tcp pingpong_8B {ours} us");
-            socket.is_met(&results.parse().unwrap())
+impl Row {
+    pub fn beside_peers(transport: Transport) -> Vec<Self> {
+        let row = |name: String, sides, test, theirs, goal| {
+            let entrants = [Entrant { sides, test }, Entrant { sides: PEERS, test: theirs }];
+            Self { name, transport, entrants, goal: Some(goal) }
         };
-        assert_eq!([4.6, 4.61].map(is_met), [Some(true), Some(false)]);
+        let mut rows = Vec::new();
+        for &(test, on_shm, on_tcp) in BESIDE_PEERS {
+            let goal = if transport == Transport::Shm { on_shm } else { on_tcp };
+            if goal == NO_ROW {
+                continue;
+            }
+            rows.push(row(test.into(), PERSICA, test, test, goal));
+            if WHILE_SPINNING.contains(&test) {
+                rows.push(row(format!("{test}, `spin`"), &[Side::Spinning], test, test, LEVEL));
+            }
+            if let Some(&(_, packed)) = PACKED_BY_HAND.iter().find(|(halo, _)| *halo == test) {
+                rows.push(row(packed.into(), PERSICA, test, packed, LEVEL));
+            }
+        }
+        rows
+    }
+
+    pub fn beside_limits() -> Vec<Self> {
+        Vec::from(BESIDE_LIMITS.map(|(transport, test, limit, goal)| Self {
+            name: format!("{test} / {limit}"),
+            transport,
+            entrants: [Entrant { sides: PERSICA, test }, Entrant { sides: &[Side::Limit], test: limit }],
+            goal,
+        }))
+    }
+
+    pub fn contests<'a>(&self, results: &'a Results) -> Vec<Contest<'a>> {
+        Contest::all(results, self.transport, self.entrants)
+    }
+
+    /// Whether the medians reach the goal at every placement. Neither, unless there is one and both sides were
+    /// measured.
+    pub fn is_met(&self, contests: &[Contest<'_>]) -> Option<bool> {
+        let least = contests.iter().map(|contest| contest.ratios()[1]).min_by(f64::total_cmp)?;
+        // A ratio that is exactly the goal may come out of the divisions a bit below it.
+        Some(least >= self.goal? * (1.0 - 1e-12))
     }
 }

@@ -1,11 +1,13 @@
 //! Turns the raw results of `make compare` into `report.md` and plots, in the same folder.
 
 mod cliffs;
+mod contest;
 mod curves;
 mod goals;
 mod plot;
 mod report;
 mod results;
+mod spread;
 mod units;
 
 use std::path::Path;

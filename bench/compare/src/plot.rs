@@ -18,9 +18,9 @@ const BOTTOM: f64 = HEIGHT - 62.0;
 /// The label, and the attributes of the line.
 fn style(side: Side) -> (&'static str, &'static str) {
     match side {
-        Side::Persica => ("Persica", r##"stroke="#e8590c" stroke-width="3""##),
+        Side::Persica | Side::Spinning => ("Persica", r##"stroke="#e8590c" stroke-width="3""##),
         Side::Shmem => ("UCX (Open MPI's OpenSHMEM)", r##"stroke="#2f81f7" stroke-width="1.75""##),
-        Side::Mpi => (
+        Side::Mpi | Side::Server => (
             "Open MPI (send and receive)",
             r##"stroke="#1a9c78" stroke-width="1.75" stroke-dasharray="8 3""##,
         ),

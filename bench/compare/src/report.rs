@@ -1,77 +1,92 @@
 //! The report, in Markdown whose tables also line up in a terminal.
 
 use crate::cliffs::{self, Cliff, FEWEST_ROUNDS, NOISE, NOISE_MICROSECONDS, SWEEPS};
-use crate::goals::{Contest, GOALS};
-use crate::results::{Results, Sample, Side, Transport};
+use crate::contest::{Contest, Standing};
+use crate::goals::Row;
+use crate::results::{NEAR_NANOSECONDS, Placement, Results, Side, Transport};
 use crate::units::{self, Figure, Unit};
 
-/// Persica's test, and the loop with no library that bounds it.
-const LIMITS: [(Transport, &str, &str); 4] = [
-    (Transport::Shm, "pingpong_8B", "cache_line_pingpong"),
-    (Transport::Shm, "put_1MiB", "memcpy_1MiB"),
-    (Transport::Tcp, "pingpong_8B", "tcp_pingpong_8B"),
-    (Transport::Tcp, "put_1MiB", "tcp_stream_1MiB"),
-];
-
 pub fn markdown(results: &Results) -> String {
-    let verdicts = Vec::from_iter(GOALS.iter().filter_map(|goal| goal.is_met(results)));
-    let met = verdicts.iter().filter(|&&met| met).count();
-    let mut text = String::from("# Persica beside UCX and Open MPI\n\n");
+    let rows = Transport::ALL.map(Row::beside_peers);
+    let (mut verdicts, mut standings) = (Vec::new(), Vec::new());
+    for row in rows.iter().flatten() {
+        let contests = row.contests(results);
+        verdicts.push(row.is_met(&contests));
+        standings.extend(worst(&contests).map(Contest::standing));
+    }
+    let [met, short, missing] = [Some(true), Some(false), None].map(|kind| count(&verdicts, kind));
+    let [ahead, level, behind] =
+        [Standing::Ahead, Standing::Level, Standing::Behind].map(|kind| count(&standings, kind));
+    let mut text = String::from("# Persica beside its peers\n\n");
     text.extend(results.notes.iter().map(|note| format!("- {note}\n")));
-    text += &format!("- Rounds: {}, of which each figure is the best\n", results.rounds());
     text += &format!(
-        "- Goals: {met} met, {} short, {} not measured\n",
-        verdicts.len() - met,
-        GOALS.len() - verdicts.len()
+        "- Rounds: {}. A figure is their median, and a range comes from their quartiles.\n\
+         - The CPUs are near if a cache line goes there and back within {NEAR_NANOSECONDS} ns.\n\
+         - Rows, each at its worse placement: {ahead} ahead, {level} level, {behind} behind\n\
+         - Goals: {met} met, {short} short, {missing} not measured\n",
+        results.rounds()
     );
-    text.extend(Transport::ALL.map(|transport| goals(results, transport)));
-    text + &limits(results) + &sizes(results)
+    for (transport, rows) in Transport::ALL.into_iter().zip(rows) {
+        text += &section(transport.title(), &compare(results, &rows));
+    }
+    text + &section("Beside the limits", &compare(results, &Row::beside_limits())) + &sizes(results)
 }
 
-fn figure(sample: Option<&Sample>) -> String {
-    sample.map(|sample| sample.figure.to_string()).unwrap_or_default()
+fn count<T: PartialEq>(all: &[T], kind: T) -> usize {
+    all.iter().filter(|&it| *it == kind).count()
 }
 
-fn goals(results: &Results, transport: Transport) -> String {
-    let rows = GOALS.iter().filter(|goal| goal.transport == transport).filter_map(|goal| {
-        let contest = goal.contest(results);
-        contest.ours.or(contest.theirs)?;
+fn worst<'a, 'b>(contests: &'a [Contest<'b>]) -> Option<&'a Contest<'b>> {
+    contests.iter().min_by(|a, b| a.ratios()[1].total_cmp(&b.ratios()[1]))
+}
+
+fn compare(results: &Results, rows: &[Row]) -> String {
+    let cells = |row: &Row| {
+        let contests = row.contests(results);
+        let shown = worst(&contests)?;
+        let other = contests.iter().find(|contest| contest.placement != shown.placement);
+        let [least, ratio, most] = shown.ratios().map(units::ratio);
+        let placement = match shown.placement {
+            Placement::Near => "near",
+            Placement::Far => "far",
+            Placement::NotMeasured => "",
+        };
+        let standing = match shown.standing() {
+            Standing::Ahead => "ahead",
+            Standing::Level => "level",
+            Standing::Behind => "**behind**",
+        };
+        let verdict = if row.is_met(&contests) == Some(false) { ", **short**" } else { "" };
         Some([
-            goal.test.into(),
-            figure(contest.ours),
-            figure(contest.theirs),
-            contest.theirs.map(|sample| sample.who.clone()).unwrap_or_default(),
-            contest.ratio().map(units::ratio).unwrap_or_default(),
-            ((goal.times * 100.0).round() / 100.0).to_string(),
-            goal.is_met(results).map_or("not measured", |met| if met { "met" } else { "**short**" }).into(),
+            row.name.clone(),
+            placement.into(),
+            shown.ours.median().to_string(),
+            shown.theirs.median().to_string(),
+            shown.theirs.who.into(),
+            format!("{ratio} ({least}–{most})"),
+            other.map(|contest| units::ratio(contest.ratios()[1])).unwrap_or_default(),
+            standing.into(),
+            row.goal.map(|goal| format!("{goal}{verdict}")).unwrap_or_default(),
         ])
-    });
-    let heads = ["Test", "Persica", "Best peer", "Its setting", "Times as fast", "Goal", "Verdict"];
-    section(transport.title(), &table(heads, rows))
-}
-
-fn limits(results: &Results) -> String {
-    let rows = LIMITS.into_iter().filter_map(|(transport, test, limit)| {
-        let theirs = Some(results.best(Side::Limit, transport, limit)?);
-        let contest = Contest { ours: results.best(Side::Persica, transport, test), theirs };
-        let ratio = contest.ratio().map(units::ratio).unwrap_or_default();
-        Some([
-            transport.title().into(),
-            test.into(),
-            figure(contest.ours),
-            figure(theirs),
-            limit.into(),
-            ratio,
-        ])
-    });
-    let heads = ["Transport", "Test", "Persica", "No library", "Its loop", "Times as fast"];
-    section("Beside the limits", &table(heads, rows))
+    };
+    let heads = [
+        "Test",
+        "CPUs",
+        "Persica",
+        "Rival",
+        "Which",
+        "Times as fast",
+        "Otherwise placed",
+        "Standing",
+        "Goal",
+    ];
+    table(heads, rows.iter().filter_map(cells))
 }
 
 fn sizes(results: &Results) -> String {
     const TITLE: &str = "Sizes that are slower than the next larger one";
     let swept = Transport::ALL.into_iter().flat_map(|transport| SWEEPS.map(|sweep| (transport, sweep)));
-    let mut swept = swept.filter(|&(it, sweep)| results.best(Side::Persica, it, sweep).is_some()).peekable();
+    let mut swept = swept.filter(|&(it, sweep)| results.of(Side::Persica, it, sweep).count() > 0).peekable();
     if swept.peek().is_none() {
         return String::new();
     }
@@ -122,19 +137,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_goal_with_one_side_missing_is_not_counted_as_met() {
+    fn a_row_shows_its_worse_placement_and_one_with_a_side_missing_is_not_counted_as_met() {
         let results = "1 persica shm barrier 0.1 us
                        1 mpi-ob1 shm barrier 0.2 us
-                       1 persica shm halo_8 2 us
-                       1 mpi-ob1 shm halo_8 4 us
+                       1 persica shm halo_8 1 us 90 90
+                       1 persica shm halo_8 4 us 500 500
+                       1 mpi-ob1 shm halo_8 4 us 90 90
+                       1 mpi-ob1 shm halo_8+huge 8 us 500 500
                        1 persica shm get_8B 0.01 us";
         let report = markdown(&results.parse().unwrap());
         let report = Vec::from_iter(report.split_whitespace()).join(" ");
+        let rows: usize = Transport::ALL.map(|transport| Row::beside_peers(transport).len()).iter().sum();
         for part in [
-            &format!("1 met, 1 short, {} not measured", GOALS.len() - 2),
-            "| barrier | 0.100 µs | 0.200 µs | mpi-ob1 | 2.00 | 1.3 | met |",
-            "| halo_8 | 2.00 µs | 4.00 µs | mpi-ob1 | 2.00 | 3 | **short** |",
-            "| get_8B | 0.010 µs | | | | 10 | not measured |",
+            &format!("1 met, 1 short, {} not measured", rows - 2),
+            "| barrier | | 0.100 µs | 0.200 µs | mpi-ob1 | 2.00 (2.00–2.00) | | ahead | 1.3 |",
+            "| halo_8 | far | 4.00 µs | 8.00 µs | mpi-ob1+huge | 2.00 (2.00–2.00) | 4.00 | ahead | 3, **short** |",
         ] {
             assert!(report.contains(part), "{part} is not in {report}");
         }

@@ -1,9 +1,15 @@
-//! The raw results: lines of `round who transport test[:size] value unit`, and notes after `#`.
+//! The raw results: lines of `round who transport test[+way][:size] value unit [before after]`, and notes after `#`.
+//!
+//! The last two are the nanoseconds that a cache line took between the two CPUs and back, around the sample.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
+use crate::spread::Spread;
 use crate::units::{Figure, Unit};
+
+/// CPUs that share a cache pass a line there and back in less time than this, and others take over twice as long.
+pub const NEAR_NANOSECONDS: f64 = 300.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Transport {
@@ -25,36 +31,51 @@ impl Transport {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Side {
     Persica,
+    /// Persica with `PERSICA_PROGRESS=spin`.
+    Spinning,
     /// Open MPI's OpenSHMEM, on UCX.
     Shmem,
     /// Open MPI's MPI, on UCX or on its own transports.
     Mpi,
+    /// NIXL, Mooncake or gloo.
+    Server,
     /// No library.
     Limit,
+}
+
+/// How far apart the two CPUs were.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Placement {
+    Near,
+    Far,
+    NotMeasured,
 }
 
 #[derive(Debug)]
 pub struct Sample {
     pub round: u32,
     pub side: Side,
-    /// The side and its setting, as in `mpi-ob1`.
+    /// The side, its setting and the probe's way, as in `mpi-ob1+huge`.
     pub who: String,
     pub transport: Transport,
     pub test: String,
     /// Only a sweep has one.
     pub size: Option<u64>,
+    /// `None` if the CPUs moved.
+    pub placement: Option<Placement>,
     pub figure: Figure,
 }
 
 impl Sample {
     fn parse(line: &str) -> Option<Self> {
-        let [round, who, transport, name, value, unit] = Vec::from_iter(line.split_whitespace())[..] else {
-            return None;
-        };
+        let words = Vec::from_iter(line.split_whitespace());
+        let (&[round, who, transport, name, value, unit], distances) = words.split_first_chunk()?;
         let side = match who.split('-').next()? {
             "persica" => Side::Persica,
+            "spinning" => Side::Spinning,
             "shmem" => Side::Shmem,
             "mpi" => Side::Mpi,
+            "nixl" | "mooncake" | "gloo" => Side::Server,
             "limit" => Side::Limit,
             _ => return None,
         };
@@ -63,21 +84,52 @@ impl Sample {
             "tcp" => Transport::Tcp,
             _ => return None,
         };
-        let (test, size) = match name.split_once(':') {
-            Some((test, size)) => (test, Some(size.parse().ok().filter(|&size| size > 0)?)),
+        let (name, size) = match name.split_once(':') {
+            Some((name, size)) => (name, Some(size.parse().ok().filter(|&size| size > 0)?)),
             None => (name, None),
         };
+        let (test, way) = name.split_at(name.find('+').unwrap_or(name.len()));
+        let is_near = |text: &&str| text.parse().ok().map(|time: f64| time < NEAR_NANOSECONDS);
+        let placement = match distances.iter().map(is_near).collect::<Option<Vec<_>>>()?[..] {
+            [] => Some(Placement::NotMeasured),
+            [true, true] => Some(Placement::Near),
+            [false, false] => Some(Placement::Far),
+            [_, _] => None,
+            _ => return None,
+        };
         let value = value.parse().ok().filter(|value: &f64| value.is_finite() && *value > 0.0)?;
-        let figure = Figure { value, unit: Unit::named(unit)? };
+        let (round, figure) = (round.parse().ok()?, Figure { value, unit: Unit::named(unit)? });
         Some(Self {
-            round: round.parse().ok()?,
+            round,
             side,
-            who: who.into(),
+            who: format!("{who}{way}"),
             transport,
             test: test.into(),
             size,
+            placement,
             figure,
         })
+    }
+}
+
+/// What one side achieved at one setting, over the rounds.
+pub struct Score<'a> {
+    pub who: &'a str,
+    pub unit: Unit,
+    pub spread: Spread,
+}
+
+impl Score<'_> {
+    pub fn median(&self) -> Figure {
+        Figure { value: self.spread.median, unit: self.unit }
+    }
+
+    /// The slower quartile, the median and the faster quartile.
+    pub fn speeds(&self) -> [f64; 3] {
+        let Spread { low, median, high } = self.spread;
+        let mut speeds = [low, median, high].map(|value| Figure { value, unit: self.unit }.speed());
+        speeds.sort_by(f64::total_cmp);
+        speeds
     }
 }
 
@@ -96,11 +148,21 @@ impl Results {
     pub fn of(&self, side: Side, transport: Transport, test: &str) -> impl Iterator<Item = &Sample> {
         self.samples.iter().filter(move |it| it.side == side && it.transport == transport && it.test == test)
     }
+}
 
-    /// The fastest of all rounds and settings.
-    pub fn best(&self, side: Side, transport: Transport, test: &str) -> Option<&Sample> {
-        self.of(side, transport, test).max_by(|a, b| a.figure.speed().total_cmp(&b.figure.speed()))
+/// The setting with the best median of its rounds' medians, among those that have `fewest_rounds`.
+pub fn best<'a>(samples: impl Iterator<Item = &'a Sample>, fewest_rounds: usize) -> Option<Score<'a>> {
+    let mut settings = BTreeMap::<&str, (Unit, BTreeMap<u32, Vec<f64>>)>::new();
+    for sample in samples {
+        let (_, rounds) = settings.entry(&sample.who).or_insert((sample.figure.unit, BTreeMap::new()));
+        rounds.entry(sample.round).or_default().push(sample.figure.value);
     }
+    settings.retain(|_, (_, rounds)| rounds.len() >= fewest_rounds);
+    let scores = settings.into_iter().map(|(who, (unit, rounds))| {
+        let medians = rounds.into_values().map(|values| Spread::of(values).median);
+        Score { who, unit, spread: Spread::of(medians.collect()) }
+    });
+    scores.max_by(|a, b| a.median().speed().total_cmp(&b.median().speed()))
 }
 
 impl FromStr for Results {
@@ -127,8 +189,8 @@ mod tests {
 
     #[test]
     fn a_line_that_would_spoil_a_ratio_is_refused() {
-        for bad in ["barrier 0.000 us", "barrier inf us", "barrier 1 ms", "barrier 1", "put_stream:0 1 us"] {
-            let problem = format!("# CPU\n1 persica shm {bad}").parse::<Results>().unwrap_err();
+        for bad in ["0.000 us", "inf us", "1 ms", "1", "1 us 80", "1 us 80 near"] {
+            let problem = format!("# CPU\n1 persica shm barrier {bad}").parse::<Results>().unwrap_err();
             assert!(problem.starts_with("line 2 "), "{problem}");
         }
     }

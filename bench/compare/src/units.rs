@@ -40,8 +40,7 @@ impl fmt::Display for Figure {
             Unit::GigabytesASecond => "GB/s",
             Unit::MillionsASecond => "M/s",
         };
-        // The probes print three decimal places.
-        write!(f, "{:.*} {unit}", decimal_places(self.value).min(3), self.value)
+        write!(f, "{:.*} {unit}", decimal_places(self.value).min(4), self.value)
     }
 }
 
