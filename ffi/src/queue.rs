@@ -81,7 +81,7 @@ pub extern "C" fn persica_queue_put(
         return refuse_put(queue, from, to, len);
     };
     let (from, to) = (from.offset(), to.offset());
-    // A short put on shared memory needs no stack frame, which `make bench-c` shows to matter. Nothing here can panic.
+    // A short put on shared memory makes no call, which `make bench-c` shows to matter. Nothing here can panic.
     if queue.0.put_at_once(span(region, from, len), handle.0.at(to)) {
         return persica_status::PERSICA_OK;
     }
