@@ -20,7 +20,7 @@ const COPY_NBI_UP_TO: usize = 256;
 /// Copies in one access if that is possible, so that a word never tears.
 #[inline(always)]
 unsafe fn copy(from: *mut u8, to: *mut u8, len: usize) {
-    // SAFETY: the caller gives two valid ranges.
+    // SAFETY: the caller gives two valid ranges. The source may be constant, and is only read.
     unsafe { Window::from_raw(to, len).copy_from(Window::from_raw(from, len)) };
 }
 

@@ -232,6 +232,7 @@ impl Worker {
 
     fn pass_on_departure(&mut self, rank: usize) {
         self.close_guests(|other| other == rank);
+        self.wake_sleepers();
         if let Some(error) = self.error_for(rank) {
             self.tell_dedicated_workers(&Notice::Gone { rank, error });
         }

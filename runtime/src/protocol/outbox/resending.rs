@@ -9,7 +9,7 @@ use crate::gpu::{Pool, Staging};
 use crate::protocol::frame::Frame;
 use crate::transport::{AnyPipe, Broken};
 
-/// After so many bytes a confirmation joins the next write. Any payload that was sent from where it lies has more.
+/// After so many bytes a confirmation joins the next write. Any frame with a payload in place has more.
 const WORTH_CONFIRMING: u64 = COPIED as u64;
 
 /// After so many it goes by itself.
@@ -130,6 +130,9 @@ impl Outbox {
         }
         send(Again::Bytes(copied));
         self.unconfirmed = unconfirmed;
+        if self.unconfirmed.is_reserved() {
+            self.reserve();
+        }
         // It shows the peer that the link works again.
         self.push(Frame::Received { bytes: self.received });
     }
@@ -158,5 +161,50 @@ impl Outbox {
             self.rescue = Some((staging.copy(slot.clone(), payload.clone().split_front(slot.len())), slot));
         }
         false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::BorrowedFd;
+
+    use persica_kernel_shim::Window;
+    use persica_kernel_shim::socket::Piece;
+
+    use super::*;
+    use crate::Transport;
+    use crate::transport::{Grade, Pipe};
+
+    struct Replaceable;
+
+    impl Pipe for Replaceable {
+        fn transport(&self) -> Transport {
+            Transport::Tcp
+        }
+
+        fn grade(&self) -> Option<Grade> {
+            Some(Grade { has_rma: false, lanes: 1 })
+        }
+
+        fn send(&mut self, _: &[Piece<'_>]) -> Result<usize, Broken> {
+            Ok(0)
+        }
+
+        fn receive(&mut self, _: Window<'_>) -> Result<usize, Broken> {
+            Ok(0)
+        }
+
+        fn socket(&self) -> Option<BorrowedFd<'_>> {
+            None
+        }
+    }
+
+    #[test]
+    fn the_room_that_a_chain_has_reserved_outlasts_a_failover() {
+        let mut outbox = Outbox::new(AnyPipe::new(Replaceable));
+        outbox.reserve();
+        let room = outbox.copied.capacity();
+        outbox.resume_on(AnyPipe::new(Replaceable));
+        assert!(outbox.copied.capacity() >= room);
     }
 }

@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use persica_kernel_shim::verbs::{self, Access, Buffer, QueuePairConfig, Remote, Route};
 
+use super::RECEIVE_WINDOW;
 use super::nic::Nic;
 use super::nic_queues::{NicQueues, POOLED_PEERS};
 use super::queue_pair::SharedQueuePair;
 use super::rail::{Rail, control};
 use super::send_queue::{self, SendQueue};
-use super::{RECEIVE_WINDOW, journal};
 
 /// Send slots. With our inline size and gather list, mlx5 makes each 320 bytes, and rounds the queue up to a power of
 /// two: to 256 KiB in a small job, and otherwise to 32 KiB on the first rail and 16 KiB on each other one. A lane takes
 /// 8 KiB in any job.
-const DEPTH_IN_SMALL_JOB: u32 = journal::MAX_DEPTH as u32;
+const DEPTH_IN_SMALL_JOB: u32 = 512;
 const FIRST_RAIL_DEPTH: u32 = 100;
 const OTHER_RAIL_DEPTH: u32 = 48;
 const LANE_DEPTH: u32 = 24;

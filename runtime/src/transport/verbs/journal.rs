@@ -13,9 +13,6 @@ use crate::memory::Extent;
 use crate::transport::rma::RemoteMemory;
 use crate::transport::{PLAIN_LEN, RemoteAddress, Request, Unfinished};
 
-/// The most requests that can be outstanding.
-pub(super) const MAX_DEPTH: usize = 512;
-
 /// What a request needs more than a [`Brief`] for.
 pub(super) enum Entry {
     Write {
@@ -71,8 +68,8 @@ struct Note {
 }
 
 pub(super) struct Journal {
-    /// By the request's number. The rows of a list leave theirs as they were.
-    notes: Box<[Note; MAX_DEPTH]>,
+    /// By the request's number, in a power of two of them. The rows of a list leave theirs as they were.
+    notes: Box<[Note]>,
     /// Each with its last request.
     entries: VecDeque<(u64, Entry)>,
     inline: VecDeque<u8>,
@@ -83,7 +80,8 @@ pub(super) struct Journal {
 impl Journal {
     pub(super) fn new(depth: usize, inline_bytes: usize) -> Self {
         Self {
-            notes: Box::new([Note { bytes: [0; PLAIN_LEN], brief: Brief::OTHER }; MAX_DEPTH]),
+            notes: vec![Note { bytes: [0; PLAIN_LEN], brief: Brief::OTHER }; depth.next_power_of_two()]
+                .into(),
             entries: VecDeque::with_capacity(depth),
             inline: VecDeque::with_capacity(inline_bytes),
             last_on_region: 0,
@@ -91,14 +89,19 @@ impl Journal {
     }
 
     #[inline(always)]
+    fn index(&self, request: u64) -> usize {
+        request as usize & (self.notes.len() - 1)
+    }
+
+    #[inline(always)]
     pub(super) fn note(&mut self, request: u64, brief: Brief) {
-        self.notes[request as usize % MAX_DEPTH].brief = brief;
+        self.notes[self.index(request)].brief = brief;
     }
 
     /// For at most [`PLAIN_LEN`] bytes. Returns their copy.
     #[inline(always)]
     pub(super) fn note_plain(&mut self, request: u64, bytes: Piece<'_>, to: Remote) -> &[u8] {
-        let note = &mut self.notes[request as usize % MAX_DEPTH];
+        let note = &mut self.notes[self.index(request)];
         let len = bytes.read(&mut note.bytes);
         note.brief = Brief { address: to.address, len };
         &note.bytes[..len]
@@ -148,7 +151,7 @@ impl Journal {
             let rows = |entry: &Entry| if let Entry::List(_, rows) = entry { rows.len() as u64 } else { 1 };
             let entry = entries.peek().copied().filter(|(last, entry)| last - number < rows(entry));
             entries.next_if(|(last, _)| *last == number);
-            let Note { bytes, brief: Brief { address, len } } = self.notes[number as usize % MAX_DEPTH];
+            let Note { bytes, brief: Brief { address, len } } = self.notes[self.index(number)];
             let request = match entry {
                 Some((last, Entry::List(list, rows))) => {
                     let row = list.row(rows.end - 1 - (last - number) as usize);
@@ -216,4 +219,18 @@ fn unfinished_writes_keep_their_bytes_and_know_the_frames_that_follow_them() {
         Vec::from_iter(found),
         [(b"a short write".into(), 200, 42), (vec![], 0, 2), (vec![2; 65], 400, 2)]
     );
+}
+
+#[test]
+fn a_shallow_queue_has_few_notes_and_they_hold_all_that_can_be_outstanding() {
+    let mut journal = Journal::new(24, 0);
+    assert!(size_of_val(&*journal.notes) < 4 << 10);
+    for request in 1..=100 {
+        journal.note_inline(request, &[request as u8], Remote { address: 1000 + request, key: 7 });
+    }
+    let found = journal.unfinished(77..=100, None).into_iter().map(|it| match it.request {
+        Request::WriteBytes { bytes, .. } => bytes[0],
+        _ => 0,
+    });
+    assert!(found.eq(77..=100));
 }

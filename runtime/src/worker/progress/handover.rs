@@ -1,8 +1,8 @@
 //! The lock around the worker, and the passing of its work between the program's threads and the progress thread.
 //!
-//! The progress thread is in one of two states. Awake, it looks at the activity count now and then, and takes over
-//! when that stalls. Asleep, it wakes only for the network or the bell. It falls asleep under the lock, and
-//! whoever takes the lock after that rings the bell, so work is never left behind a sleeping progress thread.
+//! The progress thread is in one of two states. Awake, it looks again by itself within a millisecond, and takes over
+//! when the activity count stalls. Asleep, it wakes only for the network or the bell. It falls asleep under the lock,
+//! and whoever takes the lock after that rings the bell, so work is never left behind a sleeping progress thread.
 
 use std::ops::{Deref, DerefMut};
 

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::Duration;
 
-use super::Progress;
+use super::{Bell, Progress};
 use crate::base::clock::{Deadline, LONGEST_SLEEP};
 use crate::base::settings::Waiting;
 use crate::worker::Worker;
@@ -15,10 +15,13 @@ const POLL_FOR: Duration = Duration::from_micros(200);
 impl Progress {
     /// Has the progress thread take over now, and not only once the program has been away for a while.
     pub(crate) fn hand_over(&self) {
-        if !self.is_handed_over.swap(true, Ordering::Relaxed)
+        if !self.is_handed_over.swap(true, Ordering::SeqCst)
             && let Some(thread) = self.progress_thread.get()
         {
             thread.unpark();
+            if self.is_watching.load(Ordering::SeqCst) {
+                self.bell.ring();
+            }
         }
     }
 

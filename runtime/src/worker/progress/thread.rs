@@ -89,7 +89,7 @@ fn serve(progress: &Progress, events: BorrowedFd<'_>, is_running: impl Fn() -> b
         prefer_short_slices();
     }
     let is_summoned = || progress.summoned.load(Ordering::Relaxed);
-    let is_wanted = || is_summoned() || progress.is_handed_over.load(Ordering::Relaxed);
+    let is_wanted = || is_summoned() || progress.is_handed_over.load(Ordering::SeqCst);
     let (mut seen, mut will_watch) = (progress.activity(), false);
     while is_running() {
         let has_watched = std::mem::take(&mut will_watch);
@@ -116,8 +116,9 @@ fn finds_work_overdue(progress: &Progress) -> bool {
 }
 
 /// Wakes for each arrival, even while the program comes and goes, for as long as that pays and all work raises events.
-/// The program rings no bell meanwhile, so it also looks after each [`WATCH`].
+/// The program's calls ring no bell meanwhile, so it also looks after each [`WATCH`].
 fn watch_closely(progress: &Progress, events: BorrowedFd<'_>, may_go_on: impl Fn() -> bool) {
+    progress.is_watching.store(true, Ordering::SeqCst);
     let mut worth = WORTH_OF_AN_ARRIVAL;
     while worth > 0 && may_go_on() {
         if progress.is_driven.load(Ordering::Relaxed) {
@@ -130,13 +131,14 @@ fn watch_closely(progress: &Progress, events: BorrowedFd<'_>, may_go_on: impl Fn
             });
             worth = if has_worked { (worth + WORTH_OF_AN_ARRIVAL).min(MOST_WORTH) } else { worth - 1 };
             if sleep.is_none() {
-                return;
+                break;
             }
         }
         if worth > 0 && progress.bell.sleep(events, WATCH) {
-            return;
+            break;
         }
     }
+    progress.is_watching.store(false, Ordering::Relaxed);
 }
 
 /// Runs the worker until the program shows up again.
@@ -169,12 +171,52 @@ fn take_over(progress: &Progress, events: BorrowedFd<'_>, is_alone: impl Fn() ->
             progress.run_deferred(deferred);
         }
         match sleep {
-            Some(limit) if progress.bell.sleep(events, limit) => return,
+            // A ring may be left over from an earlier sleep. The program is back only if it has taken the lock.
+            Some(limit) if progress.bell.sleep(events, limit) && !progress.is_thread_asleep() => return,
             Some(_) => last_work = Instant::now(),
             None if last_work == now => {}
             None if is_attending || spins => thread::yield_now(),
             None if progress.waiting != Waiting::Sleep && now - last_work < LINGER => thread::yield_now(),
             None => thread::park_timeout(NAP),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+    use crate::Settings;
+    use crate::worker::progress::Patience;
+    use crate::worker::tests::worker;
+
+    /// This thread plays the progress thread.
+    fn progress() -> Progress {
+        let progress = Progress::new(worker(1), false, Waiting::Auto, Patience::new(0, &Settings::default()));
+        progress.progress_thread.get_or_init(thread::current);
+        progress
+    }
+
+    #[test]
+    fn a_ring_from_no_caller_does_not_send_the_thread_away() {
+        let (progress, turns) = (progress(), Cell::new(0));
+        let events = progress.peek().events();
+        take_over(&progress, events.as_fd(), || {
+            progress.bell.ring();
+            turns.replace(turns.get() + 1) < 10
+        });
+        assert_eq!(turns.get(), 11);
+    }
+
+    #[test]
+    fn a_thread_that_watches_closely_hears_a_hand_over() {
+        let progress = progress();
+        let events = progress.peek().events();
+        watch_closely(&progress, events.as_fd(), || {
+            progress.hand_over();
+            false
+        });
+        assert!(progress.bell.sleep(events.as_fd(), Duration::ZERO));
     }
 }

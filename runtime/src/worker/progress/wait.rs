@@ -36,8 +36,9 @@ pub(crate) struct Progress {
     /// Whether a stream has been given work since the progress thread last looked, and whether it is looking often.
     pub(super) summoned: AtomicBool,
     pub(super) is_attending: AtomicBool,
-    /// Whether the program has said that it is away.
+    /// Whether the program has said that it is away, and whether the progress thread would only hear so by the bell.
     pub(super) is_handed_over: AtomicBool,
+    pub(super) is_watching: AtomicBool,
 }
 
 impl Deref for Progress {
@@ -66,6 +67,7 @@ impl Progress {
             summoned: AtomicBool::new(false),
             is_attending: AtomicBool::new(false),
             is_handed_over: AtomicBool::new(false),
+            is_watching: AtomicBool::new(false),
         }
     }
 

@@ -78,6 +78,15 @@ fn what_a_rank_has_sent_lands_before_the_news_of_its_end() {
 }
 
 #[test]
+fn a_loss_wakes_those_who_sleep_until_a_message() {
+    let (mut worker, [(witness, _a), _b]) = linked();
+    worker.wake_for_news(std::thread::current());
+    say(&witness, Message::hung_up(2, 1));
+    worker.serve(1, true);
+    assert!(worker.error_for(2).is_some() && worker.sleepers.is_empty());
+}
+
+#[test]
 fn a_lost_rank_that_blames_a_bystander_is_not_believed() {
     let (mut worker, [(bystander, _a), (lost, _b)]) = linked();
     say(&bystander, Message::hung_up(2, 3));

@@ -10,6 +10,6 @@ use crate::base::twin::Tag;
 use crate::bootstrap::fuzzing::directory;
 
 /// That of rank 0.
-fn worker(size: usize) -> Worker {
+pub(super) fn worker(size: usize) -> Worker {
     Worker::new(&directory(size), &Settings::default(), Tag::fresh(), Default::default()).unwrap()
 }

@@ -50,7 +50,7 @@ pub(super) struct SendQueue {
     fence_next: bool,
     /// Whether the next write has yet to be put behind the earlier ones.
     owes_fence: bool,
-    /// While `posted` is below this, an inline word has a slot, needs no flag and would overtake no batch.
+    /// While `posted` is below this, a short inline write has a slot, needs no flag and would overtake no batch.
     plain_until: u64,
     ending: Option<Ending>,
 }
