@@ -346,6 +346,17 @@ impl Initiator {
         }
     }
 
+    pub(super) fn has_asked_for_all(&self) -> bool {
+        !self.has_backlog() && self.issuer.has_asked_for_all()
+    }
+
+    /// Unless some have yet to be issued.
+    pub(super) fn request_ack_of_all(&mut self, outbox: &mut Outbox) {
+        if !self.has_backlog() {
+            self.issuer.request_ack_of_all(outbox);
+        }
+    }
+
     /// Issues one piece of the oldest operation of the next flow that can go.
     #[inline]
     pub(super) fn step(&mut self, outbox: &mut Outbox, staging: &mut Staging) -> bool {

@@ -54,6 +54,9 @@ const TURNS: usize = 16;
 /// An operation, as a queue hands it over.
 pub(crate) type Operation = backlog::Work<Step>;
 
+/// Copying so many bytes costs more than asking for an acknowledgement.
+const WORTH_AN_ACK: u64 = 256 << 10;
+
 pub(crate) struct Link {
     outbox: Outbox,
     inbox: Inbox,
@@ -69,6 +72,8 @@ pub(crate) struct Link {
     /// Reading waits for this rank's own GPU or a region's lock, so the peer's silence means nothing.
     stalled: bool,
     heard: bool,
+    /// Whether there has been a flush since the last write that was made for its length alone.
+    has_flushed: bool,
     /// A failure to send that the next turn has to report.
     broken: Option<Broken>,
     /// Every call that leaves the link work wakes it.
@@ -92,6 +97,7 @@ impl Link {
             messages: VecDeque::new(),
             stalled: false,
             heard: false,
+            has_flushed: false,
             broken: None,
             waker: None,
             outage: None,
@@ -193,9 +199,10 @@ impl Link {
         }
     }
 
-    /// About how many bytes a local flush would have to copy, to be able to send them again.
-    pub(crate) fn cost_of_local_flush(&self) -> u64 {
-        self.outbox.cost_of_letting_go()
+    /// About how many bytes a local flush would copy to be able to send them again, if an acknowledgement may spare that.
+    pub(crate) fn copy_worth_sparing(&self) -> Option<u64> {
+        let least = if self.initiator.has_asked_for_all() { 1 } else { WORTH_AN_ACK };
+        Some(self.outbox.cost_of_letting_go()).filter(|&cost| cost >= least)
     }
 
     pub(crate) fn initiator(&self) -> &Initiator {
@@ -270,6 +277,7 @@ impl Link {
 
     /// Makes sure that [`Initiator::has_reached`] will come true for `operation`, from the next dispatch or turn on.
     pub(crate) fn request_flush(&mut self, operation: u64, completion: Completion) {
+        self.has_flushed = true;
         self.initiator.request_flush(operation, completion);
         if self.initiator.has_backlog() {
             self.wake();
@@ -356,10 +364,21 @@ impl Link {
             rma.reap()?;
             self.issue(staging);
         }
-        if urgent || self.outbox.is_worth_a_write() {
+        if urgent {
             self.outbox.write()?;
+        } else if self.outbox.is_worth_a_write() {
+            self.write_ahead()?;
         }
         self.outbox.commit()
+    }
+
+    /// A program that has flushed since its last long put is likely to flush this one too. On a socket, asking for
+    /// the acknowledgement now spares that flush a write of its own.
+    fn write_ahead(&mut self) -> Result<bool, Broken> {
+        if std::mem::take(&mut self.has_flushed) && self.outbox.transport == Transport::Tcp {
+            self.initiator.request_ack_of_all(&mut self.outbox);
+        }
+        self.outbox.write()
     }
 
     /// Requests a flush and dispatches it. Only a remote one makes waiting frames leave.

@@ -141,8 +141,8 @@ impl Worker {
         self.error_for(rank).map_or(Ok(0), Err)
     }
 
-    pub(crate) fn cost_of_local_flush(&mut self, rank: usize) -> u64 {
-        self.peers.get_mut(&rank).and_then(Peer::link).map_or(0, |link| link.cost_of_local_flush())
+    pub(crate) fn copy_worth_sparing(&mut self, rank: usize) -> Option<u64> {
+        self.peers.get_mut(&rank).and_then(Peer::link)?.copy_worth_sparing()
     }
 
     /// Makes sure that [`Self::outcome`] will have an answer for `operation`.

@@ -9,9 +9,8 @@ use crate::base::clock::Deadline;
 use crate::protocol::Completion;
 use crate::worker::Worker;
 
-/// A local flush on TCP copies what the peer has not confirmed. From so many bytes on, it first waits for the peer, for
-/// about as long as that copy would take.
-const WORTH_AWAITING: u64 = 256 << 10;
+/// A local flush on TCP copies what the peer has not confirmed. If that is much, it first waits for the peer, for about
+/// as long as the copy would take.
 const COPIED_A_NANOSECOND: u64 = 4;
 
 impl Queue {
@@ -75,10 +74,7 @@ impl Queue {
     fn completes_sooner_than_a_copy(&mut self, limit: Option<Duration>) -> bool {
         let &[Pending { rank, via, last, .. }] = &self.pending[..] else { return false };
         let progress = self.progress(via);
-        let cost = progress.peek().cost_of_local_flush(rank);
-        if cost < WORTH_AWAITING {
-            return false;
-        }
+        let Some(cost) = progress.peek().copy_worth_sparing(rank) else { return false };
         progress.enter().request_completion(rank, last, Completion::Remote);
         let patience = Duration::from_nanos(cost / COPIED_A_NANOSECOND).min(limit.unwrap_or(Duration::MAX));
         let outcome = |worker: &mut Worker| worker.outcome(rank, last, Completion::Remote);

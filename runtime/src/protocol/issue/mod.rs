@@ -281,6 +281,14 @@ impl Issuer {
         self.requests - self.acknowledged < CREDIT && outbox.has_room()
     }
 
+    pub(super) fn has_asked_for_all(&self) -> bool {
+        self.asked_for == self.requests
+    }
+
+    pub(super) fn request_ack_of_all(&mut self, outbox: &mut Outbox) {
+        self.request_ack(self.requests, outbox);
+    }
+
     fn request_ack(&mut self, requests: u64, outbox: &mut Outbox) {
         if requests > self.asked_for.max(self.acknowledged) {
             outbox.push(Frame::AckRequest);

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use fastrand::Rng;
 
-use super::{CALM, End, pair, run_until, target};
+use super::{CALM, End, Weather, pair, run_until, target};
+use crate::Transport;
 use crate::memory::Cursor;
 use crate::protocol::frame::MAX_PAYLOAD;
 use crate::protocol::{Completion, FlowId, Operation, Step};
@@ -71,4 +72,22 @@ fn a_flow_whose_backlog_is_full_leaves_room_for_others_and_has_its_own_once_that
     assert!(ends[0].link.initiator().has_room(FlowId::SHARED));
     run_until(&mut ends, |[end, _]| end.link.initiator().has_room(FlowId::OTHER));
     assert!(!ends[0].link.initiator().has_backlog());
+}
+
+#[test]
+fn on_a_socket_only_a_long_put_that_follows_a_flush_asks_for_its_acknowledgement() {
+    const LEN: usize = 100 << 10;
+    let mut ends = pair(Weather { transport: Transport::Tcp, ..CALM }, &mut Rng::with_seed(1));
+    let (region, _) = (ends[0].region(vec![1; LEN]), ends[1].region(vec![0; LEN]));
+    let asks = |ends: &mut [End; 2]| {
+        let put = put(&mut ends[0], FlowId::SHARED, region, LEN);
+        ends[0].link.dispatch(false, &mut ends[0].staging).unwrap();
+        (put, ends[0].link.initiator().has_asked_for_all())
+    };
+    let (first, is_asked) = asks(&mut ends);
+    assert!(!is_asked);
+    complete(&mut ends, first);
+    assert!(asks(&mut ends).1);
+    run_until(&mut ends, |[end, _]| end.link.outbox.is_empty());
+    assert!(!asks(&mut ends).1);
 }
