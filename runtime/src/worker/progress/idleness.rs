@@ -15,7 +15,7 @@ const POLL_FOR_IF_SHORT: Duration = Duration::from_millis(2);
 const POLL_FOR_COPIES: Duration = Duration::from_millis(20);
 
 /// Not every store rings the alarm, so a sleep lasts only this fraction of the wait so far, up to a limit.
-const NAP_FRACTION: u32 = 16;
+const NAP_FRACTION: u32 = 8;
 const LONGEST_NAP: Duration = Duration::from_millis(8);
 
 /// What a look at the worker has found.
