@@ -2036,7 +2036,8 @@ persica_status persica_peer_receive(const persica_peer *peer,
 // Cancels the peer's requests and ends the connection, which the other end sees as a loss.
 //
 // Order: messages that have been sent still arrive while the endpoint is open, unless a request was under way or the
-// peer takes none for the timeout. Until they have, it can still read and write this end's regions. Threads: any.
+// peer takes less than 256 KiB of them in a timeout. Until they have, it can still read and write this end's
+// regions. Threads: any.
 persica_status persica_peer_close(const persica_peer *peer);
 
 // Like `persica_peer_close`, but drops the messages that have not left.

@@ -239,7 +239,8 @@ pub unsafe extern "C" fn persica_peer_receive(
 /// Cancels the peer's requests and ends the connection, which the other end sees as a loss.
 ///
 /// Order: messages that have been sent still arrive while the endpoint is open, unless a request was under way or the
-/// peer takes none for the timeout. Until they have, it can still read and write this end's regions. Threads: any.
+/// peer takes less than 256 KiB of them in a timeout. Until they have, it can still read and write this end's
+/// regions. Threads: any.
 #[unsafe(no_mangle)]
 pub extern "C" fn persica_peer_close(peer: Option<&persica_peer>) -> persica_status {
     call(|| given(peer, "peer").map(|peer| peer.0.close()))

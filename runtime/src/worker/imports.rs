@@ -315,7 +315,7 @@ impl Worker {
         self.closing.iter().filter_map(import).any(|import| !import.mappings.is_empty())
     }
 
-    /// The owner has gone, so there is nobody to tell. An outsider's `farewell` is dropped with the last mapping.
+    /// The owner has gone, so there is nobody to tell. An outsider's `farewell` stays with the mappings that bind it.
     pub(super) fn drop_imports(&mut self, rank: usize, farewell: Option<Arc<Farewell>>) {
         self.leftovers.part_with(rank, &farewell);
         let Some(peer) = self.peers.get_mut(&rank) else { return };
@@ -324,8 +324,8 @@ impl Worker {
             self.chains.review_users_of(Named::Import(token));
             import.open.store(false, Ordering::Relaxed);
             self.proxy.forget(import.twin);
-            self.leftovers
-                .close_later(import.mappings, farewell.clone().map_or(Notify::Nobody, Notify::Gone));
+            let farewell = farewell.clone().filter(|_| import.binds_owner());
+            self.leftovers.close_later(import.mappings, farewell.map_or(Notify::Nobody, Notify::Gone));
         }
     }
 }

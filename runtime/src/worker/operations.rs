@@ -153,9 +153,9 @@ impl Worker {
         }
     }
 
-    /// Asks to hear when all that has been sent is in place, and gives the last operation to each rank.
+    /// Asks to hear when all that has been sent to ranks is in place, and gives the last operation to each rank.
     pub(crate) fn request_all_completions(&mut self) -> Vec<(usize, u64)> {
-        let linked = self.linked.clone();
+        let linked = Vec::from_iter(self.linked.iter().copied().filter(|&rank| !is_outsider(rank)));
         let request_completion = |rank| {
             let last = self.dispatch(rank, true).ok()?;
             self.request_completion(rank, last, Completion::Remote);

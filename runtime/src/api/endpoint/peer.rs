@@ -128,7 +128,8 @@ impl Peer {
     /// Cancels its requests and ends the connection, which the other end sees as a loss.
     ///
     /// Messages that have been sent still arrive while the endpoint is open, unless a request was under way or the
-    /// peer takes none for the timeout. Until they have, it can still read and write this end's regions.
+    /// peer takes less than 256 KiB of them in a timeout. Until they have, it can still read and write this end's
+    /// regions.
     pub fn close(&self) {
         self.end(Worker::close_peer);
     }

@@ -15,8 +15,8 @@ use super::{ConnectionHandler, Dialler, NoLink, Purpose, Shared};
 use crate::base::clock::Instant;
 use crate::bootstrap::{Address, Channel};
 
-/// How often a caller that was turned down looks for the other's call.
-const LOOK_EVERY: Duration = Duration::from_millis(2);
+/// How long a caller that was turned down waits for the other's call.
+const CALL_AGAIN_AFTER: Duration = Duration::from_millis(10);
 
 impl Dialler {
     /// Has a new outsider called. The handler hears how it went, within the timeout.
@@ -28,22 +28,22 @@ impl Dialler {
 impl Shared {
     pub(super) fn call_outsider(&self, peer: usize, deadline: Instant, handler: &dyn ConnectionHandler) {
         let mut has_claimed = false;
-        let offered =
-            self.reach(peer, deadline).map_err(|failures| failures.to_string()).and_then(|socket| {
-                let mut channel = self.channel(socket, self.timeout);
-                let is_taken = self.offer_meeting(peer, &mut channel, &mut has_claimed);
-                Ok(is_taken.map_err(|error| limits::describe(&error))?.then_some(channel))
-            });
         let is_unclaimed = || self.directory.outsiders().is_unclaimed(peer) && !self.cancel.is_set();
-        let cause = match offered {
-            Ok(Some(channel)) => return handler.connected(peer, channel),
-            Ok(None) => {
-                while is_unclaimed() && Instant::now() < deadline {
-                    self.cancel.sleep(LOOK_EVERY);
-                }
-                "it chose a connection of its own, which never arrived".into()
+        let cause = loop {
+            let mut channel = match self.reach(peer, deadline) {
+                Ok(socket) => self.channel(socket, self.timeout),
+                Err(failures) => break failures.to_string(),
+            };
+            match self.offer_meeting(peer, &mut channel, &mut has_claimed) {
+                Ok(true) => return handler.connected(peer, channel),
+                Ok(false) => drop(channel),
+                Err(error) => break limits::describe(&error),
             }
-            Err(cause) => cause,
+            // The other's call makes a new peer if the program has closed this one, whose messages are still to go.
+            self.cancel.sleep(CALL_AGAIN_AFTER);
+            if !is_unclaimed() || Instant::now() >= deadline {
+                break "it chose a connection of its own, which never arrived".into();
+            }
         };
         // The claim keeps a call that comes now from being given to a peer that is about to be lost.
         if has_claimed || self.directory.outsiders().claim(peer) {

@@ -1,6 +1,7 @@
 //! Takes an endpoint's requests through their stages, a bounded step at each turn.
 
 use std::borrow::Cow;
+use std::time::Instant;
 
 use super::requests::{Batch, Posted, Requests};
 use super::{Chore, lost};
@@ -48,10 +49,19 @@ impl Worker {
         let Some(mut requests) = self.requests_of(number).map(std::mem::take) else { return progress };
         progress |= is_linked
             && (self.issue_parts(number, &mut requests) | self.issue_messages(number, &mut requests));
+        // Otherwise a write whose message waits for credit would count as under way until that comes.
+        if !requests.unsent.is_empty()
+            && let Some(last) = requests.unflushed_write.take()
+        {
+            self.request_flush(number, last, Completion::Remote);
+        }
         let (is_idle, last_message) = (requests.is_empty(), requests.last_message);
         let Some(outsider) = self.endpoint.outsiders.get_mut(&number) else { return progress };
         outsider.requests = requests;
         let is_closing = outsider.closes_at.is_some();
+        if is_closing && progress {
+            outsider.closes_at = Some(Instant::now() + self.control.timeout());
+        }
         if is_idle && !is_closing {
             self.endpoint.busy.remove(&number);
         } else {
@@ -103,8 +113,10 @@ impl Worker {
                 self.await_landing(number, posted, requests);
                 continue;
             }
-            if posted.batch.direction == Direction::Get {
-                self.request_flush(number, posted.last, Completion::Remote);
+            match posted.batch.direction {
+                Direction::Get => self.request_flush(number, posted.last, Completion::Remote),
+                Direction::Put if posted.last > 0 => requests.unflushed_write = Some(posted.last),
+                Direction::Put => {}
             }
             requests.unsent.push_back(posted);
         }

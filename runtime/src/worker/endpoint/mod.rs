@@ -29,9 +29,9 @@ use crate::bootstrap::{Address, Dialler, Directory, NoLink};
 use crate::control::machine::Message;
 use crate::control::message::ControlMessage;
 use crate::transport::{AnyPipe, Broken};
-use crate::{Error, Result};
+use crate::{Error, Result, Transport};
 
-/// How long a closed peer has to confirm the messages that have left for it.
+/// How long a closed peer has to confirm the messages in its ring. Those in a network may have to be sent again.
 const LAST_CONFIRMATION: Duration = Duration::from_secs(1);
 
 /// What the program's objects know of a peer, also after the worker has forgotten it.
@@ -231,9 +231,10 @@ impl Worker {
             self.destroy(link);
         }
         self.regions.cut_off(number);
-        self.drop_imports(number, farewell);
+        self.drop_imports(number, farewell.clone());
         self.peers.forget(number);
-        self.endpoint.aftermath.push(outsider.requests.into_aftermath(error, self.staging.latest(), remains));
+        let aftermath = outsider.requests.into_aftermath(error, self.staging.latest(), remains, farewell);
+        self.endpoint.aftermath.push(aftermath);
         self.clear_aftermath();
         self.wake_sleepers();
     }
@@ -247,12 +248,12 @@ impl Worker {
         if !self.cancel_all(number) {
             return self.cut(number, error);
         }
-        let has_sent_all =
-            self.peers.get_mut(&number).and_then(Peer::link).is_some_and(|link| link.is_quiet());
+        let link = self.peers.get_mut(&number).and_then(Peer::link);
+        let is_all_in_a_ring = link.is_some_and(|link| link.transport() == Transport::Shm && link.is_quiet());
         if let Some((outsider, door)) =
             self.endpoint.outsiders.get_mut(&number).zip(self.endpoint.door.as_ref())
         {
-            let patience = if has_sent_all && outsider.requests.is_empty() {
+            let patience = if is_all_in_a_ring && outsider.requests.is_empty() {
                 LAST_CONFIRMATION
             } else {
                 self.control.timeout()

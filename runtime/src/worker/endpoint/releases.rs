@@ -1,7 +1,8 @@
 //! Gives back an endpoint's dropped regions, for which no call waits, once nobody can touch them.
 //!
 //! A mapping of GPU memory cannot be revoked. So when a link within the host is cut, each end that has mapped the
-//! other's memory keeps the socket open until it has unmapped it, and the owner keeps the memory until the socket ends.
+//! other's memory keeps the socket open until its copies are done and it has closed any mapping that needs the memory.
+//! The owner keeps the memory until the socket ends.
 
 use std::any::Any;
 use std::collections::VecDeque;
@@ -45,7 +46,7 @@ struct Mapper {
     memory: Vec<Owner>,
 }
 
-/// Tells an outsider, as it is dropped, that its memory is no longer mapped here.
+/// Tells an outsider, as it is dropped, that its memory is no longer used here.
 pub(in crate::worker) struct Farewell(Arc<OwnedFd>);
 
 #[derive(Default)]
@@ -177,7 +178,7 @@ impl Worker {
         progress
     }
 
-    /// For an outsider whose link is about to be cut. Gives what has to live as long as this end's mappings.
+    /// For an outsider whose link is about to be cut. Gives what has to live as long as this end's mappings and copies.
     pub(super) fn prepare_farewell(&mut self, number: usize) -> Option<Arc<Farewell>> {
         if !self.is_near(number) {
             return None;
@@ -186,7 +187,8 @@ impl Worker {
         let mapped =
             Vec::from_iter(self.regions.imported_by(number).filter(|(_, storage)| is_mappable(storage)));
         let is_mapper = !mapped.is_empty() || self.leftovers.is_mapped_by(number);
-        let peer = self.peers.get_mut(&number).filter(|peer| is_mapper || peer.was_mapped);
+        let is_copying = self.is_copying();
+        let peer = self.peers.get_mut(&number).filter(|peer| is_mapper || is_copying || peer.was_mapped);
         let socket = peer.and_then(Peer::link)?.pipe().socket()?;
         let socket = private_socket(|| socket.try_clone_to_owned()).ok().map(Arc::new);
         if is_mapper {

@@ -9,7 +9,7 @@ use std::task::Waker;
 use parking_lot::Mutex;
 
 use super::advance::FLOW;
-use super::{News, Outsider, PeerState, lost};
+use super::{Farewell, News, Outsider, PeerState, lost};
 use crate::base::limits::{MAX_OUTSTANDING, MAX_UNSENT};
 use crate::base::party::Party;
 use crate::base::settings::GpuPath;
@@ -94,6 +94,8 @@ pub(super) struct Requests {
     /// The link has all of them.
     pub(super) landing: VecDeque<Posted>,
     pub(super) unsent_bytes: usize,
+    /// The end of the latest write with a message, which usually follows at once and asks for the completion of both.
+    pub(super) unflushed_write: Option<u64>,
     /// The latest operation that was a message.
     pub(super) last_message: u64,
 }
@@ -104,6 +106,7 @@ pub(super) struct Aftermath {
     error: Error,
     last_copy: u64,
     remains: Option<Remains>,
+    _farewell: Option<Arc<Farewell>>,
 }
 
 impl Requests {
@@ -115,9 +118,15 @@ impl Requests {
         self.len() == 0
     }
 
-    pub(super) fn into_aftermath(self, error: Error, last_copy: u64, remains: Option<Remains>) -> Aftermath {
+    pub(super) fn into_aftermath(
+        self,
+        error: Error,
+        last_copy: u64,
+        remains: Option<Remains>,
+        farewell: Option<Arc<Farewell>>,
+    ) -> Aftermath {
         let requests = self.landing.into_iter().chain(self.unsent).chain(self.waiting).collect();
-        Aftermath { requests, error, last_copy, remains }
+        Aftermath { requests, error, last_copy, remains, _farewell: farewell }
     }
 
     /// Takes out the requests that are `chosen` and not `under_way`. Marks the others, and says whether there are any.

@@ -54,6 +54,7 @@ pub static CASES: &[&[Case]] = &[
     endpoints::requests::CASES,
     endpoints::events::CASES,
     endpoints::losses::CASES,
+    endpoints::closing::CASES,
     endpoints::crowds::CASES,
     progress::CASES,
     waiting::CASES,

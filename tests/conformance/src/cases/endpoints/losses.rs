@@ -7,7 +7,9 @@ use persica::{Cancellation, Endpoint, Error, Event, Mechanism, Memory};
 
 use super::{IN_TIME, Server, at_once, await_event, await_loss, region, settings};
 use crate::case;
-use crate::cases::support::{A_WHILE, KIB, MIB, assert_fails, assert_holds, payload, promptly, sleep_until};
+use crate::cases::support::{
+    A_WHILE, KIB, MIB, assert_fails, assert_holds, payload, promptly, read, sleep_until,
+};
 use crate::harness::{Case, Outcome, Rank};
 use crate::paths::Path;
 
@@ -20,7 +22,6 @@ pub const CASES: &[Case] = &[
     case!(no_byte_lands_after_a_cancel).on(each_way).alone(),
     case!(a_dead_peer_fails_its_own_requests_alone).ranks(&[3]).in_lab_at_least(3).on(each_way).alone(),
     case!(a_peer_that_falls_silent_is_lost).on(|path| path.is_one_of(&["shm", "tcp"])).alone(),
-    case!(a_closed_peer_that_pauses_gets_every_message).on(|path| path.name == "shm").alone(),
     case!(nothing_of_a_peer_lands_after_an_abort).on(|path| path.is_one_of(&["shm_ring", "tcp"])).alone(),
     case!(a_restarted_endpoint_is_a_new_peer).on(|path| path.is_one_of(&["shm", "tcp", "lab_strict_nic"])),
     case!(nothing_lands_in_memory_that_has_been_released)
@@ -29,6 +30,12 @@ pub const CASES: &[Case] = &[
     case!(gpu_memory_is_released_only_once_a_stopped_peer_has_unmapped_it)
         .on(|path| path.name == "gpu_ipc")
         .alone(),
+    case!(gpu_memory_is_released_only_once_a_closed_peers_copies_are_done)
+        .ranks(&[1])
+        .on(|path| path.name == "gpu_peers")
+        .needs_simulator()
+        .with(&[("SIM_GPU_COPY_DELAY_US", "50000")]),
+    case!(a_write_that_has_landed_is_withdrawn_while_its_message_waits).on(|path| path.name == "tcp"),
 ];
 
 fn each_way(path: &Path) -> bool {
@@ -171,27 +178,6 @@ fn a_peer_that_falls_silent_is_lost(rank: &Rank) -> Outcome {
     Ok(())
 }
 
-/// They are more than a ring holds.
-fn a_closed_peer_that_pauses_gets_every_message(rank: &Rank) -> Outcome {
-    let server = Server::start(rank, KIB)?;
-    let (peer, _) = server.reach(rank.next())?;
-    rank.meet();
-    if rank.me == 1 {
-        rank.stop();
-        (0..8).try_for_each(|number| {
-            peer.receive(IN_TIME).map(|message| assert_eq!(message.data[0], number))
-        })?;
-    } else {
-        rank.hear(1, "stopped");
-        (0..8).try_for_each(|number| peer.send(&[number; 64 * KIB]))?;
-        peer.close();
-        sleep(10 * A_WHILE);
-        rank.resume(1);
-    }
-    rank.meet();
-    Ok(())
-}
-
 /// Process 1 stops with its writes under way, and with a message still to confirm.
 fn nothing_of_a_peer_lands_after_an_abort(rank: &Rank) -> Outcome {
     let server = Server::start(rank, 16 * MIB)?;
@@ -308,5 +294,46 @@ fn gpu_memory_is_released_only_once_a_stopped_peer_has_unmapped_it(rank: &Rank) 
         assert_eq!(Arc::strong_count(&owner), 1);
         rank.announce("released");
     }
+    Ok(())
+}
+
+/// Both endpoints are in one process, so the writer has no mapping whose end the owner would wait for.
+#[allow(unsafe_code)]
+fn gpu_memory_is_released_only_once_a_closed_peers_copies_are_done(rank: &Rank) -> Outcome {
+    let (owner, writer) = (Endpoint::new(settings(rank)?)?, Endpoint::new(settings(rank)?)?);
+    let (source, backing) = (region(rank, &writer, KIB)?, region(rank, &writer, KIB)?);
+    // SAFETY: the memory outlives the region's release.
+    let lent = unsafe { owner.register_raw(backing.as_ptr(), KIB, backing.memory()) }?;
+    let peer = writer.connect(&owner.address())?;
+    let handle = peer.attach(&lent.handle())?;
+    let parts = [(source.span(..), handle.at(0))];
+    peer.write(&parts, Some(b""))?.wait(IN_TIME)?;
+    assert_eq!(handle.path(&source)?.mechanism, Mechanism::CudaIpc);
+
+    let requests = (0..40).map(|_| peer.write(&parts, None)).collect::<Result<Vec<_>, _>>()?;
+    drop(lent);
+    owner.receive(IN_TIME)?.peer.abort();
+    await_event(&owner, |event| matches!(event, Event::Released { .. }).then_some(()))?;
+    assert!(requests.iter().all(|request| request.done()));
+    Ok(())
+}
+
+/// Process 1 receives none, so the last message has no room.
+fn a_write_that_has_landed_is_withdrawn_while_its_message_waits(rank: &Rank) -> Outcome {
+    let server = Server::start(rank, KIB)?;
+    if rank.me == 0 {
+        let (peer, handle) = server.reach(1)?;
+        (0..16).try_for_each(|_| peer.send(&[0; 64 * KIB]))?;
+        server.region.write(0, b"!")?;
+        let request = peer.write(&[(server.region.span(..), handle.at(0))], Some(b"waits"))?;
+        rank.hear(1, "landed");
+        sleep(5 * A_WHILE);
+        assert_eq!(request.cancel(), Cancellation::Withdrawn);
+        peer.check()?;
+    } else {
+        sleep_until(|| Ok(read(&server.region, 0, 1)? == b"!"));
+        rank.announce("landed");
+    }
+    rank.meet();
     Ok(())
 }

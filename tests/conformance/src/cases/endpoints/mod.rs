@@ -1,5 +1,6 @@
 //! Endpoints. Here a rank is only a process of the test: there is no job, unless a case joins one.
 
+pub mod closing;
 pub mod crowds;
 pub mod events;
 pub mod losses;

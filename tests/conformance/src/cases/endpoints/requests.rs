@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use persica::{Cancellation, Endpoint, Error, Event, Memory, Message, Wait};
 
-use super::{IN_TIME, Server, await_loss, settings, uniform_paths};
+use super::{IN_TIME, Server, at_once, await_loss, settings, uniform_paths};
 use crate::case;
 use crate::cases::failover::reset_connections;
 use crate::cases::support::{
@@ -22,6 +22,7 @@ pub const CASES: &[Case] = &[
         .in_lab_at_least(3)
         .on(|path| path.is_one_of(&["shm", "shm_ring", "tcp", "gpu_ipc", "lab_strict_nic"]))
         .alone(),
+    case!(a_jobs_own_calls_wait_for_no_outsider).on(|path| path.name == "tcp").alone(),
     case!(requests_survive_a_reset_of_their_connection).on(|path| path.name == "tcp").alone(),
     case!(a_child_cannot_use_its_parents_endpoint).on(|path| path.is_one_of(&["shm", "tcp"])).alone(),
 ];
@@ -235,6 +236,27 @@ fn a_job_serves_outsiders_from_its_own_regions(rank: &Rank) -> Outcome {
     drop(endpoint);
     job.endpoint(settings(rank)?)?;
     Ok(job.barrier()?)
+}
+
+fn a_jobs_own_calls_wait_for_no_outsider(rank: &Rank) -> Outcome {
+    let job = rank.invite(0..1, &[])?.settings.map(persica::Job::join_with).transpose()?;
+    let endpoint = match &job {
+        Some(job) => job.endpoint(settings(rank)?)?,
+        None => Endpoint::new(settings(rank)?)?,
+    };
+    let server = Server::on(rank, endpoint, KIB)?;
+    let (peer, _) = server.reach(rank.next())?;
+    rank.meet();
+    if let Some(job) = &job {
+        rank.hear(1, "stopped");
+        peer.send(b"unconfirmed")?;
+        at_once("make the last team", || job.world().make_last());
+        rank.resume(1);
+    } else {
+        rank.stop();
+    }
+    rank.meet();
+    Ok(())
 }
 
 fn requests_survive_a_reset_of_their_connection(rank: &Rank) -> Outcome {
