@@ -264,6 +264,7 @@ impl Region {
             return self.device()?.write(bytes, &span.extent()?);
         };
         window.write(bytes);
+        self.runtime().progress.ring_alarm();
         Ok(())
     }
 

@@ -330,7 +330,17 @@ impl Worker {
     /// Reads no socket and takes no event, so whatever work it finds still wakes a sleeping progress thread.
     pub(crate) fn poll_memory(&mut self, now: Instant) -> bool {
         self.pace.advance_to(now);
-        self.serve_active_links(false)
+        let progress = self.serve_active_links(false);
+        if progress {
+            self.tell_waiters_of_work();
+        }
+        progress
+    }
+
+    #[inline]
+    fn tell_waiters_of_work(&mut self) {
+        self.busy_turns += 1;
+        self.interface.alarm.ring();
     }
 
     fn run(&mut self, now: Instant, wants_events: bool, read_tcp: bool) -> bool {
@@ -369,8 +379,7 @@ impl Worker {
             progress = true;
         }
         if progress {
-            self.busy_turns += 1;
-            self.interface.alarm.ring();
+            self.tell_waiters_of_work();
         }
         (!self.last_words.holds_messages() && self.settle()) || progress
     }

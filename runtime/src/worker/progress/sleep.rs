@@ -57,7 +57,8 @@ impl Progress {
                 has_had_work = *first_count.get_or_insert(worker.busy_turns) != worker.busy_turns;
                 inspect(worker)
             });
-            has_had_work = (has_had_work || self.waiting == Waiting::Spin) && !slice.is_zero();
+            let must_poll = || self.waiting == Waiting::Spin || self.is_on_its_thread();
+            has_had_work = answer.is_none() && !slice.is_zero() && (has_had_work || must_poll());
         }
         if answer.is_none() && !left().is_zero() {
             return self.sleep_for_news(left, inspect);

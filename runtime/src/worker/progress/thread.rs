@@ -19,7 +19,7 @@ const WATCH: Duration = Duration::from_millis(1);
 
 /// With work under way that raises no event, the progress thread polls for this long, and then after each nap.
 const LINGER: Duration = Duration::from_micros(200);
-const NAP: Duration = Duration::from_micros(200);
+pub(super) const NAP: Duration = Duration::from_micros(200);
 
 /// Watching closely is worth so many arrivals that a waiter would have taken anyway, for each that it would not have.
 const WORTH_OF_AN_ARRIVAL: u32 = 3;
@@ -207,6 +207,20 @@ mod tests {
             turns.replace(turns.get() + 1) < 10
         });
         assert_eq!(turns.get(), 11);
+    }
+
+    #[test]
+    fn the_progress_threads_own_waits_go_on_polling() {
+        let (progress, limit) = (progress(), Some(Duration::from_secs(5)));
+        let is_polled_late = || {
+            let (started, mut seen, progress) = (Instant::now(), 0, &progress);
+            move |_: &mut _| {
+                let is_polled = std::mem::replace(&mut seen, progress.activity()) != seen;
+                (is_polled && started.elapsed() > Duration::from_millis(50)).then_some(())
+            }
+        };
+        assert_eq!(progress.wait(limit, String::new, is_polled_late()), Some(()));
+        assert_eq!(progress.wait_for_news(limit, is_polled_late()), Some(()));
     }
 
     #[test]

@@ -9,6 +9,7 @@ use std::{hint, thread};
 use super::handover::{Bell, Handover};
 use super::idleness::{Found, Habits, Idleness, Pause, SPIN_FOR};
 use super::polls::Polls;
+use super::thread::NAP;
 use super::{EventBell, Patience};
 use crate::base::clock::Deadline;
 use crate::base::settings::Waiting;
@@ -104,6 +105,17 @@ impl Progress {
     pub(super) fn run_deferred(&self, deferred: Deferred) {
         let finished = deferred.run();
         self.enter().finish_deferred(finished);
+    }
+
+    /// The progress thread runs the program's wakers, which may wait. It then has nobody to hand over to.
+    #[cold]
+    pub(super) fn is_on_its_thread(&self) -> bool {
+        self.progress_thread.get().is_some_and(|own| own.id() == thread::current().id())
+    }
+
+    /// Wakes the sleeping waits, after a store into this rank's own memory.
+    pub(crate) fn ring_alarm(&self) {
+        self.alarm.ring();
     }
 
     pub(crate) fn give_way_if_crowded(&self) {
@@ -275,6 +287,7 @@ impl Progress {
             match setting.is_none().then(|| idleness.pause(found, now)) {
                 None | Some(Pause::None) => {}
                 Some(Pause::Yield) => thread::yield_now(),
+                Some(Pause::FallAsleep) if self.is_on_its_thread() => thread::sleep(NAP),
                 Some(Pause::FallAsleep) => {
                     setting = Some(self.alarm.set());
                     self.hand_over();

@@ -1,8 +1,9 @@
-//! What a rank does when it is told that another is lost.
+//! What a rank does with what others send, above all when it is told that one is lost.
 
 use std::io::{ErrorKind, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
 
 use persica_kernel_shim::Window;
 use persica_kernel_shim::socket::Piece;
@@ -12,7 +13,7 @@ use crate::control::machine::Message;
 use crate::control::message::ControlMessage;
 use crate::fuzzing::{Guarded, Script};
 use crate::gpu::Staging;
-use crate::memory::Cursor;
+use crate::memory::{Alarm, Cursor};
 use crate::protocol::fuzzing::framed_message;
 use crate::protocol::{FlowId, Link, Reach, Target};
 use crate::transport::{AnyPipe, Broken, Pipe};
@@ -84,6 +85,20 @@ fn a_loss_wakes_those_who_sleep_until_a_message() {
     say(&witness, Message::hung_up(2, 1));
     worker.serve(1, true);
     assert!(worker.error_for(2).is_some() && worker.sleepers.is_empty());
+}
+
+#[test]
+fn a_poll_beside_a_sleeping_progress_thread_wakes_the_waiters() {
+    let (mut worker, peer, memory) =
+        (super::worker(2), Script::new(Transport::Shm, 64), Guarded::new(8, 0xa5));
+    worker.interface.alarm = Alarm::shared();
+    worker.connect(1, Ok(AnyPipe::new(peer.clone())));
+    say(&peer, Message::Heartbeat);
+    peer.say(&put(worker.add_region(&memory.storage).unwrap(), &[7; 8]));
+    let setting = worker.interface.alarm.set();
+    assert!(worker.poll_memory(Instant::now()));
+    assert_eq!(memory.contents(), [7; 8]);
+    assert!(worker.interface.alarm.sleep(setting, Duration::ZERO));
 }
 
 #[test]

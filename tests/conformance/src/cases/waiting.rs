@@ -38,14 +38,18 @@ fn alarm_of_the_other() -> Outcome<u32> {
 fn every_kind_of_store_rings_the_alarm_of_a_sleeping_waiter(rank: &Rank) -> Outcome {
     let Shared { region, handles, .. } = rank.share(KIB)?;
     if rank.me == 1 {
-        region.signal(0)?.wait(Until::Equal(1))?;
+        std::thread::scope(|scope| {
+            scope.spawn(|| region.signal(0).unwrap().wait(Until::Equal(1)).unwrap());
+            rank.hear(0, "write");
+            region.write(8, b"its own").map(|()| rank.announce("written"))
+        })?;
         return Ok(rank.job().barrier()?);
     }
     let (mut queue, to) = (rank.job().queue(), handles[1].at(8));
     let mut chain = Chain::builder(rank.job());
     chain.put(region.span(..8), to);
     let chain = chain.prepare()?;
-    for kind in 0..7 {
+    for kind in 0..8 {
         let deadline = Instant::now() + PATIENCE;
         let before = loop {
             match alarm_of_the_other()? {
@@ -60,7 +64,11 @@ fn every_kind_of_store_rings_the_alarm_of_a_sleeping_waiter(rank: &Rank) -> Outc
             3 => queue.atomic(to, Atomic::Add(1_u32))?,
             4 => _ = queue.fetch_atomic(to, Atomic::Add(1_u64))?,
             5 => chain.start()?,
-            _ => handles[1].wake(),
+            6 => handles[1].wake(),
+            _ => {
+                rank.announce("write");
+                rank.hear(1, "written");
+            }
         }
         assert!(alarm_of_the_other()? > before, "a store of kind {kind} rings no alarm");
     }
