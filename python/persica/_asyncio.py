@@ -1,12 +1,16 @@
 """Awaits requests and events through descriptors, so an event loop sleeps until there is something to do."""
 
 import asyncio
+import itertools
 import os
 import weakref
 from collections.abc import AsyncIterator
 
 from persica._errors import TimedOut
 from persica._native import Alarm, Ended, Endpoint, Lost, Message, Released, Request
+
+EVENTS_IN_A_ROW = 64
+"""After so many, the loop's other tasks get a turn, however fast peers send."""
 
 
 class _Waiters:
@@ -47,7 +51,11 @@ async def wait(request: Request) -> None:
 
 
 async def events(endpoint: Endpoint) -> AsyncIterator[Message | Ended | Released | Lost]:
-    while not endpoint.closed:
+    for turn in itertools.count(1):
+        if turn % EVENTS_IN_A_ROW == 0:
+            await asyncio.sleep(0)
+        if endpoint.closed:
+            return
         try:
             event = endpoint.next_event(timeout=0)
         except TimedOut:

@@ -288,7 +288,7 @@ class Endpoint:
     """A place at which peers that come and go reach this process's regions, and it theirs.
 
     Each keyword is a setting. Peers need the same `secret`, which is by default the key file's. No call that connects,
-    attaches, posts, cancels or closes waits for a peer.
+    attaches, posts, cancels or closes waits for a peer. Its peers, regions and requests do not keep it open.
     """
 
     def __new__(cls, **settings: object) -> Self: ...

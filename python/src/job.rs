@@ -12,7 +12,7 @@ use pyo3::types::{PyDict, PyTuple};
 
 use crate::chain::Chain;
 use crate::endpoint::Endpoint;
-use crate::errors::refuse;
+use crate::errors::{OrRaise, refuse};
 use crate::handle::Handle;
 use crate::ownership::{Closable, Shared};
 use crate::queue::Queue;
@@ -68,7 +68,7 @@ impl Job {
     fn register(&self, py: Python<'_>, tensor: &Bound<'_, PyAny>, read_only: bool) -> PyResult<Region> {
         let job = self.job.get()?;
         let access = if read_only { Access::Read } else { Access::Write };
-        let tensor = Tensor::borrow(tensor, access)?;
+        let tensor = Tensor::hold(tensor, access)?;
         // SAFETY: the tensor keeps its memory in place, with that access, and outlives the region.
         let region = waiting::call(py, || unsafe {
             match access {
@@ -158,7 +158,13 @@ impl Job {
     #[pyo3(signature = (timeout=None))]
     fn barrier(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<()> {
         let job = self.job.get()?;
-        waiting::wait(py, timeout, |slice| job.barrier_timeout(slice))
+        waiting::refuse_within_a_collective()?;
+        let outcome = waiting::wait(py, timeout, |slice| match job.barrier_timeout(slice) {
+            // Another rank's limit has failed the job's calls for good.
+            Err(error @ persica::Error::TimedOut { waited, .. }) if waited != slice => Ok(Err(error)),
+            outcome => outcome.map(Ok),
+        });
+        outcome?.or_raise()
     }
 
     fn close_mappings(&self, py: Python<'_>) -> PyResult<()> {

@@ -41,6 +41,12 @@ pub struct OpenRegion {
     pub range: Range<usize>,
 }
 
+/// The object of a buffer, which keeps its region open.
+#[pyclass(module = "persica", frozen)]
+struct Lender {
+    _region: OpenRegion,
+}
+
 impl OpenRegion {
     pub fn region(&self) -> &persica::Region {
         &self.registration.region
@@ -204,18 +210,16 @@ impl Region {
             return Err(PyBufferError::new_err("a region on a GPU has no buffer. Use DLPack, or read()"));
         }
         let (len, read_only) = (isize::try_from(open.range.len())?, open.is_read_only().into());
-        // SAFETY: Python gives a view to fill. Until its release, that keeps the region open.
-        unsafe {
-            if ffi::PyBuffer_FillInfo(view, this.as_ptr(), open.start().cast(), len, read_only, flags) != 0 {
-                return Err(PyErr::fetch(this.py()));
-            }
-            (*view).internal = Box::into_raw(Box::new(open)).cast();
+        let start = open.start().cast();
+        // torch releases a view at once, and keeps only this object.
+        let lender = Bound::new(this.py(), Lender { _region: open })?;
+        // SAFETY: Python gives a view to fill, which then holds the lender.
+        match unsafe { ffi::PyBuffer_FillInfo(view, lender.as_ptr(), start, len, read_only, flags) } {
+            0 => Ok(()),
+            _ => Err(PyErr::fetch(this.py())),
         }
-        Ok(())
     }
 
-    unsafe fn __releasebuffer__(&self, view: *mut ffi::Py_buffer) {
-        // SAFETY: `__getbuffer__` has put the box there, and a view is released once.
-        drop(unsafe { Box::from_raw((*view).internal.cast::<OpenRegion>()) });
-    }
+    /// NumPy keeps the view only of an object that has this method.
+    unsafe fn __releasebuffer__(&self, _view: *mut ffi::Py_buffer) {}
 }

@@ -55,14 +55,28 @@ pub fn wait<T: Send>(
 
 thread_local! {
     static NEXT_CHECK: Cell<Option<Instant>> = const { Cell::new(None) };
+    static IS_IN_A_COLLECTIVE: Cell<bool> = const { Cell::new(false) };
     static RAISED: RefCell<Option<PyErr>> = const { RefCell::new(None) };
 }
 
 /// For collective calls, which cannot be taken up again. Ctrl-C fails the call for all members.
 pub fn collective<T: Send>(py: Python<'_>, call: impl FnOnce() -> persica::Result<T> + Send) -> PyResult<T> {
+    refuse_within_a_collective()?;
     NEXT_CHECK.set(None);
+    IS_IN_A_COLLECTIVE.set(true);
     let outcome = py.detach(|| persica::Team::interruptibly(has_handler_raised, call));
+    IS_IN_A_COLLECTIVE.set(false);
     RAISED.take().map_or_else(|| outcome.or_raise(), Err)
+}
+
+/// A signal handler runs within a collective call that waits, which holds its team's lock.
+pub fn refuse_within_a_collective() -> PyResult<()> {
+    if IS_IN_A_COLLECTIVE.get() {
+        return Err(refuse(
+            "a signal handler cannot make a collective call during another. Set a flag, and make the call afterwards",
+        ));
+    }
+    Ok(())
 }
 
 fn has_handler_raised() -> bool {

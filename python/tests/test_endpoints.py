@@ -199,6 +199,22 @@ def test_asyncio_sleeps_until_requests_end_and_events_come(endpoint, server):
     asyncio.run(asyncio.wait_for(main(), TIME_LIMIT))
 
 
+def test_a_flood_of_events_starves_no_other_task():
+    async def main():
+        others = []
+        asyncio.get_running_loop().call_soon(others.append, "have run")
+        async for event in receiver:
+            if event.data == b"last":
+                return others.copy()
+
+    with persica.Endpoint(secret="s") as sender, persica.Endpoint(secret="s") as receiver:
+        peer = sender.connect(receiver.address())
+        for _ in range(1000):
+            peer.send(b"")
+        peer.write([], notify=b"last").wait(TIME_LIMIT)
+        assert asyncio.run(main()) == ["have run"]
+
+
 @on_ranks(2, gpu=True)
 def test_a_job_serves_gpu_tensors_through_an_endpoint(job):
     names = np.zeros((2, 1024), np.uint8)

@@ -99,6 +99,38 @@ def test_ctrl_c_fails_a_collective_for_all_members(job):
 
 
 @on_ranks(2)
+def test_a_signal_handler_cannot_make_a_collective_call_during_another(job):
+    signals = job.signals()
+
+    def handle(*_):
+        for call in (job.world.barrier, job.barrier):
+            with pytest.raises(persica.Error, match="signal handler"):
+                call()
+        job.queue().signal(signals.on(1))
+
+    if job.rank == 0:
+        signal.signal(signal.SIGUSR1, handle)
+        beside(job.world.barrier, lambda: os.kill(os.getpid(), signal.SIGUSR1))
+    else:
+        signals.wait(1)
+        job.world.barrier()
+
+
+@on_ranks(3, statuses={})
+def test_a_barrier_raises_the_mistake_of_a_rank_that_it_is_not_waiting_for(job):
+    signals, region = job.signals(), job.alloc(8)
+    # Rank 0 waits for rank 1 first, which does not come.
+    if job.rank != 1:
+        with pytest.raises(persica.Error, match="exchange"):
+            job.exchange(region) if job.rank == 2 else job.barrier(timeout=60)
+    if job.rank == 0:
+        for other in (1, 2):
+            job.queue().signal(signals.on(other))
+    else:
+        signals.wait(1, timeout=60)
+
+
+@on_ranks(2)
 def test_ctrl_c_ends_a_flush_to_a_stopped_rank(job):
     region, pids, queue = job.register(bytearray(8)), np.zeros(2, int), job.queue()
     theirs = job.exchange(region)[1]

@@ -19,9 +19,13 @@ EXIT_SECONDS = 1.0
 """How long an exit waits for a lane. A receive that nobody answers must not hold it up."""
 
 
-def join(store: torch.distributed.Store, rank: int, size: int) -> persica.Job:
+def join(store: torch.distributed.Store, rank: int, size: int, timeout: timedelta) -> persica.Job:
     def all_gather(mine: bytes) -> list[bytes]:
+        # A rank may be as late as the group allows, which is far more than the rendezvous would.
+        if rank == 0 and size > 1:
+            store.wait([f"persica/{other}" for other in range(1, size)], timeout)
         store.set(f"persica/{rank}", mine)
+        store.wait(["persica/0"], timeout)
         # Only rank 0's bytes are used, and reading all would ask the store size² times.
         return [store.get("persica/0")] * size
 
@@ -64,7 +68,7 @@ class Channels:
 
     def __init__(self, store: torch.distributed.Store, rank: int, size: int, timeout: timedelta) -> None:
         self._timeout = timeout.total_seconds()
-        self._job = join(store, rank, size)
+        self._job = join(store, rank, size, timeout)
         self._job.world.limit_waits(self._timeout)
         self._lane = Lane()
         self._pairs: dict[tuple[int, int, int], Pair] = {}
@@ -128,7 +132,7 @@ class Channels:
         team, _, side = self._on_gpu
         if side.device != device:
             raise persica.Error(f"this group's CUDA tensors are on {side.device}, and this one is on {device}")
-        work = Work(outputs, [device])
+        work = Work(outputs, tensors)
         side.wait_stream(torch.cuda.current_stream(device))
         for tensor in tensors:
             tensor.record_stream(side)

@@ -17,11 +17,12 @@ IDLE_SECONDS = 1.0
 class Work(torch.distributed.Work):
     """One call. For a collective on CUDA tensors, it ends once the call is enqueued, and waits order streams."""
 
-    def __init__(self, outputs: list[torch.Tensor], devices: list[torch.device] | None = None) -> None:
+    def __init__(self, outputs: list[torch.Tensor], on_gpu: list[torch.Tensor] | None = None) -> None:
         super().__init__()
         self._outputs = outputs
+        self._on_gpu = on_gpu
         self._error: BaseException | None = None
-        self._future = torch.futures.Future(devices=devices)
+        self._future = torch.futures.Future(devices=[on_gpu[0].device] if on_gpu else None)
         self._ended = threading.Event()
 
     def run(self, call: Callable[[], None]) -> None:
@@ -29,9 +30,9 @@ class Work(torch.distributed.Work):
             call()
         except Exception as error:
             self._error = error
-        # The future finds the streams to wait for from the tensors in its result.
-        self._future.set_result(self._outputs)
         self._ended.set()
+        # The future finds the streams to wait for from the tensors in its result, and runs the program's callbacks.
+        self._future.set_result(self._on_gpu)
 
     def result(self) -> list[torch.Tensor]:
         if self._error is not None:
@@ -67,14 +68,19 @@ class Lane:
         self._calls: queue.SimpleQueue[tuple[Work, Callable[[], None]] | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
-        self._latest: threading.Event | None = None
+        self._submitted = 0
+        self._served = 0
 
     def is_idle(self) -> bool:
-        return self._latest is None or self._latest.is_set()
+        return self._served == self._submitted
 
     def submit(self, work: Work, call: Callable[[], None]) -> None:
+        # A callback may wait for its call. It goes first, as on a rank where the callback was added after the end.
+        if threading.current_thread() is self._thread:
+            work.run(call)
+            return
         with self._lock:
-            self._latest = work._ended
+            self._submitted += 1
             self._calls.put((work, call))
             if self._thread is None:
                 self._thread = threading.Thread(target=self._serve, name="persica-torch", daemon=True)
@@ -104,4 +110,5 @@ class Lane:
             return False
         if item is not None:
             item[0].run(item[1])
+            self._served += 1
         return item is not None

@@ -55,7 +55,7 @@ impl Endpoint {
     fn register(&self, py: Python<'_>, tensor: &Bound<'_, PyAny>, read_only: bool) -> PyResult<Region> {
         keeper::let_go(py);
         let access = if read_only { Access::Read } else { Access::Write };
-        let tensor = Arc::new(Tensor::borrow(tensor, access)?);
+        let tensor = Arc::new(Tensor::hold(tensor, access)?);
         // SAFETY: the tensor keeps its memory in place, with that access, and the region holds it until its release.
         let region = waiting::call(py, || unsafe {
             match access {

@@ -6,6 +6,7 @@ pub mod buffer;
 pub mod dlpack;
 
 use persica::Memory;
+use pyo3::intern;
 use pyo3::prelude::*;
 
 use crate::element::Element;
@@ -30,7 +31,7 @@ pub struct Tensor {
 impl Tensor {
     pub fn borrow(object: &Bound<'_, PyAny>, access: Access) -> PyResult<Self> {
         // The buffer protocol is faster, but some tensors offer it only while they are on the host.
-        let has_dlpack = || object.hasattr(pyo3::intern!(object.py(), "__dlpack__"));
+        let has_dlpack = || object.hasattr(intern!(object.py(), "__dlpack__"));
         let mut tensor = match buffer::is_offered_by(object).then(|| buffer::borrow(object)) {
             Some(Ok(tensor)) => tensor,
             Some(Err(error)) if has_dlpack()? => dlpack::borrow(object).map_err(|_| error)?,
@@ -56,6 +57,22 @@ impl Tensor {
             return Err(refuse("the tensor has no memory"));
         }
         Ok(tensor)
+    }
+
+    /// Like [`borrow`](Self::borrow), for as long as a region lasts.
+    ///
+    /// torch lends the tensor, whose storage `model.half()` or an assignment to `.data` replaces. A detached one keeps
+    /// its own.
+    pub fn hold(object: &Bound<'_, PyAny>, access: Access) -> PyResult<Self> {
+        let py = object.py();
+        if !buffer::is_offered_by(object)
+            && let Some(requires_grad) = object.getattr_opt(intern!(py, "requires_grad"))?
+            && !requires_grad.is_truthy()?
+            && let Some(detach) = object.getattr_opt(intern!(py, "detach"))?
+        {
+            return Self::borrow(&detach.call0()?, access);
+        }
+        Self::borrow(object, access)
     }
 
     /// The first byte, which is not null. On a GPU, the device pointer.

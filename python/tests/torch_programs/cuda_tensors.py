@@ -6,6 +6,7 @@ driver's streams and events.
 
 import contextlib
 import functools
+import time
 from ctypes import byref, c_size_t, c_void_p
 from datetime import timedelta
 
@@ -58,13 +59,13 @@ def on_stream(stream):
 
 
 class Future:
-    """As torch's: with devices, a wait makes the current stream follow the one on which the result was set."""
+    """As torch's: if the result has CUDA tensors, a wait makes the current stream follow the one that it was set on."""
 
     def __init__(self, devices=None):
         self.devices = devices
 
     def set_result(self, result):
-        self.event = current[-1].record_event() if self.devices else None
+        self.event = current[-1].record_event() if self.devices and result else None
 
     def wait(self):
         if self.event:
@@ -146,6 +147,15 @@ assert swapped.numpy().tolist() == [[1, 2], [10, 11]][rank]
 assert received.numpy().tolist() == [[1, 2], [10, 11]][other]
 assert result.numpy().tolist() == [3, 21]
 assert mine.numpy().tolist() == [2, 11]
+
+# Rank 0 only sends, as in a gather, behind a call for which rank 1 is late. It may reuse the input after a wait.
+time.sleep(0.5 * rank)
+group.allreduce([share])
+group._run(lambda team: team.broadcast(swapped, 0), [swapped], [swapped][:rank], None).wait()
+if rank == 0:
+    swapped.fill_from(result)
+gated.synchronize()
+assert swapped.numpy().tolist() == [[3, 21], [1, 2]][rank]
 dist.new_group([0, 1]).barrier().wait()
 group.barrier().wait()
 dist.destroy_process_group()

@@ -1,6 +1,10 @@
 """Each operation against its expected values, in the world of three ranks and in a subgroup."""
 
+import os
+import struct
+import time
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 import torch
@@ -133,6 +137,19 @@ def check_a_barrier_waits_for_all(group, rank, size):
     dist.barrier(group)
 
 
+def check_a_callback_can_make_a_call(group, rank, size):
+    first, second = torch.ones(1), torch.ones(1)
+    # Rank 1 is late, so the callback of rank 0 runs in the background.
+    if rank == 1:
+        dist.recv(torch.empty(1), group=group, group_src=0)
+    work = dist.all_reduce(first, group=group, async_op=True)
+    future = work.get_future().then(lambda _: work.wait() and dist.all_reduce(second, group=group))
+    if rank == 0:
+        dist.send(torch.ones(1), group=group, group_dst=1)
+    future.wait()
+    assert first.item() == second.item() == size
+
+
 def check_refusals(group, rank, size):
     with pytest.raises(persica.Error, match="cannot reduce"):
         dist.all_reduce(torch.ones(1, dtype=torch.int32), ReduceOp.AVG, group)
@@ -151,6 +168,23 @@ def check_torch_tensors_as_regions():
         with pytest.raises(persica.Error, match="detach"):
             job.register(torch.ones(1, requires_grad=True))
 
+        # Both are so large that freeing them would unmap them.
+        weight = torch.nn.Parameter(torch.ones(1 << 24), requires_grad=False)
+        region = job.register(weight)
+        weight.data = torch.zeros(1)
+        assert region[-4:].read() == struct.pack("f", 1)
+        with job.alloc(1 << 26) as region:
+            view = torch.frombuffer(region, dtype=torch.uint8)
+        assert view[-1] == 0
+
+
+def check_a_rank_may_be_as_late_as_the_group_allows():
+    with mock.patch.dict(os.environ, PERSICA_TIMEOUT="3"):
+        time.sleep(4 * (dist.get_rank() == 1))
+        late = dist.new_group()
+    dist.barrier(late)
+    dist.destroy_process_group(late)
+
 
 dist.init_process_group("persica")
 assert dist.get_backend() == "persica"
@@ -166,10 +200,12 @@ for group in [dist.group.WORLD] + [subgroup] * (dist.get_rank() != 1):
         check_gather_and_scatter,
         check_send_and_receive,
         check_a_barrier_waits_for_all,
+        check_a_callback_can_make_a_call,
         check_refusals,
     ]:
         check(group, group.rank(), group.size())
 check_torch_tensors_as_regions()
+check_a_rank_may_be_as_late_as_the_group_allows()
 dist.barrier()
 dist.destroy_process_group()
 print("all checks passed")

@@ -196,6 +196,10 @@ impl Session<'_> {
                 .unwrap_or(Error::PeerLeft { rank }),
             // It may have dropped the team over a loss, of which it has then sent word first.
             Error::Mismatch { .. } => progress.look(|worker| self.lost_member(worker)).unwrap_or(symptom),
+            // The job's barrier could otherwise be taken up again, and a timeout would say that it can.
+            Error::TimedOut { .. } if self.team.is_the_jobs => {
+                progress.peek().teams().any_failure(self.team.id).unwrap_or(symptom)
+            }
             other => other,
         };
         // Every rank hears of a departure anyway.
