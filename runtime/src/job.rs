@@ -150,8 +150,8 @@ impl Job {
     /// [allocated](Self::alloc) one. The bytes and their addresses stay, and a child of `fork` gets its own copy.
     ///
     /// A process can do it for one range of whole pages. It is refused for pages that hold this library's own
-    /// variables, as an executable's do if the library is linked into it. [`register_raw`](Self::register_raw) still
-    /// takes those.
+    /// variables, as an executable's do if the library is linked into it, and in a library that `dlopen` has loaded.
+    /// [`register_raw`](Self::register_raw) still takes those.
     ///
     /// # Safety
     /// The bytes stay mapped until the process ends. No other thread or device writes them during the call, which rules

@@ -127,9 +127,12 @@ impl Image {
     }
 }
 
-/// Whether this is the process's only thread.
-pub(crate) fn is_only_thread() -> bool {
-    std::fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1)
+/// Whether the process has only this thread, and no pages that it has locked or that a device has pinned.
+pub(crate) fn is_undisturbed() -> bool {
+    let status = std::fs::read("/proc/self/status").unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    let value = |name| status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
+    ["Threads:", "VmLck:", "VmPin:"].map(value) == [Some("1"), Some("0"), Some("0")]
 }
 
 /// From the file, since a debugger puts its breakpoints into the memory.

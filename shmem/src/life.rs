@@ -59,7 +59,7 @@ fn start(thread_level: i32, call: Call) -> &'static World {
     static STARTED: Once = Once::new();
     STARTED.call_once(|| {
         let heap_len = settings::heap_len(settings::HEAP_SIZE, call);
-        let may_share = settings::shares_static_data(call) && image::is_only_thread();
+        let may_share = settings::shares_static_data(call) && image::is_undisturbed() && !mpi::is_running();
         let job = call.check(mpi::join());
         IDENTITY.get_or_init(|| (job.rank() as i32, job.size() as i32));
         let world = call.check(World::join(job, heap_len, thread_level, may_share)).publish();

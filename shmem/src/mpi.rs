@@ -71,6 +71,11 @@ impl Mpi {
     }
 }
 
+/// It may then have lent the program's variables to a NIC or to another process.
+pub(crate) fn is_running() -> bool {
+    Mpi::running().is_some()
+}
+
 /// Joins through MPI if that is running, and otherwise as the environment says.
 pub(crate) fn join() -> Result<Job> {
     // Under a launcher that it does not know, MPI makes each process a job of its own.

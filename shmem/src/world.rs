@@ -16,6 +16,9 @@ use crate::kernels::Kernels;
 use crate::segment::{Mapped, Segment};
 use crate::teams::Teams;
 
+/// Static data beyond this is likely to be sparse. Moving it reads every page, and a shared page costs memory once read.
+const MOST_SHARED: usize = 512 << 20;
+
 static WORLD: AtomicPtr<World> = AtomicPtr::new(ptr::null_mut());
 
 /// The fields are dropped in this order, so operations complete before their memory goes.
@@ -35,13 +38,14 @@ pub(crate) struct World {
 }
 
 impl World {
-    /// If `may_share`, the program has no other thread, and has not forbidden the mapping of its static data.
+    /// If `may_share`, nothing else uses the program's static data, and the program has not forbidden its mapping.
     pub(crate) fn join(job: Job, heap_len: usize, thread_level: i32, may_share: bool) -> Result<Self> {
         let (notices, image) = (Notices::new(&job)?, Image::of_program());
         let heap = Segment::of_heap(&job, job.heap(heap_len, Memory::Host)?);
         let executables = image.compare(&job)?;
         let has_neighbours = (0..job.size()).any(|pe| pe != job.rank() && job.is_local(pe));
-        let worth_sharing = image.writable.iter().max_by_key(|range| range.len());
+        let worth_sharing =
+            image.writable.iter().filter(|range| range.len() <= MOST_SHARED).max_by_key(|range| range.len());
         let shared = worth_sharing.filter(|_| may_share && has_neighbours && !image.has_allocator());
         let expose = |range| Segment::of_data(&job, range, Some(range) == shared);
         let data = image.writable.iter().map(expose).collect::<Result<_>>()?;

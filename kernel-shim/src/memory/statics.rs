@@ -5,12 +5,13 @@
 //! pages' place in the child.
 
 use std::cell::Cell;
+use std::ffi::{c_int, c_void};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{io, ptr, slice};
 
-use rustix::fs::{SeekFrom, seek};
+use rustix::fs::{SeekFrom, fstat, seek};
 
 use super::{SharedFile, map, page_size, unmap};
 use crate::Window;
@@ -22,7 +23,19 @@ struct Moved {
     start: usize,
     len: usize,
     file: OwnedFd,
+    identity: (u64, u64),
     offset: usize,
+}
+
+impl Moved {
+    /// `None` if the program has closed the descriptor, whose number may then be another file's.
+    fn file(&self) -> Option<&OwnedFd> {
+        Some(&self.file).filter(|file| identify(file).is_ok_and(|found| found == self.identity))
+    }
+}
+
+fn identify(file: &OwnedFd) -> io::Result<(u64, u64)> {
+    Ok(fstat(file).map(|status| (status.st_dev, status.st_ino))?)
 }
 
 static MOVED: OnceLock<Moved> = OnceLock::new();
@@ -66,7 +79,13 @@ pub unsafe fn move_to_file(
     if alias.len() != len || !(start | len | offset).is_multiple_of(page_size()) {
         return Err(io::Error::other("they are not whole pages"));
     }
-    let moved = Moved { start, len, file: copy_inherited(file.as_fd().as_raw_fd())?, offset };
+    if !was_loaded_at_start_up() {
+        return Err(io::Error::other(
+            "the library was loaded late, so the program's fork handlers may run before its own",
+        ));
+    }
+    let file = copy_inherited(file.as_fd().as_raw_fd())?;
+    let moved = Moved { start, len, identity: identify(&file)?, file, offset };
     let fd = moved.file.as_raw_fd();
     MOVED.set(moved).map_err(|_| io::Error::other("this process has shared some already"))?;
     // A signal's handler could write them between the two steps.
@@ -87,6 +106,27 @@ pub unsafe fn move_to_file(
     Ok(())
 }
 
+/// The loader lists itself among the objects that it starts with, and all that `dlopen` adds after those.
+fn was_loaded_at_start_up() -> bool {
+    const OURS: c_int = 1;
+    const LOADER: c_int = 2;
+    unsafe extern "C" fn recognise(object: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
+        // SAFETY: the loader describes a loaded object and its headers.
+        let (base, headers, loader) = unsafe {
+            let headers = slice::from_raw_parts((*object).dlpi_phdr, (*object).dlpi_phnum.into());
+            ((*object).dlpi_addr, headers, libc::getauxval(libc::AT_BASE))
+        };
+        let ours = ((&raw const MOVED).addr() as u64).wrapping_sub(base);
+        match headers.iter().any(|it| (it.p_vaddr..it.p_vaddr + it.p_memsz).contains(&ours)) {
+            true => OURS,
+            false if base == loader => LOADER,
+            false => 0,
+        }
+    }
+    // SAFETY: the callback takes no data.
+    unsafe { libc::dl_iterate_phdr(Some(recognise), ptr::null_mut()) == OURS }
+}
+
 /// Not by `memmove`, in which a sanitizer would report the guards that it keeps between the variables.
 fn copy_words(to: Window<'_>, from: Window<'_>) {
     for (to, from) in to.words().iter().zip(from.words()) {
@@ -99,14 +139,15 @@ fn shared() -> Option<&'static Moved> {
 }
 
 extern "C" fn take_snapshot() {
-    let Some(Moved { start, len, file, offset }) = shared() else { return };
+    let Some(moved @ Moved { start, len, offset, .. }) = shared() else { return };
     // SAFETY: it is a new mapping.
     let Ok(copy) = (unsafe { map(0, *len, ACCESS, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, (-1, 0)) }) else {
         return;
     };
     // Reading a hole would fill it.
+    let file = moved.file().ok_or(rustix::io::Errno::BADF);
     let find =
-        |from: SeekFrom| seek(file, from).map(|found| (found as usize).saturating_sub(*offset).min(*len));
+        |from: SeekFrom| seek(file?, from).map(|found| (found as usize).saturating_sub(*offset).min(*len));
     let mut done = 0;
     while done < *len {
         let data = match find(SeekFrom::Data((offset + done) as u64)) {
@@ -129,14 +170,16 @@ extern "C" fn drop_snapshot() {
 }
 
 extern "C" fn use_snapshot() {
-    let Some(&Moved { start, len, ref file, offset }) = shared() else { return };
+    let Some(pages @ &Moved { start, len, offset, .. }) = shared() else { return };
     IS_SHARED.store(false, Ordering::Relaxed);
     let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
-    let pointer = ptr::with_exposed_provenance_mut::<libc::c_void>;
+    let pointer = ptr::with_exposed_provenance_mut::<c_void>;
     // SAFETY: the child has one thread, and the new pages hold what the old ones did.
     unsafe {
         let remap = |copy| libc::mremap(pointer(copy), len, len, flags, pointer(start));
-        if SNAPSHOT.take().map(remap).is_none_or(|moved| moved == libc::MAP_FAILED) {
+        if SNAPSHOT.take().map(remap).is_none_or(|moved| moved == libc::MAP_FAILED)
+            && let Some(file) = pages.file()
+        {
             // With no memory for a snapshot, the child may see its parent's later writes, but cannot harm it.
             let _ = map(start, len, ACCESS, libc::MAP_PRIVATE | libc::MAP_FIXED, (file.as_raw_fd(), offset));
         }
