@@ -86,12 +86,16 @@ impl Queue {
         outcome.is_some()
     }
 
-    /// A local flush for one rank, which the fate of the others does not concern.
     pub(crate) fn flush_local_to(&mut self, rank: usize) -> Result<()> {
+        self.flush_only(rank, Self::flush_local)
+    }
+
+    /// A `flush` for one rank, which the fate of the others does not concern.
+    pub(crate) fn flush_only(&mut self, rank: usize, flush: fn(&mut Self) -> Result<()>) -> Result<()> {
         let Ok(index) = self.find(rank) else { return Ok(()) };
         let only = vec![self.pending[index]];
         let mut all = std::mem::replace(&mut self.pending, only);
-        let outcome = self.flush_local();
+        let outcome = flush(self);
         all.splice(index..=index, self.pending.drain(..));
         self.pending = all;
         outcome

@@ -227,6 +227,12 @@ impl Channel {
         self.inbox.bytes(if takes_slot(len) { in_slot } else { in_cell }, len)
     }
 
+    /// The same for a message that is in a slot, as the source of a put.
+    pub(super) fn slot(&self, len: usize) -> Span<'_> {
+        let start = self.inbox.offset + inbox::slot(self.taken.slots, self.inbox.slot_capacity);
+        self.inbox.region.span(start..start + len)
+    }
+
     /// Gives up the message that has arrived, which has `len` bytes.
     #[inline(always)]
     pub(super) fn take(&mut self, len: usize, queue: &mut Queue) {

@@ -27,7 +27,7 @@ const WORTH_A_HANDSHAKE: usize = 4 << 10;
 pub(super) struct State {
     /// In the order of their ranks.
     pub(super) channels: Vec<Channel>,
-    /// For cells, slots, credit and grants. It is never flushed remotely, and on shared memory it only ever stores.
+    /// For cells, slots, credit and grants. It is never flushed to another rank, and on shared memory it only ever stores.
     pub(super) queue: Queue,
     /// For long messages.
     pub(super) bulk_queue: Queue,
@@ -398,8 +398,17 @@ impl Session<'_> {
         self.check(channel, stamp)?;
         let State { channels, queue, scratch, .. } = self.state;
         let len = receipt.into.len();
-        if len > 0 {
-            receipt.accept(0, Buffer::Plain(channels[channel].message(len)), scratch)?;
+        match *receipt {
+            _ if len == 0 => {}
+            // A copy by CUDA's own calls could queue behind a kernel that waits for what follows this call.
+            Receipt { into: Buffer::Region(span), merge: None }
+                if len > SLOT_CAPACITY && span.region.storage().on_gpu() =>
+            {
+                let own = self.team.pool.handle(self.team.pool.runtime.directory.rank(), span.region.name());
+                queue.put(channels[channel].slot(len), own.at(span.offset))?;
+                queue.flush_only(own.rank(), Queue::flush)?;
+            }
+            _ => receipt.accept(0, Buffer::Plain(channels[channel].message(len)), scratch)?,
         }
         channels[channel].take(len, queue);
         Ok(())

@@ -10,7 +10,7 @@ use super::ring::Ring;
 use super::script::{Cast, ONE_BLOCK, ONE_THREAD, Step, load};
 use super::{gpu_paths, signal_memories};
 use crate::case;
-use crate::cases::support::{A_WHILE, KIB, MIB, assert_holds};
+use crate::cases::support::{A_WHILE, KIB, MIB, assert_holds, payload};
 use crate::harness::{Case, Outcome, Rank, Shared};
 use crate::paths::{Path, Variables};
 
@@ -29,6 +29,9 @@ pub const CASES: &[Case] = &[
     case!(stream_waits_amid_staged_puts_survive_a_shared_queue)
         .on(|path| path.name == "gpu_staged_shm")
         .with(&[("SIM_GPU_ONE_QUEUE", "1")]),
+    case!(a_long_broadcast_by_the_cpu_passes_a_stream_that_waits)
+        .on(|path| path.name == "gpu_staged_tcp")
+        .with(ONE_QUEUE),
 ];
 
 /// More than a pool of staging slots holds.
@@ -182,4 +185,17 @@ fn stream_and_kernel_waits_survive_the_first_launch_of_a_kernel(rank: &Rank) -> 
 /// A real driver's queue holds about a thousand, and then blocks whoever launches.
 fn stream_and_kernel_waits_survive_thousands_of_queued_launches(rank: &Rank) -> Outcome {
     launch_behind_waits(rank, false, 3000)
+}
+
+/// Its length is that of a message which TCP sends with no grant.
+fn a_long_broadcast_by_the_cpu_passes_a_stream_that_waits(rank: &Rank) -> Outcome {
+    let (job, Shared { region, signals, .. }) = (rank.job(), rank.share(64 * KIB)?);
+    let stream = job.stream()?;
+    region.write(0, &payload(rank.me, 0, 64 * KIB))?;
+    signals.get(0)?.wait_on(Until::Equal(1), &stream)?;
+    job.world().broadcast(0, region.span(..))?;
+    job.queue().signal(signals.on(rank.me, 0)?, Update::Set(1))?;
+    stream.synchronize()?;
+    assert_holds(&region, 0, &payload(0, 0, 64 * KIB));
+    Ok(job.barrier()?)
 }
