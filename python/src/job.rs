@@ -4,6 +4,7 @@
 
 use std::ffi::c_void;
 use std::sync::Arc;
+use std::time::Instant;
 
 use persica_kernel_shim::cuda;
 use pyo3::prelude::*;
@@ -159,10 +160,15 @@ impl Job {
     fn barrier(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<()> {
         let job = self.job.get()?;
         waiting::refuse_within_a_collective()?;
-        let outcome = waiting::wait(py, timeout, |slice| match job.barrier_timeout(slice) {
-            // Another rank's limit has failed the job's calls for good.
-            Err(error @ persica::Error::TimedOut { waited, .. }) if waited != slice => Ok(Err(error)),
-            outcome => outcome.map(Ok),
+        let outcome = waiting::wait(py, timeout, |slice| {
+            let started = Instant::now();
+            match job.barrier_timeout(slice) {
+                // Not the slice's end: another rank's limit has failed the job's calls for good.
+                Err(error @ persica::Error::TimedOut { .. }) if started.elapsed() < slice / 2 => {
+                    Ok(Err(error))
+                }
+                outcome => outcome.map(Ok),
+            }
         });
         outcome?.or_raise()
     }

@@ -41,12 +41,6 @@ pub struct OpenRegion {
     pub range: Range<usize>,
 }
 
-/// The object of a buffer, which keeps its region open.
-#[pyclass(module = "persica", frozen)]
-struct Lender {
-    _region: OpenRegion,
-}
-
 impl OpenRegion {
     pub fn region(&self) -> &persica::Region {
         &self.registration.region
@@ -205,21 +199,32 @@ impl Region {
     }
 
     unsafe fn __getbuffer__(this: Bound<'_, Self>, view: *mut ffi::Py_buffer, flags: c_int) -> PyResult<()> {
-        let open = this.get().open()?;
-        if open.region().memory() != Memory::Host {
-            return Err(PyBufferError::new_err("a region on a GPU has no buffer. Use DLPack, or read()"));
-        }
-        let (len, read_only) = (isize::try_from(open.range.len())?, open.is_read_only().into());
-        let start = open.start().cast();
-        // torch releases a view at once, and keeps only this object.
-        let lender = Bound::new(this.py(), Lender { _region: open })?;
-        // SAFETY: Python gives a view to fill, which then holds the lender.
-        match unsafe { ffi::PyBuffer_FillInfo(view, lender.as_ptr(), start, len, read_only, flags) } {
-            0 => Ok(()),
-            _ => Err(PyErr::fetch(this.py())),
-        }
+        // SAFETY: the view is Python's.
+        unsafe { Lender::__getbuffer__(Bound::new(this.py(), Lender(this.get().open()?))?, view, flags) }
     }
 
     /// NumPy keeps the view only of an object that has this method.
     unsafe fn __releasebuffer__(&self, _view: *mut ffi::Py_buffer) {}
+}
+
+/// The object of a buffer, which keeps its region open. torch releases a view at once, and keeps only this.
+#[pyclass(module = "persica", frozen)]
+struct Lender(OpenRegion);
+
+#[pymethods]
+impl Lender {
+    unsafe fn __getbuffer__(this: Bound<'_, Self>, view: *mut ffi::Py_buffer, flags: c_int) -> PyResult<()> {
+        let Self(open) = this.get();
+        if open.region().memory() != Memory::Host {
+            return Err(PyBufferError::new_err("a region on a GPU has no buffer. Use DLPack, or read()"));
+        }
+        let (len, read_only) = (isize::try_from(open.range.len())?, open.is_read_only().into());
+        // SAFETY: Python gives a view to fill, which then holds the lender.
+        match unsafe {
+            ffi::PyBuffer_FillInfo(view, this.as_ptr(), open.start().cast(), len, read_only, flags)
+        } {
+            0 => Ok(()),
+            _ => Err(PyErr::fetch(this.py())),
+        }
+    }
 }

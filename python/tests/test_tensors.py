@@ -3,6 +3,7 @@
 import array
 import ctypes
 import gc
+import pickle
 import weakref
 
 import numpy as np
@@ -124,6 +125,10 @@ def test_a_view_shares_a_region_and_keeps_it_from_being_freed(job, view):
     with pytest.raises(persica.Error, match="stale"):
         queue.put([(job.alloc(16), handle)])
         queue.flush()
+
+
+def test_the_object_of_a_regions_buffer_lends_it_again(job):
+    assert bytes(pickle.PickleBuffer(job.register(bytearray(b"0123"))[1:]).raw()) == b"123"
 
 
 def test_a_capsule_that_nobody_takes_lets_its_region_go(job):

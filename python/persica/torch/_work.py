@@ -24,6 +24,7 @@ class Work(torch.distributed.Work):
         self._error: BaseException | None = None
         self._future = torch.futures.Future(devices=[on_gpu[0].device] if on_gpu else None)
         self._ended = threading.Event()
+        self.lane: Lane | None = None
 
     def run(self, call: Callable[[], None]) -> None:
         try:
@@ -40,6 +41,7 @@ class Work(torch.distributed.Work):
         return self._outputs
 
     def wait(self, timeout: timedelta | None = None) -> bool:
+        self._catch_up()
         # To torch, zero means no limit.
         if not self._ended.wait(timeout.total_seconds() if timeout else None):
             raise persica.TimedOut(f"gave up after {timeout} of waiting for a call of torch.distributed")
@@ -57,8 +59,14 @@ class Work(torch.distributed.Work):
         return self._error
 
     def get_future(self) -> Any:
+        # A wait on the future is C++'s, and never comes back here.
+        self._catch_up()
         # C++ would take what `set_exception` stores for a result. It does see a callback that raises.
         return self._future.then(lambda _: self.result())
+
+    def _catch_up(self) -> None:
+        if self.lane is not None:
+            self.lane.catch_up(self._ended)
 
 
 class Lane:
@@ -75,16 +83,18 @@ class Lane:
         return self._served == self._submitted
 
     def submit(self, work: Work, call: Callable[[], None]) -> None:
-        # A callback may wait for its call. It goes first, as on a rank where the callback was added after the end.
-        if threading.current_thread() is self._thread:
-            work.run(call)
-            return
+        work.lane = self
         with self._lock:
             self._submitted += 1
             self._calls.put((work, call))
             if self._thread is None:
                 self._thread = threading.Thread(target=self._serve, name="persica-torch", daemon=True)
                 self._thread.start()
+
+    def catch_up(self, ended: threading.Event) -> None:
+        """A callback runs on this lane's thread. If it is about to wait for a call, nobody else would make that."""
+        while threading.current_thread() is self._thread and not ended.is_set():
+            self._serve_one()
 
     def finish(self, timeout: float | None) -> None:
         """Waits for the calls so far, and for the thread's end."""

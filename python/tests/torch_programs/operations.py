@@ -138,16 +138,24 @@ def check_a_barrier_waits_for_all(group, rank, size):
 
 
 def check_a_callback_can_make_a_call(group, rank, size):
-    first, second = torch.ones(1), torch.ones(1)
-    # Rank 1 is late, so the callback of rank 0 runs in the background.
+    data = [torch.full([1], value) for value in (1, 10, 100, 1000)]
+
+    def callback(_):
+        works[0].wait()
+        dist.all_reduce(data[2], group=group)
+        dist.all_reduce(data[3], group=group, async_op=True).get_future().wait()
+
+    # Rank 1 is late, so the callback of rank 0 runs in the background. Its own runs as it is added.
     if rank == 1:
         dist.recv(torch.empty(1), group=group, group_src=0)
-    work = dist.all_reduce(first, group=group, async_op=True)
-    future = work.get_future().then(lambda _: work.wait() and dist.all_reduce(second, group=group))
+    works = [dist.all_reduce(tensor, group=group, async_op=True) for tensor in data[:2]]
+    if rank == 1:
+        works[1].wait()
+    future = works[0].get_future().then(callback)
     if rank == 0:
         dist.send(torch.ones(1), group=group, group_dst=1)
     future.wait()
-    assert first.item() == second.item() == size
+    assert [tensor.item() for tensor in data] == [size, 10 * size, 100 * size, 1000 * size]
 
 
 def check_refusals(group, rank, size):
