@@ -2043,7 +2043,7 @@ persica_status persica_peer_close(const persica_peer *peer);
 // Like `persica_peer_close`, but drops the messages that have not left.
 //
 // Order: nothing more of the peer's lands here, except in memory that it has mapped: regions of this host that are
-// allocated or on a GPU. Threads: any.
+// allocated or on a GPU. libfabric cannot stop the writes that are under way. Threads: any.
 persica_status persica_peer_abort(const persica_peer *peer);
 
 // Frees this object, and leaves the connection as it is.

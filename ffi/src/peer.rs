@@ -249,7 +249,7 @@ pub extern "C" fn persica_peer_close(peer: Option<&persica_peer>) -> persica_sta
 /// Like `persica_peer_close`, but drops the messages that have not left.
 ///
 /// Order: nothing more of the peer's lands here, except in memory that it has mapped: regions of this host that are
-/// allocated or on a GPU. Threads: any.
+/// allocated or on a GPU. libfabric cannot stop the writes that are under way. Threads: any.
 #[unsafe(no_mangle)]
 pub extern "C" fn persica_peer_abort(peer: Option<&persica_peer>) -> persica_status {
     call(|| given(peer, "peer").map(|peer| peer.0.abort()))

@@ -379,7 +379,10 @@ class Peer:
     def __eq__(self, other: object, /) -> bool: ...
     def __hash__(self) -> int: ...
     def abort(self) -> None:
-        """Like `close`, but drops unsent messages. Nothing more of the peer's lands here, unless it maps the region."""
+        """Like `close`, but drops unsent messages. Nothing more of the peer's lands here, unless it maps the region.
+
+        libfabric cannot stop the writes that are under way.
+        """
 
 @final
 class Request:

@@ -4,12 +4,9 @@
 
 use std::collections::VecDeque;
 
-use super::outbox::{Outbox, Reach, Target};
+use super::outbox::{Outbox, Reach, SHARE, Target};
 use crate::gpu::{Pool, Staging};
 use crate::memory::Extent;
-
-/// The most of a pool that one link holds, so that a slow peer leaves some for the others.
-const SHARE: usize = Staging::POOL_WEIGHT * 3 / 4;
 
 /// While no more than this many bytes are on their way to slots, they wait for each other and share a write.
 const TOGETHER: usize = 256 << 10;

@@ -199,6 +199,9 @@ impl Responder {
             return true;
         }
         let count = match (to.remote(), outbox.has_room(), outbox.rma()) {
+            (Some(remote), _, Some(_)) if staging.is_slot(from) => {
+                outbox.write_slot(from, usize::MAX, remote)
+            }
             (Some(remote), _, Some(rma)) => rma.write(from, usize::MAX, remote, Release::Promptly),
             (None, true, _) => outbox.push_front_of(from, staging, |len| Frame::Reply { len }),
             _ => 0,

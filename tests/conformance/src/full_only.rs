@@ -40,7 +40,7 @@ const ONLY: &[(&str, &[&str])] = &[
     ("libfabric_tcp_unordered", &[SIGNAL]),
     ("libfabric_shm_unordered", &[SIGNAL]),
     ("libfabric_like_cxi", PROVIDER),
-    ("libfabric_gpu_staged", &[PUTS, GETS]),
+    ("libfabric_gpu_staged", &[PUTS, GETS, "a_stopped_peer_that_is_*"]),
     ("libfabric_gpu_like_efa", &[PUTS, GETS, SIGNAL, REQUESTS, "stream_and_kernel_adds_*"]),
     ("libfabric_gpu_like_cxi", &[PUTS, GETS, SIGNAL]),
     ("lab_libfabric", &[PUTS, GETS, SIGNAL]),

@@ -136,6 +136,7 @@ impl Peer {
 
     /// Like [`close`](Self::close), but drops the messages that have not left. When it returns, nothing more of the
     /// peer's lands here, except in memory that it has mapped: regions of this host that are allocated or on a GPU.
+    /// libfabric cannot stop the writes that are under way.
     pub fn abort(&self) {
         self.end(Worker::abort_peer);
     }

@@ -10,7 +10,7 @@ use crate::protocol::Listed;
 use crate::protocol::backlog::{Backlog, Work};
 use crate::protocol::frame::Frame;
 use crate::protocol::group::{Group, Member};
-use crate::protocol::outbox::{Outbox, Reach, Target};
+use crate::protocol::outbox::{Outbox, Reach, SHARE, Target};
 use crate::transport::Release;
 
 /// The most of a caller's slice that is copied at once.
@@ -71,8 +71,10 @@ impl Issuer {
             return 0;
         }
         if let (Some(remote), Some(rma)) = (outbox.locate(to), outbox.rma()) {
-            let release = if staging.is_slot(from) { Release::Promptly } else { Release::Eventually };
-            return rma.write(from, to.at.run(), remote, release);
+            return match staging.is_slot(from) {
+                true => outbox.write_slot(from, to.at.run(), remote),
+                false => rma.write(from, to.at.run(), remote, Release::Eventually),
+            };
         }
         if let Some(mut into) = mapped(to, from.len()) {
             let count = self.copy(&mut into, from, staging);
@@ -153,7 +155,9 @@ impl Issuer {
                 return rma.read(remote, from.at.run(), into);
             }
             let len = into.len().min(from.at.run()).min(rma.max_read());
-            let Some(slot) = staging.slot(Pool::Landing, len) else { return 0 };
+            let held = self.staged_reads.iter().map(|read| Staging::weight(read.slot.len())).sum::<usize>();
+            let has_room = held + Staging::weight(len) <= SHARE;
+            let Some(slot) = has_room.then(|| staging.slot(Pool::Landing, len)).flatten() else { return 0 };
             let count = rma.read(remote, len, &mut slot.clone());
             if count > 0 {
                 let read = StagedRead { request: rma.posted(), slot, into: into.split_front(count) };

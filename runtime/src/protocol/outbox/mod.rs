@@ -3,6 +3,7 @@
 //! Headers and small payloads are copied here so that they share a write. Large ones stay where they are.
 
 mod resending;
+mod slots;
 mod unconfirmed;
 
 use std::collections::VecDeque;
@@ -12,6 +13,8 @@ use persica_kernel_shim::Window;
 use persica_kernel_shim::socket::{MAX_PIECES, Piece};
 use smallvec::SmallVec;
 
+use self::slots::PostedSlot;
+pub(super) use self::slots::SHARE;
 use self::unconfirmed::{RESERVED, Unconfirmed, is_worth_moving};
 use super::frame::{Frame, MAX_FRAME, MAX_PAYLOAD};
 use super::group::SHORTEST_MEMBER;
@@ -123,6 +126,7 @@ pub(super) struct Outbox {
     confirmed: u64,
     /// The GPU copy and the slot that stand in for the front of the first payload in place.
     rescue: Option<(u64, Extent)>,
+    posted_slots: VecDeque<PostedSlot>,
 }
 
 impl Outbox {
@@ -149,6 +153,7 @@ impl Outbox {
             received: 0,
             confirmed: 0,
             rescue: None,
+            posted_slots: VecDeque::new(),
         }
     }
 
@@ -201,12 +206,6 @@ impl Outbox {
         self.borrowed_until
     }
 
-    /// The weight of the slots that wait here.
-    pub(super) fn slots_held(&self, staging: &Staging) -> usize {
-        let slots = self.in_place.iter().filter(|(_, payload)| staging.is_slot(payload));
-        slots.map(|(_, slot)| Staging::weight(slot.storage().len())).sum()
-    }
-
     /// Whether the pipe can take `memory` as it is. Otherwise it has to be staged.
     pub(super) fn reaches(&self, memory: &Extent) -> bool {
         !memory.storage().on_gpu() || (memory.storage().is_registered() && self.has_rma)
@@ -219,6 +218,7 @@ impl Outbox {
         self.copied.reserve(room.saturating_sub(self.copied.len()));
         self.in_place
             .reserve(((FULL + MAX_PAYLOAD) / SHORTEST_MEMBER + 1).saturating_sub(self.in_place.len()));
+        self.posted_slots.reserve(SHARE.saturating_sub(self.posted_slots.len()));
         if self.grade.is_some() {
             self.unconfirmed.reserve();
         }

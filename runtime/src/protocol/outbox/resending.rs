@@ -94,6 +94,7 @@ impl Outbox {
     pub(in crate::protocol) fn replace_pipe(&mut self, mut pipe: AnyPipe) -> AnyPipe {
         self.transport = pipe.transport();
         self.has_rma = pipe.rma().is_some();
+        self.posted_slots.clear();
         std::mem::replace(&mut self.pipe, pipe)
     }
 

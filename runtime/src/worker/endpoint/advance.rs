@@ -108,7 +108,8 @@ impl Worker {
                 }
             }
             progress = true;
-            let Some(posted) = requests.waiting.pop_front() else { break };
+            let Some(mut posted) = requests.waiting.pop_front() else { break };
+            self.let_go_of_regions(&mut posted);
             if posted.message.is_none() {
                 self.await_landing(number, posted, requests);
                 continue;

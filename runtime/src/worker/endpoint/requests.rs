@@ -125,7 +125,11 @@ impl Requests {
         remains: Option<Remains>,
         farewell: Option<Arc<Farewell>>,
     ) -> Aftermath {
-        let requests = self.landing.into_iter().chain(self.unsent).chain(self.waiting).collect();
+        let mut requests = Vec::from_iter(self.landing.into_iter().chain(self.unsent).chain(self.waiting));
+        // The imports have gone with the link, and a region's drop may be waiting for its memory.
+        for posted in &mut requests {
+            posted.batch.pairs.clear();
+        }
         Aftermath { requests, error, last_copy, remains, _farewell: farewell }
     }
 
@@ -228,10 +232,15 @@ impl Worker {
         Some(&mut self.endpoint.outsiders.get_mut(&number)?.requests)
     }
 
-    pub(super) fn end_request(&mut self, posted: Posted) {
-        for pair in posted.batch.pairs {
+    /// For a request that will issue no more parts. The link holds the memory of those that it has.
+    pub(super) fn let_go_of_regions(&mut self, posted: &mut Posted) {
+        for pair in posted.batch.pairs.drain(..) {
             self.unpin(pair.there.id);
         }
+    }
+
+    pub(super) fn end_request(&mut self, mut posted: Posted) {
+        self.let_go_of_regions(&mut posted);
         let Some(state) = posted.state else { return };
         let outcome = posted.failure.map_or(Ok(()), Err);
         let event = self.endpoint.news.add(News::Ended(Arc::clone(&state.peer), state.id, outcome.clone()));

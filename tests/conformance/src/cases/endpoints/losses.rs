@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::thread::sleep;
 
-use persica::{Cancellation, Endpoint, Error, Event, Mechanism, Memory};
+use persica::{Cancellation, Endpoint, Error, Event, Mechanism, Memory, Peer, Place, Request, Span};
 
 use super::{IN_TIME, Server, at_once, await_event, await_loss, region, settings};
 use crate::case;
@@ -18,6 +18,11 @@ pub const CASES: &[Case] = &[
         .ranks(&[3])
         .in_lab_at_least(3)
         .on(each_way)
+        .alone(),
+    case!(a_stopped_peer_that_is_written_leaves_slots_to_others).ranks(&[3]).on(staged_for_a_nic).alone(),
+    case!(a_stopped_peer_that_is_read_leaves_slots_to_others).ranks(&[3]).on(staged_for_a_nic).alone(),
+    case!(a_jobs_region_is_given_back_after_its_stopped_peer_is_aborted)
+        .on(|path| path.name == "libfabric_like_efa")
         .alone(),
     case!(no_byte_lands_after_a_cancel).on(each_way).alone(),
     case!(a_dead_peer_fails_its_own_requests_alone).ranks(&[3]).in_lab_at_least(3).on(each_way).alone(),
@@ -41,6 +46,11 @@ pub const CASES: &[Case] = &[
 fn each_way(path: &Path) -> bool {
     let local = ["shm", "shm_ring", "tcp", "gpu_ipc", "gpu_staged_tcp"];
     path.is_one_of(&local) || path.is_one_of(&["lab_strict_nic", "lab_gpu_dmabuf", "libfabric_like_efa"])
+}
+
+/// On this path a stopped peer completes nothing, as one behind a dead link does on others.
+fn staged_for_a_nic(path: &Path) -> bool {
+    path.name == "libfabric_gpu_staged"
 }
 
 /// Process 0 has a link to the stopped process from one endpoint, and tries to make one from another.
@@ -83,6 +93,60 @@ fn a_stopped_peer_holds_up_no_call_and_no_other_peer(rank: &Rank) -> Outcome {
     } else {
         assert_eq!(endpoint.receive(IN_TIME)?.data, b"served");
         assert_holds(region, 0, &payload(0, 0, len));
+    }
+    rank.meet();
+    Ok(())
+}
+
+type Post = fn(&Peer, &[(Span<'_>, Place<'_>)], Option<&[u8]>) -> persica::Result<Request>;
+
+fn leaves_slots_to_others(rank: &Rank, post: Post) -> Outcome {
+    let mut server = Server::start(rank, 8 * MIB)?;
+    // The NIC reaches only host memory.
+    let on_host = server.endpoint.alloc(8 * MIB, Memory::Host)?;
+    server.handles = rank.gather(&on_host.handle());
+    if rank.me == 1 {
+        rank.hear(0, "attached");
+        rank.stop();
+    } else if rank.me == 0 {
+        let ((peer, handle), (other, theirs)) = (server.reach(1)?, server.reach(2)?);
+        rank.announce("attached");
+        rank.hear(1, "stopped");
+        let stuck = post(&peer, &[(server.region.span(..4 * MIB), handle.at(0))], None)?;
+        assert_fails!(stuck.wait(Some(A_WHILE)), Error::TimedOut { .. });
+        post(&other, &[(server.region.span(4 * MIB..), theirs.at(0))], None)?.wait(IN_TIME)?;
+        rank.resume(1);
+        stuck.wait(IN_TIME)?;
+    }
+    rank.meet();
+    Ok(())
+}
+
+fn a_stopped_peer_that_is_written_leaves_slots_to_others(rank: &Rank) -> Outcome {
+    leaves_slots_to_others(rank, Peer::write)
+}
+
+fn a_stopped_peer_that_is_read_leaves_slots_to_others(rank: &Rank) -> Outcome {
+    leaves_slots_to_others(rank, Peer::read)
+}
+
+/// The drop of a job's region waits, and the provider cannot take the read back.
+#[allow(unsafe_code)]
+fn a_jobs_region_is_given_back_after_its_stopped_peer_is_aborted(rank: &Rank) -> Outcome {
+    let (job, server) = Server::of_a_job_and_an_outsider(rank, MIB)?;
+    let (peer, handle) = server.reach(rank.next())?;
+    rank.meet();
+    if let Some(job) = &job {
+        // SAFETY: the memory is never freed, and no reference to it is kept.
+        let lent = unsafe { job.register_raw(vec![0; MIB].leak().as_mut_ptr(), MIB, Memory::Host) }?;
+        rank.hear(1, "stopped");
+        let request = peer.read(&[(lent.span(..), handle.at(0))], None)?;
+        peer.abort();
+        drop(lent);
+        assert_fails!(request.wait(IN_TIME), Error::Cancelled { .. });
+        rank.resume(1);
+    } else {
+        rank.stop();
     }
     rank.meet();
     Ok(())
@@ -332,6 +396,10 @@ fn a_write_that_has_landed_is_withdrawn_while_its_message_waits(rank: &Rank) -> 
         peer.check()?;
     } else {
         sleep_until(|| Ok(read(&server.region, 0, 1)? == b"!"));
+        // The request needs the region no longer.
+        let owner = Arc::new(());
+        drop(server.region.holding(Arc::clone(&owner)));
+        sleep_until(|| Ok(Arc::strong_count(&owner) == 1));
         rank.announce("landed");
     }
     rank.meet();

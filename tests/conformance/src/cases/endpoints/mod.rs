@@ -8,7 +8,7 @@ pub mod requests;
 
 use std::time::{Duration, Instant};
 
-use persica::{Endpoint, Event, Handle, Memory, Peer, Region, Settings};
+use persica::{Endpoint, Event, Handle, Job, Memory, Peer, Region, Settings};
 
 use super::support::PATIENCE;
 use crate::harness::{Outcome, Rank};
@@ -50,6 +50,16 @@ impl Server {
     /// Collective.
     fn start(rank: &Rank, len: usize) -> Outcome<Self> {
         Self::on(rank, Endpoint::new(settings(rank)?)?, len)
+    }
+
+    /// Process 0 is a job by itself.
+    fn of_a_job_and_an_outsider(rank: &Rank, len: usize) -> Outcome<(Option<Job>, Self)> {
+        let job = rank.invite(0..1, &[("open_nic", "always")])?.settings.map(Job::join_with).transpose()?;
+        let endpoint = match &job {
+            Some(job) => job.endpoint(settings(rank)?)?,
+            None => Endpoint::new(settings(rank)?)?,
+        };
+        Ok((job, Self::on(rank, endpoint, len)?))
     }
 
     fn on(rank: &Rank, endpoint: Endpoint, len: usize) -> Outcome<Self> {

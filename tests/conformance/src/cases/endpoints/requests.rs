@@ -239,12 +239,7 @@ fn a_job_serves_outsiders_from_its_own_regions(rank: &Rank) -> Outcome {
 }
 
 fn a_jobs_own_calls_wait_for_no_outsider(rank: &Rank) -> Outcome {
-    let job = rank.invite(0..1, &[])?.settings.map(persica::Job::join_with).transpose()?;
-    let endpoint = match &job {
-        Some(job) => job.endpoint(settings(rank)?)?,
-        None => Endpoint::new(settings(rank)?)?,
-    };
-    let server = Server::on(rank, endpoint, KIB)?;
+    let (job, server) = Server::of_a_job_and_an_outsider(rank, KIB)?;
     let (peer, _) = server.reach(rank.next())?;
     rank.meet();
     if let Some(job) = &job {
