@@ -2,6 +2,7 @@
 
 import queue
 import threading
+from collections import deque
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -24,16 +25,26 @@ class Work(torch.distributed.Work):
         self._error: BaseException | None = None
         self._future = torch.futures.Future(devices=[on_gpu[0].device] if on_gpu else None)
         self._ended = threading.Event()
+        self._is_complete = False
         self.lane: Lane | None = None
 
     def run(self, call: Callable[[], None]) -> None:
+        self.make(call)
+        self.complete()
+
+    def make(self, call: Callable[[], None]) -> None:
         try:
             call()
         except Exception as error:
             self._error = error
         self._ended.set()
-        # The future finds the streams to wait for from the tensors in its result, and runs the program's callbacks.
-        self._future.set_result(self._on_gpu)
+
+    def complete(self) -> None:
+        """Runs the program's callbacks."""
+        if not self._is_complete:
+            self._is_complete = True
+            # The future finds the streams to wait for from the tensors in its result.
+            self._future.set_result(self._on_gpu)
 
     def result(self) -> list[torch.Tensor]:
         if self._error is not None:
@@ -45,7 +56,8 @@ class Work(torch.distributed.Work):
         # To torch, zero means no limit.
         if not self._ended.wait(timeout.total_seconds() if timeout else None):
             raise persica.TimedOut(f"gave up after {timeout} of waiting for a call of torch.distributed")
-        self._future.wait()
+        if self._on_gpu:
+            self._future.wait()
         self.result()
         return True
 
@@ -60,13 +72,13 @@ class Work(torch.distributed.Work):
 
     def get_future(self) -> Any:
         # A wait on the future is C++'s, and never comes back here.
-        self._catch_up()
+        if self._catch_up():
+            self.complete()
         # C++ would take what `set_exception` stores for a result. It does see a callback that raises.
         return self._future.then(lambda _: self.result())
 
-    def _catch_up(self) -> None:
-        if self.lane is not None:
-            self.lane.catch_up(self._ended)
+    def _catch_up(self) -> bool:
+        return self.lane is not None and self.lane.catch_up(self._ended)
 
 
 class Lane:
@@ -76,6 +88,7 @@ class Lane:
         self._calls: queue.SimpleQueue[tuple[Work, Callable[[], None]] | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
+        self._made: deque[Work] = deque()
         self._submitted = 0
         self._served = 0
 
@@ -91,10 +104,16 @@ class Lane:
                 self._thread = threading.Thread(target=self._serve, name="persica-torch", daemon=True)
                 self._thread.start()
 
-    def catch_up(self, ended: threading.Event) -> None:
-        """A callback runs on this lane's thread. If it is about to wait for a call, nobody else would make that."""
-        while threading.current_thread() is self._thread and not ended.is_set():
-            self._serve_one()
+    def catch_up(self, ended: threading.Event) -> bool:
+        """Makes the calls up to one that a callback is about to wait for, if this is the lane's thread, and says so.
+
+        Their own callbacks run after this one.
+        """
+        if threading.current_thread() is not self._thread:
+            return False
+        while not ended.is_set():
+            self._make_one()
+        return True
 
     def finish(self, timeout: float | None) -> None:
         """Waits for the calls so far, and for the thread's end."""
@@ -106,19 +125,22 @@ class Lane:
 
     def _serve(self) -> None:
         while True:
-            if not self._serve_one():
+            if not self._make_one():
                 with self._lock:
                     if self._calls.empty():
                         self._thread = None
                         return
+            while self._made:
+                self._made.popleft().complete()
+                self._served += 1
 
-    def _serve_one(self) -> bool:
+    def _make_one(self) -> bool:
         # A function of its own, so that an idle thread holds no tensor.
         try:
             item = self._calls.get(timeout=IDLE_SECONDS)
         except queue.Empty:
             return False
         if item is not None:
-            item[0].run(item[1])
-            self._served += 1
+            item[0].make(item[1])
+            self._made.append(item[0])
         return item is not None

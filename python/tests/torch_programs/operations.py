@@ -2,6 +2,7 @@
 
 import os
 import struct
+import threading
 import time
 from datetime import timedelta
 from unittest import mock
@@ -158,6 +159,27 @@ def check_a_callback_can_make_a_call(group, rank, size):
     assert [tensor.item() for tensor in data] == [size, 10 * size, 100 * size, 1000 * size]
 
 
+def check_callbacks_that_make_calls_do_not_nest(group, rank, size):
+    lock, total = threading.Lock(), torch.ones(1)
+
+    def callback(_):
+        with lock:
+            dist.all_reduce(total, group=group)
+
+    if rank == 1:
+        dist.recv(torch.empty(1), group=group, group_src=0)
+    works = [dist.all_reduce(torch.ones(2), group=group, async_op=True) for _ in range(3)]
+    if rank != 0:
+        works[-1].wait()
+        for _ in works:
+            callback(None)
+    else:
+        futures = [work.get_future().then(callback) for work in works]
+        dist.send(torch.ones(1), group=group, group_dst=1)
+        torch.futures.wait_all(futures)
+    assert total.item() == size**3
+
+
 def check_refusals(group, rank, size):
     with pytest.raises(persica.Error, match="cannot reduce"):
         dist.all_reduce(torch.ones(1, dtype=torch.int32), ReduceOp.AVG, group)
@@ -209,6 +231,7 @@ for group in [dist.group.WORLD] + [subgroup] * (dist.get_rank() != 1):
         check_send_and_receive,
         check_a_barrier_waits_for_all,
         check_a_callback_can_make_a_call,
+        check_callbacks_that_make_calls_do_not_nest,
         check_refusals,
     ]:
         check(group, group.rank(), group.size())
