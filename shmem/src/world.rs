@@ -16,7 +16,7 @@ use crate::kernels::Kernels;
 use crate::segment::{Mapped, Segment};
 use crate::teams::Teams;
 
-/// Static data beyond this is likely to be sparse. Moving it reads every page, and a shared page costs memory once read.
+/// Static data beyond this is likely to be sparse. Moving it reads every page, and shared pages cost memory once read.
 const MOST_SHARED: usize = 512 << 20;
 
 static WORLD: AtomicPtr<World> = AtomicPtr::new(ptr::null_mut());

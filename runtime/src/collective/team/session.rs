@@ -14,6 +14,7 @@ use super::{Pool, Team};
 use crate::api::buffer::{Buffer, Scratch};
 use crate::api::runtime::Runtime;
 use crate::base::clock::Deadline;
+use crate::base::settings::GpuPath;
 use crate::control::teams::{Call, Kind, Stamp};
 use crate::{Error, Queue, Reduction, Result};
 
@@ -27,7 +28,7 @@ const WORTH_A_HANDSHAKE: usize = 4 << 10;
 pub(super) struct State {
     /// In the order of their ranks.
     pub(super) channels: Vec<Channel>,
-    /// For cells, slots, credit and grants. It is never flushed to another rank, and on shared memory it only ever stores.
+    /// For cells, slots, credit and grants. No flush waits for another rank, and on shared memory it only ever stores.
     pub(super) queue: Queue,
     /// For long messages.
     pub(super) bulk_queue: Queue,
@@ -397,14 +398,15 @@ impl Session<'_> {
     pub(super) fn collect(&mut self, channel: usize, stamp: Stamp, receipt: &Receipt<'_>) -> Result<()> {
         self.check(channel, stamp)?;
         let State { channels, queue, scratch, .. } = self.state;
-        let len = receipt.into.len();
+        let (len, pool) = (receipt.into.len(), &self.team.pool);
+        let may_stage = || pool.runtime.settings.gpu_path != GpuPath::Direct;
         match *receipt {
             _ if len == 0 => {}
             // A copy by CUDA's own calls could queue behind a kernel that waits for what follows this call.
             Receipt { into: Buffer::Region(span), merge: None }
-                if len > SLOT_CAPACITY && span.region.storage().on_gpu() =>
+                if len > SLOT_CAPACITY && span.region.storage().on_gpu() && may_stage() =>
             {
-                let own = self.team.pool.handle(self.team.pool.runtime.directory.rank(), span.region.name());
+                let own = pool.handle(pool.runtime.directory.rank(), span.region.name());
                 queue.put(channels[channel].slot(len), own.at(span.offset))?;
                 queue.flush_only(own.rank(), Queue::flush)?;
             }

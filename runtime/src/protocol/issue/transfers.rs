@@ -10,7 +10,7 @@ use crate::protocol::Listed;
 use crate::protocol::backlog::{Backlog, Work};
 use crate::protocol::frame::Frame;
 use crate::protocol::group::{Group, Member};
-use crate::protocol::outbox::{Outbox, Reach, SHARE, Target};
+use crate::protocol::outbox::{Outbox, Reach, SHARE, Target, sum_of_like};
 use crate::transport::Release;
 
 /// The most of a caller's slice that is copied at once.
@@ -155,8 +155,8 @@ impl Issuer {
                 return rma.read(remote, from.at.run(), into);
             }
             let len = into.len().min(from.at.run()).min(rma.max_read());
-            let held = self.staged_reads.iter().map(|read| Staging::weight(read.slot.len())).sum::<usize>();
-            let has_room = held + Staging::weight(len) <= SHARE;
+            let held = self.staged_reads.iter().map(|read| Staging::weight(read.slot.len()));
+            let has_room = sum_of_like(held, Staging::weight(len)) < SHARE;
             let Some(slot) = has_room.then(|| staging.slot(Pool::Landing, len)).flatten() else { return 0 };
             let count = rma.read(remote, len, &mut slot.clone());
             if count > 0 {

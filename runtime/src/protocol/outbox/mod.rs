@@ -14,7 +14,7 @@ use persica_kernel_shim::socket::{MAX_PIECES, Piece};
 use smallvec::SmallVec;
 
 use self::slots::PostedSlot;
-pub(super) use self::slots::SHARE;
+pub(super) use self::slots::{SHARE, sum_of_like};
 use self::unconfirmed::{RESERVED, Unconfirmed, is_worth_moving};
 use super::frame::{Frame, MAX_FRAME, MAX_PAYLOAD};
 use super::group::SHORTEST_MEMBER;
@@ -218,7 +218,7 @@ impl Outbox {
         self.copied.reserve(room.saturating_sub(self.copied.len()));
         self.in_place
             .reserve(((FULL + MAX_PAYLOAD) / SHORTEST_MEMBER + 1).saturating_sub(self.in_place.len()));
-        self.posted_slots.reserve(SHARE.saturating_sub(self.posted_slots.len()));
+        self.posted_slots.reserve(Staging::POOL_WEIGHT.saturating_sub(self.posted_slots.len()));
         if self.grade.is_some() {
             self.unconfirmed.reserve();
         }

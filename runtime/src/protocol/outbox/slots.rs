@@ -8,6 +8,12 @@ use crate::transport::{Release, RemoteAddress};
 /// The most of a pool that one link holds, so that a slow peer leaves some for the others.
 pub(in crate::protocol) const SHARE: usize = Staging::POOL_WEIGHT * 3 / 4;
 
+/// The weight of those that are as heavy as `weight`. A pool keeps the sizes apart, so short slots must not keep a long
+/// one waiting.
+pub(in crate::protocol) fn sum_of_like(weights: impl Iterator<Item = usize>, weight: usize) -> usize {
+    weights.filter(|&other| other == weight).sum()
+}
+
 /// An RMA write from a slot.
 pub(super) struct PostedSlot {
     request: u64,
@@ -18,15 +24,17 @@ impl Outbox {
     /// The weight of the slots that wait here, or for the NIC.
     pub(in crate::protocol) fn slots_held(&mut self, staging: &Staging) -> usize {
         let slots = self.in_place.iter().filter(|(_, payload)| staging.is_slot(payload));
-        slots.map(|(_, slot)| Staging::weight(slot.storage().len())).sum::<usize>() + self.slots_posted()
+        slots.map(|(_, slot)| Staging::weight(slot.storage().len())).sum::<usize>()
+            + self.slots_posted().sum::<usize>()
     }
 
-    fn slots_posted(&mut self) -> usize {
+    /// Their weights.
+    fn slots_posted(&mut self) -> impl Iterator<Item = usize> {
         if !self.posted_slots.is_empty() {
             let completed = self.rma().map_or(u64::MAX, |rma| rma.completed());
             self.posted_slots.drain(..self.posted_slots.partition_point(|slot| slot.request <= completed));
         }
-        self.posted_slots.iter().map(|slot| slot.weight).sum()
+        self.posted_slots.iter().map(|slot| slot.weight)
     }
 
     /// Has the NIC write at most `limit` bytes from the front of `slot`, and returns how many.
@@ -38,7 +46,7 @@ impl Outbox {
     ) -> usize {
         let weight = Staging::weight(slot.storage().len());
         // A backlog may always fill one more.
-        let has_room = self.slots_posted() + weight < SHARE;
+        let has_room = sum_of_like(self.slots_posted(), weight) + weight < SHARE;
         let Some(rma) = self.rma().filter(|_| has_room) else { return 0 };
         let (count, request) = (rma.write(slot, limit, to, Release::Promptly), rma.posted());
         if slot.is_empty() {
