@@ -62,7 +62,9 @@ impl Stream {
         self.early.reserve(window - self.early.len());
         self.spare.reserve(window - self.spare.len());
         self.spare.resize_with(window - self.early.len(), Vec::new);
-        self.spare.iter_mut().for_each(|room| room.reserve(len));
+        for room in self.spare.iter_mut().chain(self.early.iter_mut().map(|(_, room)| room)) {
+            room.reserve(len.saturating_sub(room.len()));
+        }
     }
 
     #[inline]
@@ -215,5 +217,15 @@ mod tests {
         }
         assert!(deliver(messages[WINDOW as usize].clone(), &mut reader).is_err());
         assert!(Header::decode(Window::from(&mut [0; HEADER_LEN - 1][..])).is_none());
+    }
+
+    #[test]
+    fn room_is_reserved_also_where_an_early_message_lies() {
+        let (mut stream, mut byte) = (Stream::default(), [7]);
+        let header = |number| Header { link: 0, number, read: 0 };
+        stream.accept(header(1), Window::from(&mut byte[..])).unwrap();
+        stream.reserve(1000);
+        stream.accept(header(0), Window::from(&mut byte[..])).unwrap();
+        assert_eq!(stream.spare.iter().filter(|room| room.capacity() >= 1000).count(), WINDOW as usize);
     }
 }
