@@ -116,8 +116,10 @@ fn pinned_bytes() -> Option<u64> {
 }
 
 /// The number after `field` in the kernel's account of this process.
-pub(crate) fn status(field: &str) -> Option<u64> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
+pub fn status(field: &str) -> Option<u64> {
+    // It holds the program's name, which may be any bytes.
+    let status = fs::read("/proc/self/status").ok()?;
+    let status = String::from_utf8_lossy(&status);
     status.lines().find_map(|line| line.strip_prefix(field))?.split_whitespace().next()?.parse().ok()
 }
 

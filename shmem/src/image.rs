@@ -12,6 +12,7 @@ use std::{ptr, slice};
 
 use libc::Elf64_Phdr;
 use persica::{Job, Operator, Reduction, Result};
+use persica_kernel_shim::limits;
 use persica_kernel_shim::memory::page_size;
 
 /// Code that names variables by other offsets differs all through, so the start of a long segment will do.
@@ -129,10 +130,7 @@ impl Image {
 
 /// Whether the process has only this thread, and no pages that it has locked or that a device has pinned.
 pub(crate) fn is_undisturbed() -> bool {
-    let status = std::fs::read("/proc/self/status").unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    let value = |name| status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
-    ["Threads:", "VmLck:", "VmPin:"].map(value) == [Some("1"), Some("0"), Some("0")]
+    ["Threads:", "VmLck:", "VmPin:"].map(limits::status) == [Some(1), Some(0), Some(0)]
 }
 
 /// From the file, since a debugger puts its breakpoints into the memory.
